@@ -1,0 +1,70 @@
+"""The `snowfall-like` command. Each subcommand is the `command` of the module of its name."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from snowfall_like import __version__
+from snowfall_like.errors import InputError
+
+# The summaries stand here so that `--help` imports no subcommand.
+COMMANDS = {
+    "doctor": "Check Python, torch, k2 and CUDA; --fix installs k2.",
+    "demo": "Run every stage on generated speech and print the WER.",
+    "prepare": "Turn a corpus into cuts and features.",
+    "lm": "Train an n-gram language model, or measure its perplexity.",
+    "lang": "Build tokens, words and the decoding graph.",
+    "train": "Train an acoustic model with MMI and MBR.",
+    "pretrain": "Pre-train an encoder on audio without transcripts.",
+    "decode": "Decode a prepared set and score it.",
+    "score": "Word error rate of hypotheses against references.",
+    "compare": "Whether two systems' WERs really differ.",
+    "transcribe": "Turn audio into words with times and confidences.",
+    "align": "Find the times of a known transcript's words and phones.",
+    "export": "Write ONNX and OpenFst files for sherpa-onnx.",
+    "report": "Write one HTML page about a run.",
+    "graph": "Draw the numerator graph of some words.",
+    "bench": "Time the engines against each other and their peers.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(1)
+        except (InputError, OSError) as error:
+            click.echo(f"error: {error}", err=True)
+            ctx.exit(2)
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        click.echo(prefix + record.getMessage(), err=True)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="snowfall-like")
+def main() -> None:
+    """Train speech recognisers with lattice-free MMI and minimum Bayes risk, and use them."""
+    logger = logging.getLogger("snowfall_like")
+    logger.setLevel(logging.INFO)
+    if not logger.handlers:
+        logger.addHandler(_StderrHandler())

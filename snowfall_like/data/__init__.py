@@ -1,0 +1,1 @@
+"""From corpora to lhotse cuts, features and batches."""

@@ -1,0 +1,1 @@
+"""Search, rescoring, alignment and confidence."""

@@ -1,0 +1,1 @@
+"""ONNX and OpenFst export."""

@@ -1,0 +1,1 @@
+"""Numerator, denominator and decoding graphs."""

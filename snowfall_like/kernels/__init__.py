@@ -1,0 +1,1 @@
+"""Forward-backward and beam search on plain arrays."""

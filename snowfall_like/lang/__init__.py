@@ -1,0 +1,1 @@
+"""Tokens, lexicons and n-gram language models."""

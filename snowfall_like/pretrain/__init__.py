@@ -1,0 +1,1 @@
+"""Masked acoustic pre-training and the representation extractor."""

@@ -1,0 +1,50 @@
+import importlib.util
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from snowfall_like.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def k2():
+    if importlib.util.find_spec("k2") is None:
+        pytest.skip("needs k2")
+    from snowfall_like.k2_import import k2
+
+    return k2
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs real speech in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run a command in this process. The result has exit_code, stdout and stderr."""
+
+    def run(*arguments, status=0, input=None):
+        words = [str(argument) for argument in arguments]
+        result = CliRunner().invoke(main, words, input=input, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
