@@ -1,0 +1,89 @@
+"""What the training loop needs from a job: a `Task` to optimise and a `BatchSource` to feed it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from snowfall_like.data.batch import Batch
+
+
+@dataclass(frozen=True)
+class BatchLoss:
+    """A task's result for one batch. The loop descends `Σ total / Σ count` over a whole step."""
+
+    total: Tensor
+    count: float
+    # Sums, logged per unit of `count`; a term that was not computed is left out.
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    # Logged as they are, summed over the logging interval.
+    tallies: Mapping[str, int] = field(default_factory=dict)
+    dropped: Sequence[str] = ()
+    # The time of the loss's forward call, and the tensor at which its backward pass hands over
+    # to the network's. They only serve the log of where a step's time goes.
+    loss_seconds: float = 0.0
+    network_output: Tensor | None = None
+
+
+class Task(nn.Module):
+    """A network with its loss. Checkpoints hold its `state_dict`.
+
+    `forward` runs under the loop's autocast, in training or evaluation mode. It must draw its
+    random numbers from torch's global generator: the loop seeds that at every step, which is what
+    makes a resumed run equal to an unbroken one.
+    """
+
+    # Every key that `BatchLoss.metrics` and `.tallies` may hold, so that ranks can add them up.
+    metric_names: tuple[str, ...] = ()
+    tally_names: tuple[str, ...] = ()
+    # What `save` writes. A folder that holds one of these and is not a run of ours is refused.
+    outputs: tuple[str, ...] = ()
+    # Set before each step, for tasks with an autoregressive decoder.
+    teacher_forcing: float = 1.0
+
+    def forward(self, batch: "Batch", progress: float) -> BatchLoss:
+        """`batch` is on the task's device; `progress` runs from 0 to 1 over the run's budget."""
+        raise NotImplementedError
+
+    def save(self, folder: Path) -> None:
+        """Write the final product. Called on the first rank, with the final weights in place."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        """Called before the first step of a fresh run, on the CPU, and not on resuming."""
+
+    def identity(self) -> dict[str, Any]:
+        """JSON values that a resumed run must share with its checkpoint."""
+        return {}
+
+    def settings(self) -> dict[str, Any]:
+        """JSON values that may change on resuming. Changes are logged."""
+        return {}
+
+    def undecayed(self) -> list[nn.Parameter]:
+        """Parameters without weight decay: by default biases and the gains of norms."""
+        return [parameter for parameter in self.parameters() if parameter.dim() < 2]
+
+
+class BatchSource(Protocol):
+    """One rank's share of the data. `batches.PreparedBatches` reads it from prepared sets."""
+
+    def training(
+        self, *, seed: int, epoch: int, skip: int, rank: int, world_size: int
+    ) -> Iterator["Batch"]:
+        """An epoch without its first `skip` batches, the same for the same arguments."""
+
+    def validation(self, *, rank: int, world_size: int) -> Iterator["Batch"]:
+        """Each validation cut on exactly one rank."""
+
+    def epoch_batches(self, *, seed: int, epoch: int, world_size: int) -> int:
+        """The most batches that any rank gets in that epoch. Asked only for a budget of epochs."""
+
+    def identity(self) -> dict[str, Any]:
+        """As `Task.identity`."""
+
+    def settings(self) -> dict[str, Any]:
+        """As `Task.settings`."""
