@@ -1,0 +1,139 @@
+"""What the built-in models share: normalise, subsample, run the layers, classify."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from snowfall_like.errors import InputError
+from snowfall_like.models.normalisation import FeatureNormaliser
+from snowfall_like.models.streaming import Stack, State, padding_mask
+from snowfall_like.models.subsampling import Subsampler
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    """The options of every built-in model. docs/models.md describes them."""
+
+    width: int = 256
+    layers: int = 12
+    expansion: int = 4
+    dropout: float = 0.1
+    subsampling: int = 4
+    front_channels: int = 32
+    normalisation: Literal["mean", "global"] = "mean"
+    causal: bool = False
+    right_context: int = 0
+
+    def __post_init__(self) -> None:
+        self.require_at_least(1, "width", "layers", "expansion", "subsampling")
+        self.require_at_least(0, "front_channels", "right_context")
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be at least 0 and under 1, not {self.dropout}")
+        if self.right_context and not self.causal:
+            raise InputError("right_context is the look-ahead of a causal model; set causal: true")
+
+    def require_at_least(self, minimum: int, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) < minimum:
+                raise InputError(f"{name} must be at least {minimum}, not {getattr(self, name)}")
+
+    def lookaheads(self) -> list[int]:
+        """`right_context` shared evenly among the layers, the first ones taking the remainder."""
+        each, remainder = divmod(self.right_context, self.layers)
+        return [each + (index < remainder) for index in range(self.layers)]
+
+
+class AcousticModel(nn.Module):
+    """Raw features to log-probabilities, on whole utterances or, if `causal`, chunk by chunk.
+
+    `right_context` is in feature frames: how far a causal model looks ahead, and so how many
+    padded frames flush a stream.
+    """
+
+    def __init__(
+        self, num_features: int, num_tokens: int, options: EncoderOptions, layers: Stack
+    ) -> None:
+        super().__init__()
+        self.num_features, self.num_tokens = num_features, num_tokens
+        self.subsampling, self.causal = options.subsampling, options.causal
+        self.right_context = options.right_context * options.subsampling
+        if options.normalisation == "global":
+            self.normaliser = FeatureNormaliser(num_features, "global")
+        else:
+            self.normaliser = FeatureNormaliser(
+                num_features, "running" if self.causal else "utterance"
+            )
+        self.front = Subsampler(
+            num_features, options.width, self.subsampling, options.front_channels, self.causal
+        )
+        self.layers = layers
+        self.norm = nn.LayerNorm(options.width)
+        self.output = nn.Linear(options.width, num_tokens)
+
+    def set_feature_statistics(self, mean: Tensor, std: Tensor) -> None:
+        """Store the training features' mean and deviation, each (F,), with the weights."""
+        self.normaliser.set_statistics(mean, std)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, T, F) and (N,) to float32 (N, T // subsampling, V) and lengths // subsampling."""
+        if not torch.jit.is_tracing():
+            self._check_features(features)
+            _check_lengths(lengths, features)
+        lengths = lengths.to(features.device)
+        hidden = self.front(self.normaliser(features, padding_mask(lengths, features.shape[1])))
+        lengths = torch.div(lengths, self.subsampling, rounding_mode="floor")
+        hidden = self.encode(hidden, padding_mask(lengths, hidden.shape[1]))
+        return self._classify(hidden)[:, :-1].contiguous(), lengths
+
+    def encode(self, hidden: Tensor, paddings: Tensor) -> Tensor:
+        return self.layers(hidden, paddings)
+
+    def zero_state(self, batch_size: int) -> State:
+        if not self.causal:
+            raise InputError(
+                "this model reads whole utterances and cannot stream; "
+                "train one with model.options.causal=true"
+            )
+        parts = self.normaliser, self.front, self.layers
+        return tuple(tensor for part in parts for tensor in part.zero_state(batch_size))
+
+    def stream_step(
+        self, inputs: Tensor, paddings: Tensor, state: State
+    ) -> tuple[Tensor, Tensor, State]:
+        """Features (N, T, F) and paddings (N, T), for any T, to (N, T', V) and (N, T').
+
+        T' is the number of groups of `subsampling` frames that this chunk completes, and may be 0.
+        Discard the output frames that are marked as padding; the rest are those of `forward`.
+        """
+        if not torch.jit.is_tracing():
+            self._check_features(inputs)
+        paddings = paddings.bool()
+        after: State = ()
+        for part in self.normaliser, self.front, self.layers:
+            own = tuple(state[len(after) : len(after) + part.num_states])
+            inputs, paddings, own = part.stream_step(inputs, paddings, own)
+            after += own
+        return self._classify(inputs), paddings, after
+
+    def _classify(self, hidden: Tensor) -> Tensor:
+        # Half precision would round the logits by more than the objective's small differences.
+        with torch.autocast(hidden.device.type, enabled=False):
+            return self.output(self.norm(hidden.to(self.norm.weight.dtype))).log_softmax(-1)
+
+    def _check_features(self, features: Tensor) -> None:
+        if features.dim() != 3 or features.shape[2] != self.num_features:
+            raise InputError(
+                f"features must have the shape (batch, frames, {self.num_features}), "
+                f"not {tuple(features.shape)}"
+            )
+
+
+def _check_lengths(lengths: Tensor, features: Tensor) -> None:
+    batch, frames = features.shape[:2]
+    if lengths.shape != (batch,):
+        raise InputError(f"lengths must have the shape ({batch},), not {tuple(lengths.shape)}")
+    for length in lengths.tolist():
+        if not 0 <= length <= frames:
+            raise InputError(f"a length is {length}, but the features have {frames} frames")
