@@ -128,7 +128,7 @@ def _prune(
 
 @njit(cache=True, nogil=True)
 def _largest(scores: np.ndarray, rank: int) -> float:
-    """The score in place `rank`, from 1, by quickselect. `np.partition` takes seconds to compile."""
+    """The score in place `rank`, from 1. Quickselect, as `np.partition` is slow to compile."""
     values = scores.copy()
     low, high, place = 0, len(values) - 1, rank - 1
     while low < high:
