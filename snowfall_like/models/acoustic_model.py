@@ -82,13 +82,9 @@ class AcousticModel(nn.Module):
             self._check_features(features)
             _check_lengths(lengths, features)
         lengths = lengths.to(features.device)
-        hidden = self.front(self.normaliser(features, padding_mask(lengths, features.shape[1])))
+        features = self.normaliser(features, padding_mask(lengths, features.shape[1]))
         lengths = torch.div(lengths, self.subsampling, rounding_mode="floor")
-        hidden = self.encode(hidden, padding_mask(lengths, hidden.shape[1]))
-        return self._classify(hidden)[:, :-1].contiguous(), lengths
-
-    def encode(self, hidden: Tensor, paddings: Tensor) -> Tensor:
-        return self.layers(hidden, paddings)
+        return self._classify(self._encode(features, lengths))[:, :-1].contiguous(), lengths
 
     def zero_state(self, batch_size: int) -> State:
         if not self.causal:
@@ -116,6 +112,10 @@ class AcousticModel(nn.Module):
             inputs, paddings, own = part.stream_step(inputs, paddings, own)
             after += own
         return self._classify(inputs), paddings, after
+
+    def _encode(self, features: Tensor, out_lengths: Tensor) -> Tensor:
+        hidden = self.front(features)
+        return self.layers(hidden, padding_mask(out_lengths, hidden.shape[1]))
 
     def _classify(self, hidden: Tensor) -> Tensor:
         # Half precision would round the logits by more than the objective's small differences.

@@ -1,10 +1,19 @@
 """The front end: from feature frames to fewer, wider frames."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from snowfall_like.models.streaming import State, slide
+
+Convolve = Callable[[nn.Conv2d, Tensor], Tensor]
+
+
+def convolve_and_relu(conv: nn.Conv2d, inputs: Tensor) -> Tensor:
+    """From and to (N, T, F, C), the layout in which oneDNN and cuDNN are fastest."""
+    return F.relu(conv(inputs.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
 
 
 class Subsampler(nn.Module):
@@ -36,14 +45,14 @@ class Subsampler(nn.Module):
         self.lookahead = 0 if causal else self.overlap // 2
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, convolve: Convolve = convolve_and_relu) -> Tensor:
         """(N, T, F) to (N, T // factor + 1, width).
 
         The extra frame is padding. It spares every later layer the case of no frames, without a
         branch that tracing would freeze.
         """
         margins = (0, 0, self.overlap - self.lookahead, self.lookahead + self.factor)
-        return self._embed(F.pad(inputs, margins))
+        return self._embed(F.pad(inputs, margins), convolve)
 
     def zero_state(self, batch_size: int) -> State:
         """The last input frames, their paddings, and how many of them began an unfinished group."""
@@ -65,12 +74,11 @@ class Subsampler(nn.Module):
         state = frames, last_paddings, (state[2] + inputs.shape[1]) % self.factor
         if not torch.jit.is_tracing() and paddings.shape[1] == 0:
             return window.new_zeros(len(window), 0, self.project.out_features), paddings, state
-        return self._embed(window[:, start:]), paddings, state
+        return self._embed(window[:, start:], convolve_and_relu), paddings, state
 
-    def _embed(self, window: Tensor) -> Tensor:
+    def _embed(self, window: Tensor, convolve: Convolve) -> Tensor:
         if self.channels:
-            hidden = F.relu(self.second(F.relu(self.first(window[:, None]))))
-            hidden = hidden.permute(0, 2, 3, 1).flatten(2)
+            hidden = convolve(self.second, convolve(self.first, window[:, :, :, None])).flatten(2)
         else:
             groups = torch.div(window.shape[1], self.factor, rounding_mode="floor")
             hidden = window[:, : groups * self.factor]

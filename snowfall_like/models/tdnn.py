@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from snowfall_like.errors import InputError
 from snowfall_like.models.acoustic_model import AcousticModel, EncoderOptions
 from snowfall_like.models.convolution import CausalDepthwiseConv1d
-from snowfall_like.models.streaming import Stack, State, StreamingLayer, delay
+from snowfall_like.models.streaming import Stack, State, StreamingLayer, delay, padding_mask
+
+# Smaller batches (in feature frames) do not repay the loading of numba and its kernels.
+MIN_FUSED_FRAMES = 1000
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,35 @@ class TdnnBlock(StreamingLayer):
 
 
 class Tdnn(AcousticModel):
+    """Set `fused` to False to keep to torch's own operators on a CPU, as on any other device."""
+
+    fused = True
+
     def __init__(self, num_features: int, num_tokens: int, options: TdnnOptions) -> None:
         centred = [(options.kernel - 1) // 2] * options.layers
         lookaheads = options.lookaheads() if options.causal else centred
         blocks = Stack(TdnnBlock(options, lookahead) for lookahead in lookaheads)
         super().__init__(num_features, num_tokens, options, blocks)
+
+    def _encode(self, features: Tensor, out_lengths: Tensor) -> Tensor:
+        dtype = self._fused_dtype(features, out_lengths)
+        if dtype is None:
+            return super()._encode(features, out_lengths)
+        from snowfall_like.models.tdnn_fused import convolve_and_relu, run_blocks
+
+        hidden = self.front(features, convolve_and_relu)
+        blocks = [block for block in self.layers.children() if isinstance(block, TdnnBlock)]
+        return run_blocks(blocks, hidden, padding_mask(out_lengths, hidden.shape[1]), dtype)
+
+    def _fused_dtype(self, features: Tensor, out_lengths: Tensor) -> torch.dtype | None:
+        """The type of the matrix products, or None if the kernels cannot or need not run."""
+        # A tracer does not see inside the kernels, and torch.export passes tensors without data.
+        if not self.fused or torch.jit.is_tracing() or type(features) is not Tensor:
+            return None
+        if features.device.type != "cpu" or features.dtype != torch.float32:
+            return None
+        if out_lengths.sum() * self.subsampling < MIN_FUSED_FRAMES:
+            return None
+        # The calls that report autocast's type differ between versions of torch.
+        dtype = features.new_ones(1, 1).mm(features.new_ones(1, 1)).dtype
+        return dtype if dtype in (torch.float32, torch.bfloat16) else None

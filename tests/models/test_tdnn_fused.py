@@ -1,0 +1,93 @@
+"""The CPU kernels against torch's own operators and autograd."""
+
+import numpy as np
+import pytest
+import torch
+
+from snowfall_like.models import tdnn_fused, tdnn_kernels
+from snowfall_like.models.registry import ModelConfig, build_model
+
+LENGTHS = torch.tensor([403, 0, 9, 611, 3, 150])
+
+
+def random_tdnn(**options):
+    torch.manual_seed(0)
+    model = build_model(ModelConfig("tdnn", {"width": 40, "layers": 3, **options}), 23, 7)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    return model
+
+
+def outputs_and_gradients(model, fused, bf16=False):
+    torch.manual_seed(1)
+    features = torch.randn(6, 611, 23, requires_grad=True)
+    model.fused = fused
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        log_probs, lengths = model(features, LENGTHS)
+    real = torch.cat([row[:length] for row, length in zip(log_probs, lengths, strict=True)])
+    loss = (real * torch.randn_like(real)).sum()
+    return [real, *torch.autograd.grad(loss, [features, *model.parameters()])]
+
+
+@pytest.fixture
+def fused_calls(monkeypatch):
+    calls, run_blocks = [], tdnn_fused.run_blocks
+
+    def spy(*arguments):
+        calls.append(arguments[-1])
+        return run_blocks(*arguments)
+
+    monkeypatch.setattr(tdnn_fused, "run_blocks", spy)
+    return calls
+
+
+def relative_error(actual, expected):
+    return ((actual - expected).norm() / expected.norm()).item()
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"front_channels": 4},
+        {"front_channels": 1, "kernel": 4, "subsampling": 3, "dropout": 0.5},
+        {"front_channels": 0, "causal": True, "right_context": 4},
+    ],
+)
+def test_float32_outputs_and_gradients_match_autograd(options, training, fused_calls):
+    model = random_tdnn(**options).train(training)
+    results = outputs_and_gradients(model, True), outputs_and_gradients(model, False)
+    assert fused_calls == [torch.float32]
+    for actual, expected in zip(*results, strict=True):
+        assert relative_error(actual, expected) < 1e-4
+
+
+def test_bfloat16_is_as_close_to_float32_as_autocast_is(fused_calls):
+    model = random_tdnn(front_channels=4)
+    exact = outputs_and_gradients(model, False)
+    fused, plain = (outputs_and_gradients(model, flag, bf16=True) for flag in (True, False))
+    assert fused_calls == [torch.bfloat16]
+    for ours, theirs, expected in zip(fused, plain, exact, strict=True):
+        assert ours.dtype == torch.float32
+        assert relative_error(ours, expected) < 2 * relative_error(theirs, expected) + 0.01
+
+
+def test_bfloat16_is_rounded_as_torch_rounds_it():
+    torch.manual_seed(0)
+    hidden, bias = torch.randn(200, 37).bfloat16(), torch.randn(37).bfloat16().float()
+    expected = (hidden.float() + bias).relu().bfloat16()
+    tdnn_kernels.bias_and_relu(hidden.view(torch.int16).numpy(), bias.numpy())
+    np.testing.assert_array_equal(hidden.float(), expected.float())
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_nan_stays_visible_and_in_its_own_utterance(bf16, fused_calls):
+    model, features = random_tdnn(front_channels=4).eval(), torch.randn(6, 611, 23)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        clean, _ = model(features, LENGTHS)
+        features[3, 5, 5] = float("nan")
+        spoiled, _ = model(features, LENGTHS)
+    assert len(fused_calls) == 2
+    assert spoiled[3, 1].isnan().all()
+    torch.testing.assert_close(spoiled[[0, 1, 2, 4, 5]], clean[[0, 1, 2, 4, 5]], rtol=0, atol=0)
