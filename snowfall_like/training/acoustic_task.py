@@ -1,0 +1,139 @@
+"""Training an acoustic model: CTC first, then MMI, with the MBR term phased in."""
+
+import dataclasses
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from snowfall_like.data.batch import Batch
+from snowfall_like.data.segments import select_segments
+from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.models.registry import ModelConfig
+from snowfall_like.objectives.ctc import ctc_loss
+from snowfall_like.objectives.loss import MmiMbrLoss
+from snowfall_like.training import experiment
+from snowfall_like.training.config import check_range
+from snowfall_like.training.task import BatchLoss, Task
+
+
+@dataclass(frozen=True)
+class ObjectiveConfig:
+    """Which terms apply when. `ctc_warmup`, `mbr_start` and `mbr_ramp` are shares of the run."""
+
+    engine: Literal["auto", "fused", "k2"] = "auto"
+    ctc_warmup: float = 0.1
+    ctc_weight: float = 0.1
+    mbr_start: float = 0.5
+    mbr_ramp: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_range(self, "ctc_warmup mbr_start mbr_ramp", 0, 1)
+        check_range(self, "ctc_weight", 0)
+
+    def is_ctc_only(self, progress: float) -> bool:
+        return progress < self.ctc_warmup or self.ctc_warmup == 1
+
+    def mbr_scale(self, progress: float) -> float:
+        if progress < self.mbr_start or self.mbr_start == 1:
+            return 0.0
+        return min((progress - self.mbr_start) / self.mbr_ramp, 1.0) if self.mbr_ramp else 1.0
+
+
+class AcousticTask(Task):
+    metric_names = ("mmi", "mbr", "ctc")
+    tally_names = ("frames", "all_frames")
+    outputs = (experiment.DESCRIPTION, experiment.WEIGHTS, experiment.LANG)
+
+    def __init__(
+        self,
+        model: nn.Module,
+        model_config: ModelConfig,
+        criterion: MmiMbrLoss,
+        objective: ObjectiveConfig,
+        lang: LangDir,
+        initialise: Callable[[], None],
+        origin: str,
+    ) -> None:
+        """`initialise` readies the model and P for a fresh run; `origin` says from what."""
+        super().__init__()
+        self.model: Any = model
+        self.criterion, self._objective, self._lang = criterion, objective, lang
+        self._model_config = experiment.self_contained(model_config, model)
+        self._initialise, self._origin = initialise, origin
+
+    def forward(self, batch: Batch, progress: float) -> BatchLoss:
+        output, lengths = self.model(batch.features, batch.lengths)
+        start = time.perf_counter()
+        with torch.autocast(output.device.type, enabled=False):
+            log_probs, lengths, supervisions = select_segments(
+                output.float(), lengths, batch.supervisions, self.model.subsampling
+            )
+            texts = [supervision.text for supervision in supervisions]
+            total, main, metrics = self._losses(log_probs, lengths, texts, progress)
+        return BatchLoss(
+            total,
+            main.frames,
+            metrics,
+            tallies={"frames": main.frames, "all_frames": main.all_frames},
+            dropped=[supervisions[index].id for index in main.dropped_indices],
+            loss_seconds=time.perf_counter() - start,
+            network_output=output,
+        )
+
+    def _losses(
+        self, log_probs: Tensor, lengths: Tensor, texts: list[str], progress: float
+    ) -> tuple[Tensor, Any, dict[str, float]]:
+        """The total, the output of the loss that decides which frames are kept, and each term."""
+        objective, lexicon = self._objective, self._lang.lexicon
+        if objective.is_ctc_only(progress):
+            ctc = ctc_loss(lexicon, log_probs, lengths, texts)
+            return ctc.total, ctc, {"ctc": ctc.total.item()}
+        scale = objective.mbr_scale(progress)
+        main = self.criterion(log_probs, lengths, texts, mbr_scale=scale)
+        total, metrics = main.total, {"mmi": main.mmi.item()}
+        if scale * self.criterion.config.mbr_weight > 0:
+            metrics["mbr"] = main.mbr.item()
+        if objective.ctc_weight > 0 and main.frames:
+            if main.dropped:  # a dropped utterance leaves every term
+                kept = sorted(set(range(len(texts))) - set(main.dropped_indices))
+                log_probs, lengths, texts = log_probs[kept], lengths[kept], [texts[i] for i in kept]
+            ctc = ctc_loss(lexicon, log_probs, lengths, texts)
+            total, metrics["ctc"] = total + objective.ctc_weight * ctc.total, ctc.total.item()
+        return total, main, metrics
+
+    def start(self) -> None:
+        self._initialise()
+
+    def save(self, folder: Path) -> None:
+        # The lang folder is copied only now, and may have been built again since the run began.
+        experiment.check_lang(self._lang.tokens, self._lang.topology, LangDir(self._lang.folder))
+        bigram = self.criterion.bigram.log_probs()
+        experiment.write_experiment(
+            folder, self.model, self._model_config, bigram, self._lang.folder
+        )
+
+    def identity(self) -> dict[str, Any]:
+        tokens = self._lang.tokens
+        return {
+            "model": dataclasses.asdict(self._model_config),
+            "the token set": f"{len(tokens)} tokens ({zlib.crc32(' '.join(tokens).encode()):08x})",
+            "the topology": self._lang.topology,
+            "the start": self._origin,
+        }
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "loss": dataclasses.asdict(self.criterion.config),
+            "objective": dataclasses.asdict(self._objective),
+            "the lang folder's digest": self._lang.digest,
+        }
+
+    def undecayed(self) -> list[nn.Parameter]:
+        """Decay would pull P towards the uniform distribution."""
+        return [*super().undecayed(), *self.criterion.parameters()]

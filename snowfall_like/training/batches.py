@@ -1,0 +1,51 @@
+"""The loop's batches, from a prepared training set and a prepared validation set."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from snowfall_like.data import loader
+from snowfall_like.data.batch import Batch
+from snowfall_like.data.loader import DataConfig
+from snowfall_like.data.prepared import PreparedSet
+
+
+class PreparedBatches:
+    """A `BatchSource`. `data.max_hours` limits the training set only."""
+
+    def __init__(self, train: PreparedSet, valid: PreparedSet, config: DataConfig) -> None:
+        self.train, self.valid, self.config = train, valid, config
+
+    def training(
+        self, *, seed: int, epoch: int, skip: int, rank: int, world_size: int
+    ) -> Iterator[Batch]:
+        return loader.training_batches(
+            self.train,
+            self.config,
+            seed=seed,
+            epoch=epoch,
+            skip=skip,
+            rank=rank,
+            world_size=world_size,
+        )
+
+    def validation(self, *, rank: int, world_size: int) -> Iterator[Batch]:
+        whole = dataclasses.replace(self.config, max_hours=None)
+        return loader.evaluation_batches(
+            self.valid, whole, rank=rank, world_size=world_size, perturbed=False
+        )
+
+    def epoch_batches(self, *, seed: int, epoch: int, world_size: int) -> int:
+        return loader.count_training_batches(self.train, self.config, world_size)
+
+    def identity(self) -> dict[str, Any]:
+        """The content and not the path, so that the data may move between runs."""
+        checksum = 0
+        for name, _, text in self.train.supervisions():
+            checksum = zlib.crc32(f"{name} {text}\n".encode(), checksum)
+        summary = f"{len(self.train)} cuts of {self.train.frames} frames (labels {checksum:08x})"
+        return {"the training set": summary}
+
+    def settings(self) -> dict[str, Any]:
+        return {"data": dataclasses.asdict(self.config)}

@@ -1,0 +1,124 @@
+"""Checkpoints: one file each, with all that a run needs to carry on as if it had never stopped."""
+
+import dataclasses
+import json
+import logging
+import re
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from snowfall_like.config import build
+from snowfall_like.errors import InputError
+from snowfall_like.storage import read_arrays, write_arrays
+from snowfall_like.training.config import TrainingConfig
+from snowfall_like.training.tensors import to_arrays, to_tensors
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_PARTS = ("weights", "optimizer", "average")
+
+
+@dataclass
+class RunState:
+    step: int = 0
+    epoch: int = 0
+    position: int = 0  # batches of this epoch that each rank has been asked for
+    seconds: float = 0.0
+    loss_scale: float = 1.0
+    good_steps: int = 0  # since the loss scale last changed
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: RunState
+    weights: dict[str, Tensor]
+    optimizer: dict[str, Tensor]
+    average: dict[str, Tensor]  # the moving average of the weights, if one is kept
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, config: TrainingConfig) -> None:
+        self.folder, self.config = folder, config
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step-{step:08d}.safetensors"
+
+    def steps(self) -> list[int]:
+        names = (path.name for path in self.folder.glob("step-*"))
+        matches = (re.fullmatch(r"step-(\d{8,})\.safetensors", name) for name in names)
+        return sorted(int(match[1]) for match in matches if match)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Older checkpoints are removed only once this one is whole on the disk."""
+        state = json.dumps(dataclasses.asdict(checkpoint.state)).encode()
+        arrays = {"state": np.frombuffer(state, dtype=np.uint8)}
+        for part in _PARTS:
+            arrays |= to_arrays(getattr(checkpoint, part), f"{part}.")
+        arrays["checksum"] = np.array([_checksum(arrays)], dtype=np.int64)
+        try:
+            write_arrays(self.path(checkpoint.state.step), arrays, FORMAT_VERSION)
+        except OSError as error:
+            raise OSError(
+                f"cannot save a checkpoint in {self.folder} ({error}); earlier ones are whole, "
+                "so make room and run the same command again"
+            ) from None
+        steps = self.steps()
+        for step in set(steps[: -self.config.keep_checkpoints]) - set(self.averaged_steps()):
+            self.path(step).unlink(missing_ok=True)
+
+    def load(self, step: int) -> Checkpoint:
+        path = self.path(step)
+        arrays = read_arrays(path, FORMAT_VERSION)
+        stored = arrays.pop("checksum", np.array([]))
+        if stored.tolist() != [_checksum(arrays)]:
+            raise InputError("is damaged (its checksum is wrong)", path)
+        state = build(RunState, json.loads(arrays["state"].tobytes()), path=path)
+        return Checkpoint(state, *(to_tensors(arrays, f"{part}.") for part in _PARTS))
+
+    def newest(self) -> Checkpoint | None:
+        """The newest checkpoint that is whole. Damaged ones after it are set aside."""
+        # Only the holder of the run's lock calls this, so nobody is still writing these.
+        for leftover in self.folder.glob(".partial-*"):
+            leftover.unlink()
+        damaged: list[Path] = []
+        for step in reversed(self.steps()):
+            try:
+                checkpoint = self.load(step)
+            except InputError as error:
+                logger.warning("%s. Trying the checkpoint before it", error)
+                damaged.append(self.path(step))
+                continue
+            for path in damaged:
+                path.replace(path.with_suffix(".damaged"))
+            return checkpoint
+        if damaged:
+            message = (
+                "every checkpoint is damaged; restore one, or delete this folder to start over"
+            )
+            raise InputError(message, self.folder)
+        return None
+
+    def averaged_steps(self) -> list[int]:
+        """The newest checkpoint, and before it the last of those saved at the regular interval.
+
+        One saved on a signal does not count, or an interruption would change the final weights.
+        """
+        *earlier, newest = self.steps()
+        regular = [step for step in earlier if step % self.config.checkpoint_steps == 0]
+        return [*regular, newest][-self.config.average_checkpoints :]
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> int:
+    """safetensors notices a file that is cut short, but not changed bytes."""
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(name.encode(), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum

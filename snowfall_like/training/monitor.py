@@ -1,0 +1,80 @@
+"""What a run shows of itself: the log, a progress bar, metrics.jsonl and TensorBoard events."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from tensorboardX import RecordWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+from tqdm import tqdm
+
+from snowfall_like.storage import write_text
+from snowfall_like.training.run_folder import EVENTS, METRICS
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+class Monitor:
+    def __init__(self, folder: Path, step: int) -> None:
+        """Figures from after `step` are forgotten, since those steps are about to be run again."""
+        self._metrics = folder / METRICS
+        old = self._metrics.read_text(errors="replace") if self._metrics.exists() else ""
+        kept = (line for line in old.splitlines() if _step_of(line) <= step)
+        write_text(self._metrics, "".join(f"{line}\n" for line in kept))
+        # SummaryWriter writes from a thread, and blocks for good once a full disk has killed it.
+        (folder / EVENTS).mkdir(exist_ok=True)
+        name = f"events.out.tfevents.{time.time():.6f}"
+        self._events = RecordWriter(str(folder.resolve() / EVENTS / name))
+        self._write_event(file_version="brain.Event:2")
+        self._write_event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
+        layout = "training {percentage:3.0f}%|{bar}| {desc}"
+        self._bar = tqdm(total=1.0, bar_format=layout, disable=None, leave=False)
+        self._left = ""
+
+    def advance(self, step: int, progress: float, seconds_left: float) -> None:
+        self._left = f"{progress:.0%} done, {tqdm.format_interval(seconds_left)} left"
+        self._bar.set_description_str(f"step {step}, {self._left}", refresh=False)
+        self._bar.update(progress - self._bar.n)
+
+    def report(self, split: str, step: int, minutes: float, figures: Mapping[str, float]) -> None:
+        finite = {name: value for name, value in figures.items() if math.isfinite(value)}
+        record = {"format_version": FORMAT_VERSION, "step": step, "split": split}
+        with self._metrics.open("a") as file:
+            file.write(json.dumps({**record, "minutes": round(minutes, 4), **finite}) + "\n")
+        values = [Summary.Value(tag=f"{split}/{n}", simple_value=v) for n, v in finite.items()]
+        self._write_event(step=step, summary=Summary(value=values))
+        line = f"step {step} {split}: {_describe(figures)}"
+        with tqdm.external_write_mode():
+            logger.info("%s", f"{line} | {self._left}" if split == "train" else line)
+
+    def close(self) -> None:
+        self._bar.close()
+        self._events.close()
+
+    def _write_event(self, **fields: object) -> None:
+        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.flush()
+
+
+def _describe(figures: Mapping[str, float]) -> str:
+    numbers, shares = [], []
+    for name, value in figures.items():
+        if name.endswith("_share"):
+            shares.append(f"{name.removesuffix('_share')} {value:.0%}")
+        else:
+            numbers.append(f"{name} {value}" if isinstance(value, int) else f"{name} {value:.4g}")
+    return ", ".join(numbers) + (f" | time in {', '.join(shares)}" if shares else "")
+
+
+def _step_of(line: str) -> float:
+    """Infinite for a line that a kill cut short."""
+    try:
+        return float(json.loads(line)["step"])
+    except (ValueError, KeyError, TypeError):
+        return math.inf

@@ -1,0 +1,56 @@
+"""The processes that torchrun started, or this one alone, and what they tell each other."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        """The first rank alone writes files and logs."""
+        return self.rank == 0
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        return self._reduce(values, "SUM")
+
+    def max(self, values: Sequence[float]) -> list[float]:
+        return self._reduce(values, "MAX")
+
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        if self.world_size > 1:
+            for tensor in tensors:
+                dist.broadcast(tensor, 0)
+
+    def _reduce(self, values: Sequence[float], operation: str) -> list[float]:
+        if self.world_size == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
+        dist.all_reduce(tensor, getattr(dist.ReduceOp, operation))
+        return tensor.tolist()
+
+
+@contextmanager
+def join_ranks(device: torch.device) -> Iterator[Ranks]:
+    """Join the process group that torchrun's environment describes, if there is one."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if dist.is_available() and dist.is_initialized():
+        yield Ranks(device, dist.get_rank(), dist.get_world_size())
+    elif int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        yield Ranks(device, dist.get_rank(), dist.get_world_size())
+        # Not after an error: leaving in good order could wait for ranks that are mid-step.
+        dist.destroy_process_group()
+    else:
+        yield Ranks(device)
