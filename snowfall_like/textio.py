@@ -21,7 +21,7 @@ StrPath = str | PathLike[str]
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
-    b"BZh91AY&SY": bz2.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
 }
 # UTF-32's mark begins with UTF-16's, so it is tried first.
 _MARKS = {
@@ -34,6 +34,7 @@ _MARKS = {
 # decoder would lose the line number, as it works a block ahead of the lines.
 codecs.register_error("snowfall_like.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
 _UNDECODABLE = re.compile("[\udc80\x00]")
+_BLOCK_CHARACTERS = 1 << 18
 
 
 def read_lines(
@@ -45,27 +46,38 @@ def read_lines(
     is false, which is for lines that hold file names. `str.split()` on a line handles tabs and
     no-break and ideographic spaces.
     """
-    number = 0
+    for first, block in read_blocks(path, compose=compose):
+        for number, line in enumerate(block[:-1].split("\n"), first):
+            if keep_blank or (line and not line.isspace()):
+                yield number, line
+
+
+def read_blocks(path: StrPath, *, compose: bool = True) -> Iterator[tuple[int, str]]:
+    """What `read_lines` reads, as (first line number, many lines that each end in a newline)."""
+    number, size = 1, 0
     try:
         with ExitStack() as stack:
             text = _open_text(path, stack)
-            size = 0
-            while line := text.readline(limits.MAX_LINE_CHARACTERS + 1):
-                number += 1
-                size += len(line)
-                line = line.removesuffix("\n")
-                _check_size(path, number, len(line), size)
-                if not line.isascii() or "\x00" in line:
-                    line = _clean(path, number, line, compose)
-                if keep_blank or (line and not line.isspace()):
-                    yield number, line
+            # A block is no longer than the longest line, so only its last line can be over.
+            while block := text.read(min(_BLOCK_CHARACTERS, limits.MAX_LINE_CHARACTERS)):
+                if not block.endswith("\n"):
+                    block += text.readline(limits.MAX_LINE_CHARACTERS + 1)
+                size += len(block)
+                block = block.removesuffix("\n")
+                last = number + block.count("\n")
+                _check_size(path, last, len(block) - block.rfind("\n") - 1, size)
+                if not block.isascii() or "\x00" in block:
+                    lines = enumerate(block.split("\n"), number)
+                    block = "\n".join([_clean(path, n, line, compose) for n, line in lines])
+                yield number, block + "\n"
+                number = last + 1
     except FileNotFoundError:
         raise InputError("no such file; check the path", path) from None
     except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{error.strerror}; give a readable file", path) from None
     except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
         message = f"the file is damaged or cut short ({error}); copy or download it again"
-        raise InputError(message, path, number + 1) from None
+        raise InputError(message, path, number) from None
 
 
 def _open_text(path: StrPath, stack: ExitStack) -> io.TextIOWrapper:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from snowfall_like.errors import InputError
-from snowfall_like.textio import StrPath
+from snowfall_like.textio import StrPath, read_lines
 
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _DECIMAL = re.compile(r"[-+]?((\d+[.,]\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d+)", re.I | re.A)
@@ -50,6 +50,16 @@ def parse_entries(
             word = _VARIANT.sub("", word)
         entries.append(Entry(word, tokens, probability, number))
     return entries
+
+
+def read_words(path: StrPath) -> list[str]:
+    """The first field of each line of a word list, a symbol table or a lexicon."""
+    firsts = (fields[0] for _, line in read_lines(path) if (fields := _fields(line)))
+    words = [_VARIANT.sub("", word) for word in firsts]
+    words = [w for w in words if w != "<eps>" and not DISAMBIGUATION_SYMBOL.fullmatch(w)]
+    if not words:
+        raise InputError("the file has no words; give one a line", path)
+    return words
 
 
 def _fields(line: str) -> list[str]:

@@ -1,0 +1,215 @@
+"""Reading and writing n-gram models in the ARPA text format."""
+
+import bz2
+import gzip
+import lzma
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snowfall_like.errors import InputError
+from snowfall_like.lang.arpa_rows import RowParser, Rows
+from snowfall_like.lang.ngram_model import (
+    LOG_ZERO,
+    SENTENCE_END,
+    SENTENCE_START,
+    Level,
+    NgramModel,
+)
+from snowfall_like.storage import atomic_path
+from snowfall_like.textio import StrPath, read_blocks
+
+__all__ = ["NgramModel", "read_arpa", "write_arpa"]
+
+_MARKER = re.compile(r"^[^\S\n]*\\(data\\|end\\|\d{1,3}-grams:)[^\S\n]*\n", re.M | re.I)
+_COUNT = re.compile(r"\s*ngram\s+(\d{1,3})\s*=\s*(\d{1,18})\s*", re.I)
+_ROWS_AT_ONCE = 1 << 16
+# Level 2 is four times as fast as gzip's default, for a fifth more bytes.
+_WRITERS: dict[str, Any] = {
+    ".gz": partial(gzip.GzipFile, "", "wb", 2, mtime=0),
+    ".xz": partial(lzma.open, mode="wb", preset=1),
+    ".bz2": partial(bz2.open, mode="wb"),
+}
+
+
+def read_arpa(path: StrPath) -> NgramModel:
+    """Read an ARPA file, compressed or not. A log of zero, however written, becomes -99."""
+    reader: _Reader | None = None
+    number = 0
+    for number, marker, text in _pieces(path):
+        if reader is None:
+            reader = _Reader(path) if marker == "data\\" else None
+        elif marker == "end\\":
+            return reader.finish(number)
+        elif marker:
+            reader.begin_section(marker, number)
+        else:
+            reader.add(text, number)
+    if reader is None:
+        message = "there is no \\data\\ line, so this is not an ARPA file"
+        raise InputError(f"{message}; make one from text with `snowfall-like lm train`", path)
+    message = "the file is cut short, with no \\end\\ line; copy or make it again"
+    raise InputError(message, path, number + max(text.count("\n") - 1, 0))
+
+
+def write_arpa(model: NgramModel, path: StrPath) -> None:
+    """Write `model`, compressed if `path` ends in .gz, .xz or .bz2."""
+    compress = _WRITERS.get(Path(path).suffix, lambda file: file)
+    with atomic_path(path) as scratch, open(scratch, "wb") as raw, compress(raw) as file:
+        for text in _arpa_text(model):
+            file.write(text.encode())
+
+
+def _arpa_text(model: NgramModel) -> Iterator[str]:
+    yield "\\data\\\n" + "".join(f"ngram {n}={c}\n" for n, c in enumerate(model.counts, 1))
+    words = np.array(model.words, dtype=object)
+    for order, level in enumerate(model.levels, 1):
+        yield f"\n\\{order}-grams:\n"
+        has_backoff = order < model.order
+        layout = "%.7g\t" + " ".join(["%s"] * order) + "\t%.7g" * has_backoff + "\n"
+        for first in range(0, len(level.keys), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            columns = [level.log_probs[rows], words[model.ngrams(order, rows)]]
+            cells = np.column_stack(columns + [level.backoffs[rows]] * has_backoff)
+            yield (layout * len(cells) % tuple(cells.ravel().tolist())).replace("\t0\n", "\n")
+    yield "\n\\end\\\n"
+
+
+def _pieces(path: StrPath) -> Iterator[tuple[int, str, str]]:
+    """(line number, marker, "") for each marker line and (line number, "", text) between them."""
+    for number, block in read_blocks(path):
+        parts = _MARKER.split(block) if "\\" in block else [block]
+        for index, part in enumerate(parts):
+            if index % 2:
+                yield number, part.lower(), ""
+                number += 1
+            elif part:
+                yield number, "", part
+                number += part.count("\n") if len(parts) > 1 else 0
+
+
+class _Reader:
+    """Builds the levels one by one. Rows become keys at once, so their words are not kept."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = path
+        self.declared: dict[int, int] = {}
+        self.parser = RowParser(path)
+        self.model: NgramModel | None = None
+        self.order = self.found = 0
+        self.parts: list[Level] = []
+        self.orphans: list[Rows] = []
+
+    def begin_section(self, marker: str, number: int) -> None:
+        order = int(marker.partition("-")[0]) if marker[0].isdecimal() else 0
+        if order <= self.order or order not in self.declared:
+            message = f"\\{marker} is out of order or not in the header; mend the `ngram N=` lines"
+            raise InputError(message, self.path, number)
+        while self.order < order:
+            self._next_section(number)
+
+    def add(self, text: str, number: int) -> None:
+        if self.order == 0:
+            return self._add_counts(text, number)
+        rows = self.parser.parse(text, number, self.order, self.declared[self.order])
+        self.found += len(rows.ngrams)
+        keys = rows.ngrams[:, -1].astype(np.int64)
+        if self.model is None:
+            return self.parts.append(Level(keys, rows.log_probs, rows.backoffs))
+        contexts = self.model.find(rows.ngrams[:, :-1])
+        keys += contexts * len(self.model.words)
+        known = contexts >= 0
+        self.parts.append(Level(keys[known], rows.log_probs[known], rows.backoffs[known]))
+        if not known.all():
+            self.orphans.append(Rows(*(column[~known] for column in rows)))
+
+    def finish(self, number: int) -> NgramModel:
+        while self.order <= max(self.declared, default=0):
+            self._next_section(number)
+        if self.model is None:
+            message = "the header has no `ngram 1=COUNT` line; make the file again"
+            raise InputError(message, self.path, number)
+        levels = self.model.levels
+        # An empty top order still means that the back-off weights below it apply.
+        while not len(levels[-1].keys) and not levels[-2].backoffs.any():
+            levels.pop()
+        levels[-1].backoffs[:] = 0.0
+        return self.model
+
+    def _add_counts(self, text: str, first: int) -> None:
+        for number, line in enumerate(text.split("\n"), first):
+            if match := _COUNT.fullmatch(line):
+                self.declared[int(match[1])] = int(match[2])
+            elif line.strip():
+                message = f"expected `ngram N=COUNT` or \\1-grams:, not {line[:60]!r}"
+                raise InputError(f"{message}; mend the line", self.path, number)
+
+    def _next_section(self, number: int) -> None:
+        if self.order:
+            declared = self.declared.get(self.order, 0)
+            if self.found != declared:
+                message = f"the header gives {declared} {self.order}-grams and the file has"
+                raise InputError(f"{message} {self.found}; make it again", self.path, number)
+            if self.order == 1 and not declared:
+                raise InputError("the model has no words; make it again", self.path, number)
+            self._close_level()
+        self.order += 1
+        self.found = 0
+
+    def _close_level(self) -> None:
+        if self.model is None:
+            # A word list with probabilities is a model too; its sentences end for free.
+            for mark, log_prob in ((SENTENCE_START, LOG_ZERO), (SENTENCE_END, 0.0)):
+                if mark not in self.parser.ids:
+                    self.parts.append(_level([len(self.parser.ids)], [log_prob], [0.0]))
+                    self.parser.ids[mark] = len(self.parser.ids)
+        level = Level(*map(np.concatenate, zip(_level([], [], []), *self.parts, strict=True)))
+        self.parts = []
+        if (level.keys[1:] < level.keys[:-1]).any():
+            ascending = np.argsort(level.keys)
+            level = Level(*(column[ascending] for column in level))
+        if self.model is None:
+            self.model = NgramModel(list(self.parser.ids), [])
+        self.model.levels.append(level)
+        if self.orphans:
+            _insert(self.model, Rows(*map(np.concatenate, zip(*self.orphans, strict=True))))
+            self.orphans = []
+        keys = self.model.levels[-1].keys
+        repeated = np.flatnonzero(keys[1:] == keys[:-1])
+        if len(repeated):
+            ngram = " ".join(
+                self.model.words[i] for i in self.model.ngrams(self.order, repeated)[0]
+            )
+            raise InputError(f"the n-gram {ngram!r} is listed twice; keep one", self.path)
+
+
+def _level(keys: list[int], log_probs: list[float], backoffs: list[float]) -> Level:
+    return Level(np.array(keys, np.int64), *np.array([log_probs, backoffs], np.float32))
+
+
+def _insert(model: NgramModel, rows: Rows) -> None:
+    """Add n-grams whose contexts some pruning tool removed, and those contexts.
+
+    A restored context gets the probability that backing off gave it, so that no score changes.
+    """
+    order, size = rows.ngrams.shape[1], len(model.words)
+    contexts = rows.ngrams[:, :-1]
+    missing = contexts[model.find(contexts) < 0]
+    if len(missing):
+        missing = np.unique(missing, axis=0)
+        log_probs = model.log_probs(missing).astype(np.float32)
+        _insert(model, Rows(missing, log_probs, np.zeros_like(log_probs)))
+    old = model.levels[order - 1]
+    new = Level(model.find(contexts) * size + rows.ngrams[:, -1], rows.log_probs, rows.backoffs)
+    joined = Level(*map(np.concatenate, zip(old, new, strict=True)))
+    ascending = np.argsort(joined.keys, kind="stable")
+    model.levels[order - 1] = Level(*(column[ascending] for column in joined))
+    if order < model.order:
+        above = model.levels[order]
+        context, word = np.divmod(above.keys, size)
+        moved = np.flatnonzero(ascending < len(old.keys))
+        model.levels[order] = above._replace(keys=moved[context] * size + word)

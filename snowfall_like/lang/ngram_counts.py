@@ -1,0 +1,158 @@
+"""Counting the n-grams of a text.
+
+The text is held as 8 bytes a word and is sorted in pieces, so memory follows the number of
+distinct n-grams, which grows more slowly than the text.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from snowfall_like.errors import InputError
+from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN
+from snowfall_like.textio import StrPath, read_lines
+
+UNKNOWN_ID, START_ID, END_ID = range(3)
+_MARKS = [UNKNOWN, SENTENCE_START, SENTENCE_END]
+_WORDS_AT_ONCE = 1 << 23
+_MAX_WORDS = 2**31 - 1  # counts and indices are int32
+
+
+class Counts(NamedTuple):
+    """The distinct n-grams of one order."""
+
+    keys: np.ndarray  # as in `Level`
+    counts: np.ndarray
+    suffixes: np.ndarray  # index of the last n-1 words in the order below
+
+
+def read_sentences(paths: Iterable[StrPath]) -> Iterator[list[str]]:
+    """The words of each line, without the <s> and </s> that some corpora put around them."""
+    for path in paths:
+        empty = True
+        for number, line in read_lines(path):
+            words = line.split()
+            if "<" in line or "#" in line:
+                words = [w for w in words if w.lower() not in (SENTENCE_START, SENTENCE_END)]
+                for word in ("#0", "<eps>"):
+                    if word in words:
+                        message = f"{word!r} is a symbol that the graphs reserve; remove it"
+                        raise InputError(message, path, number)
+            empty = empty and not words
+            yield words
+        if empty:
+            raise InputError("the file has no words; give one sentence a line", path)
+
+
+def encode_text(
+    sentences: Iterable[Sequence[str]], vocabulary: Iterable[str] | None, min_count: int
+) -> tuple[list[str], np.ndarray]:
+    """The model's words, and the text as their ids with <s> and </s> around each sentence."""
+    ids: defaultdict[str, int] = defaultdict(count(len(_MARKS)).__next__)
+    ids.update({mark: index for index, mark in enumerate(_MARKS)})
+    stream = array("i")
+    for sentence in sentences:
+        stream.fromlist([START_ID, *map(ids.__getitem__, sentence), END_ID])
+        if len(stream) > _MAX_WORDS:
+            raise InputError(f"the text is over the limit of {_MAX_WORDS:,} words; use a part")
+    if len(ids) == len(_MARKS):
+        raise InputError("the text has no words; give one sentence a line")
+    text = np.frombuffer(stream, np.int32)
+
+    seen = list(ids)
+    if vocabulary is not None:
+        seen = _matched(seen, vocabulary := set(vocabulary))
+    frequencies: defaultdict[str, int] = defaultdict(int)
+    for word, frequency in zip(seen, _frequencies(text, len(seen)).tolist(), strict=True):
+        frequencies[word] += frequency
+    # With a vocabulary, words that the text lacks are kept too: they get the uniform share.
+    candidates = frequencies if vocabulary is None else vocabulary
+    kept = [
+        word
+        for word in candidates
+        if word.lower() not in _MARKS and (min_count <= 1 or frequencies.get(word, 0) >= min_count)
+    ]
+    if not any(word in frequencies for word in kept):
+        message = "no word of the text is in the vocabulary and frequent enough"
+        raise InputError(f"{message}; give another vocabulary or a lower minimum count")
+    words = _MARKS + sorted(kept)
+    final = {word: index for index, word in enumerate(words)}
+    renumbered = np.array([final.get(word, UNKNOWN_ID) for word in seen], np.int32)
+    for piece in _pieces(len(text)):
+        text[piece] = renumbered[text[piece]]
+    return words, text
+
+
+def count_ngrams(text: np.ndarray, size: int, order: int) -> list[Counts]:
+    """Counts of orders 1 to `order`, for a text of ids below `size`. None spans two sentences."""
+    unigrams = _frequencies(text, size).astype(np.int32)
+    levels = [Counts(np.arange(size, dtype=np.int64), unigrams, np.zeros(size, np.int32))]
+    # The index of the n-gram that starts at each position, or -1.
+    index = text.copy()
+    for n in range(2, order + 1):
+        last_words = text[n - 1 :]
+        index = index[: len(last_words)]
+        index[last_words == START_ID] = -1
+        keys, counts = np.zeros(0, np.int64), np.zeros(0, np.int32)
+        for piece in _pieces(len(index)):
+            found = _keys(index[piece], last_words[piece], size)
+            keys, counts = _merged(keys, counts, *np.unique(found, return_counts=True))
+        if n < order:
+            for piece in _pieces(len(index)):
+                found = _keys(index[piece], last_words[piece], size)
+                index[piece][index[piece] >= 0] = _positions(keys, found)
+        below = levels[-1]
+        suffixes = np.empty(len(keys), np.int32)
+        for piece in _pieces(len(keys)):
+            contexts, words = np.divmod(keys[piece], size)
+            suffixes[piece] = _positions(below.keys, _keys(below.suffixes[contexts], words, size))
+        levels.append(Counts(keys, counts, suffixes))
+    return levels
+
+
+def _matched(seen: list[str], vocabulary: set[str]) -> list[str]:
+    """The text's words in the letter case of the vocabulary."""
+    folded = {word.casefold(): word for word in sorted(vocabulary, reverse=True)}
+    keep = vocabulary.union(_MARKS)
+    return [word if word in keep else folded.get(word.casefold(), word) for word in seen]
+
+
+def _pieces(length: int) -> Iterator[slice]:
+    return (slice(first, first + _WORDS_AT_ONCE) for first in range(0, length, _WORDS_AT_ONCE))
+
+
+def _frequencies(text: np.ndarray, size: int) -> np.ndarray:
+    total = np.zeros(size, np.int64)
+    for piece in _pieces(len(text)):
+        total += np.bincount(text[piece], minlength=size)
+    return total
+
+
+def _keys(contexts: np.ndarray, words: np.ndarray, size: int) -> np.ndarray:
+    return (contexts.astype(np.int64) * size + words)[contexts >= 0]
+
+
+def _positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    # Searching in order stays in the cache, which more than pays for the sort.
+    ascending = np.argsort(wanted)
+    positions = np.empty(len(wanted), np.int32)
+    positions[ascending] = keys.searchsorted(wanted[ascending])
+    return positions
+
+
+def _merged(
+    keys: np.ndarray, counts: np.ndarray, more_keys: np.ndarray, more_counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if not len(keys):
+        return more_keys, more_counts.astype(np.int32)
+    places = keys.searchsorted(more_keys)
+    known = keys[np.minimum(places, len(keys) - 1)] == more_keys
+    counts[places[known]] += more_counts[known].astype(np.int32)
+    places = places[~known]
+    return np.insert(keys, places, more_keys[~known]), np.insert(
+        counts, places, more_counts[~known]
+    )

@@ -1,0 +1,184 @@
+"""A back-off n-gram language model as sorted arrays: 16 bytes an n-gram."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from snowfall_like.errors import InputError
+
+SENTENCE_START, SENTENCE_END, UNKNOWN = "<s>", "</s>", "<unk>"
+LOG_ZERO = -99.0  # ARPA's stand-in for the logarithm of zero
+_NO_UNKNOWN = -100.0  # what KenLM gives a strange word when the model has no <unk>
+_SENTENCES_AT_ONCE = 20_000
+
+# The index in each level of the last one, two, ... words; -1 where the model lacks that n-gram.
+State = tuple[int, ...]
+
+
+class Level(NamedTuple):
+    """The n-grams of one order. Logarithms are to base 10."""
+
+    # int64, ascending: (index of the first n-1 words in the level below) * len(words) + last word.
+    # The unigrams' keys are the word ids.
+    keys: np.ndarray
+    log_probs: np.ndarray  # float32
+    backoffs: np.ndarray  # float32; zeros in the top level
+
+
+class Perplexity(NamedTuple):
+    perplexity: float  # a word, counting each sentence's end and scoring strange words as <unk>
+    perplexity_without_oov: float
+    logprob: float
+    words: int
+    oov: int
+    sentences: int
+
+
+class NgramModel:
+    """`words[i]` has id i, with <s> and </s> among them. `levels[n - 1]` holds the n-grams.
+
+    The first n-1 words of every n-gram are an n-gram too; its last n-1 words need not be.
+    """
+
+    def __init__(self, words: list[str], levels: list[Level]) -> None:
+        self.words = words
+        self.levels = levels
+        self._ids = {word: index for index, word in enumerate(words)}
+        self.start_id, self.end_id = self._ids[SENTENCE_START], self._ids[SENTENCE_END]
+        self.unknown_id = self._ids.get(UNKNOWN, self._ids.get(UNKNOWN.upper(), -1))
+
+    @property
+    def order(self) -> int:
+        return len(self.levels)
+
+    @property
+    def counts(self) -> list[int]:
+        return [len(level.keys) for level in self.levels]
+
+    @property
+    def start(self) -> State:
+        return (self.start_id,)[: self.order - 1]
+
+    def __contains__(self, word: str) -> bool:
+        return word in self._ids or word.casefold() in self._folded
+
+    def word_id(self, word: str) -> int:
+        """The id of `word` in any letter case, else that of <unk>, else -1."""
+        index = self._ids.get(word)
+        return self._folded.get(word.casefold(), self.unknown_id) if index is None else index
+
+    def check_shares_words(self, words: Iterable[str]) -> None:
+        """Refuse a lexicon or text that has no real word in common with the model."""
+        marks = (-1, self.unknown_id, self.start_id, self.end_id)
+        if all(self.word_id(word) in marks for word in words):
+            sample = [word for index, word in enumerate(self.words[:8]) if index not in marks]
+            message = f"the language model ({', '.join(sample)}, ...) shares no word with the"
+            raise InputError(f"{message} lexicon; give the two for the same language and units")
+
+    def advance(self, state: State, word: str) -> tuple[float, State]:
+        """log10 P(word | state) and the next state. States are hashable; equal ones can merge."""
+        word_id = self.word_id(word)
+        if word_id < 0:
+            found, log_prob = [], _NO_UNKNOWN
+        else:
+            found, log_prob = [word_id], self.levels[0].log_probs.item(word_id)
+        for order, context in enumerate(state, 1):
+            index = -1
+            if context >= 0:
+                level, key = self.levels[order], context * len(self.words) + word_id
+                index = int(level.keys.searchsorted(key))
+                if word_id >= 0 and index < len(level.keys) and level.keys.item(index) == key:
+                    log_prob = level.log_probs.item(index)
+                else:
+                    index = -1
+                    log_prob += self.levels[order - 1].backoffs.item(context)
+            found.append(index)
+        del found[self.order - 1 :]
+        while found and found[-1] < 0:
+            found.pop()
+        return log_prob, tuple(found)
+
+    def finish(self, state: State) -> float:
+        """log10 P(</s> | state)."""
+        return self.advance(state, SENTENCE_END)[0]
+
+    def score(self, words: Sequence[str]) -> float:
+        """log10 of the probability of a sentence, its end included."""
+        total, state = 0.0, self.start
+        for word in words:
+            log_prob, state = self.advance(state, word)
+            total += log_prob
+        return total + self.finish(state)
+
+    def perplexity(self, sentences: Iterable[Sequence[str]]) -> Perplexity:
+        """A model without <unk> has no probability for a strange word, which is then left out."""
+        known = strange = 0.0
+        tokens = oov = count = 0
+        for batch in _batches(sentences):
+            stream: list[int] = []
+            for sentence in batch:
+                stream += [-1] * self.order + [self.start_id]
+                stream += [*map(self.word_id, sentence), self.end_id]
+            lengths = np.array([len(sentence) + 1 for sentence in batch])
+            padding = np.repeat(np.arange(1, len(batch) + 1) * (self.order + 1), lengths)
+            positions = np.arange(lengths.sum()) + padding
+            ngrams = np.array(stream)[positions[:, None] + np.arange(1 - self.order, 1)]
+            log_probs, is_strange = self.log_probs(ngrams), ngrams[:, -1] == self.unknown_id
+            known += float(log_probs[~is_strange].sum())
+            strange += float(log_probs[is_strange].sum())
+            tokens, oov, count = tokens + len(ngrams), oov + is_strange.sum(), count + len(batch)
+        if not count:
+            raise InputError("the text has no sentences; give one a line")
+        without = _ten_to(-known / (tokens - oov))
+        if self.unknown_id < 0:
+            return Perplexity(without, without, known, tokens - count, int(oov), count)
+        total = known + strange
+        return Perplexity(_ten_to(-total / tokens), without, total, tokens - count, int(oov), count)
+
+    def log_probs(self, ngrams: np.ndarray) -> np.ndarray:
+        """log10 P(last | the others) for (M, n) word ids, n <= order. An id of -1 matches none."""
+        result = np.full(len(ngrams), _NO_UNKNOWN)
+        for order in range(1, ngrams.shape[1] + 1):
+            if order > 1:
+                contexts = self.find(ngrams[:, -order:-1])
+                result[contexts >= 0] += self.levels[order - 2].backoffs[contexts[contexts >= 0]]
+            found = self.find(ngrams[:, -order:])
+            result[found >= 0] = self.levels[order - 1].log_probs[found[found >= 0]]
+        return result
+
+    def find(self, ngrams: np.ndarray) -> np.ndarray:
+        """The index in level n of each row of (M, n) word ids, or -1."""
+        index = ngrams[:, 0].astype(np.int64)
+        for level, word in zip(self.levels[1:], ngrams.T[1:], strict=False):
+            if not len(level.keys):
+                return np.full(len(ngrams), -1)
+            keys = np.where((index < 0) | (word < 0), -1, index * len(self.words) + word)
+            index = np.minimum(level.keys.searchsorted(keys), len(level.keys) - 1)
+            index[level.keys[index] != keys] = -1
+        return index
+
+    def ngrams(self, order: int, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """The (M, order) word ids of `rows` of a level."""
+        columns = []
+        for level in reversed(self.levels[:order]):
+            rows, word = np.divmod(level.keys[rows], len(self.words))
+            columns.append(word.astype(np.int32))
+        return np.stack(columns[::-1], axis=1)
+
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        likeliest_last = np.argsort(self.levels[0].log_probs, kind="stable").tolist()
+        return {self.words[index].casefold(): index for index in likeliest_last}
+
+
+def _ten_to(exponent: float) -> float:
+    return 10.0 ** min(float(exponent), 300.0)
+
+
+def _batches(sentences: Iterable[Sequence[str]]) -> Iterator[list[Sequence[str]]]:
+    remaining = iter(sentences)
+    while batch := list(islice(remaining, _SENTENCES_AT_ONCE)):
+        yield batch
