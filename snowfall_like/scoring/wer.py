@@ -1,0 +1,180 @@
+"""Word error rate and word alignments."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import kaldialign
+
+from snowfall_like.errors import InputError
+from snowfall_like.scoring.transcripts import (
+    Transcripts,
+    as_field,
+    read_transcripts,
+    write_transcripts,
+)
+from snowfall_like.storage import write_json, write_text
+from snowfall_like.textio import StrPath
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+# Reference words times hypothesis words of one utterance: two hours of speech on one line.
+MAX_ALIGNMENT_CELLS = 500_000_000
+GAP = ""  # the other side of an insertion or a deletion
+
+Pairs = dict[str, tuple[Sequence[str], Sequence[str]]]  # id: (reference, hypothesis)
+
+
+@dataclass(frozen=True)
+class Score:
+    words: int = 0  # in the references
+    ins: int = 0
+    dels: int = 0
+    subs: int = 0
+
+    @property
+    def errors(self) -> int:
+        return self.ins + self.dels + self.subs
+
+    @property
+    def wer(self) -> float:
+        """Per cent. With no reference words, each insertion counts as 100."""
+        return 100.0 * self.errors / max(self.words, 1)
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(
+            self.words + other.words,
+            self.ins + other.ins,
+            self.dels + other.dels,
+            self.subs + other.subs,
+        )
+
+    def kaldi_line(self) -> str:
+        kinds = f"{self.ins} ins, {self.dels} del, {self.subs} sub"
+        return f"%WER {self.wer:.2f} [ {self.errors} / {self.words}, {kinds} ]"
+
+    def as_dict(self) -> dict[str, Any]:
+        totals = {"wer": self.wer, "errors": self.errors, "words": self.words}
+        return {**totals, "ins": self.ins, "del": self.dels, "sub": self.subs}
+
+
+def score(refs: Transcripts, hyps: Transcripts) -> Score:
+    """Errors pooled over all reference words."""
+    return pooled(pair_up(refs, hyps))
+
+
+def pooled(pairs: Pairs) -> Score:
+    return sum((score_utterance(*pair) for pair in pairs.values()), Score())
+
+
+def score_utterance(ref: Sequence[str], hyp: Sequence[str]) -> Score:
+    if not ref or not hyp:
+        return Score(len(ref), ins=len(hyp), dels=len(ref))
+    counts = kaldialign.edit_distance(list(ref), list(hyp))
+    return Score(len(ref), counts["ins"], counts["del"], counts["sub"])
+
+
+def align_words(ref: Sequence[str], hyp: Sequence[str]) -> list[tuple[str, str]]:
+    """(reference word, hypothesis word) in order, with `GAP` where one side has none."""
+    return kaldialign.align(list(ref), list(hyp), GAP)
+
+
+def read_pairs(ref_path: StrPath, hyp_path: StrPath) -> Pairs:
+    refs = read_transcripts(ref_path)
+    if not any(refs.values()):
+        message = "the references have no words; write each line as `ID WORD WORD...`"
+        raise InputError(message, ref_path)
+    return pair_up(refs, read_transcripts(hyp_path), hyp_path)
+
+
+def pair_up(refs: Transcripts, hyps: Transcripts, hyp_path: StrPath | None = None) -> Pairs:
+    """Each reference with its hypothesis, ready to compare word by word."""
+    if strangers := [name for name in hyps if name not in refs]:
+        message = f"{len(strangers)} id(s) of the hypotheses have no reference: {_some(strangers)}"
+        raise InputError(f"{message}; give the references of the same set", hyp_path)
+    if missing := [name for name in refs if name not in hyps]:
+        logger.warning(
+            "%d id(s) have no hypothesis%s and count as deletions: %s",
+            *(len(missing), f" in {hyp_path}" if hyp_path else "", _some(missing)),
+        )
+    pairs: Pairs = {name: (refs[name], hyps.get(name, [])) for name in sorted(refs)}
+    for name, (ref, hyp) in pairs.items():
+        if len(ref) * len(hyp) > MAX_ALIGNMENT_CELLS:
+            message = f"{name!r} has {len(ref):,} by {len(hyp):,} words to align, over the limit"
+            raise InputError(f"{message} of {MAX_ALIGNMENT_CELLS:,} pairs; split it", hyp_path)
+    spelling = _reference_spelling(refs, hyps)
+    if not spelling:
+        return pairs
+    example = "{!r} to {!r}".format(*min(spelling.items()))
+    logger.info("one side has a single letter case, so case is ignored: matched %s", example)
+    return {
+        name: ([spelling.get(w, w) for w in ref], [spelling.get(w, w) for w in hyp])
+        for name, (ref, hyp) in pairs.items()
+    }
+
+
+def write_scores(
+    out_dir: StrPath,
+    refs: Transcripts,
+    hyps: Transcripts,
+    speakers: Mapping[str, str] | None = None,
+    extra: Mapping[str, Any] | None = None,
+) -> Score:
+    """Write ref.txt, hyp.txt, alignments.txt, utt2spk and last wer.json, with `extra` in it."""
+    folder = Path(out_dir)
+    pairs = pair_up(refs, hyps)
+    total = pooled(pairs)
+    # A folder with a wer.json is complete, so an old one must not outlive the files beside it.
+    (folder / "wer.json").unlink(missing_ok=True)
+    write_transcripts(folder / "ref.txt", refs)
+    write_transcripts(folder / "hyp.txt", hyps)
+    write_alignments(folder / "alignments.txt", pairs)
+    by_id = {name: [as_field((speakers or {}).get(name) or name)] for name in refs}
+    write_transcripts(folder / "utt2spk", by_id)
+    write_json(folder / "wer.json", {**(extra or {}), **total.as_dict()}, FORMAT_VERSION)
+    return total
+
+
+def write_alignments(path: StrPath, pairs: Pairs) -> None:
+    """Four lines an utterance, in the layout of Kaldi's per_utt files."""
+    lines = []
+    for name, pair in pairs.items():
+        aligned = align_words(*pair)
+        marks = [operation(ref, hyp) for ref, hyp in aligned]
+        rows = {
+            "ref": [ref or "***" for ref, _ in aligned],
+            "hyp": [hyp or "***" for _, hyp in aligned],
+            "op ": marks,
+        }
+        widths = [max(map(len, column)) for column in zip(*rows.values(), strict=True)]
+        for label, row in rows.items():
+            lines.append(" ".join([as_field(name), label, *map(str.ljust, row, widths)]).rstrip())
+        lines.append(" ".join([as_field(name), "#csid", *(str(marks.count(m)) for m in "CSID")]))
+    write_text(path, "".join(line + "\n" for line in lines))
+
+
+def operation(ref: str, hyp: str) -> str:
+    """C, S, I or D for an aligned pair: correct, substituted, inserted or deleted."""
+    return "C" if ref == hyp else "I" if ref == GAP else "D" if hyp == GAP else "S"
+
+
+def _reference_spelling(refs: Transcripts, hyps: Transcripts) -> dict[str, str]:
+    """Words to respell so that letter case is ignored. It counts if both sides mix cases."""
+    sides = [{word for words in side.values() for word in words} for side in (refs, hyps)]
+    if not any(map(_has_one_case, sides)):
+        return {}
+    usual = {word.casefold(): word for word in sorted(sides[0])}
+    respelled = {word: usual.get(word.casefold(), word) for word in sides[0] | sides[1]}
+    return {word: other for word, other in respelled.items() if word != other}
+
+
+def _has_one_case(words: Iterable[str]) -> bool:
+    letters = "".join(word for word in words if word[:1] not in "<[")
+    return letters in (letters.upper(), letters.lower())
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
