@@ -1,0 +1,37 @@
+# Every target builds its environment when it is missing. See docs/install.md.
+VENV ?= .venv
+export VENV
+RUN = $(VENV)/bin/python
+
+.PHONY: help venv demo test lint bench install-check
+
+help:
+	@echo "make demo           train and decode on generated speech, in out/demo"
+	@echo "make test           run the tests (ARGS='-k lexicon' is passed to pytest)"
+	@echo "make lint           check style and types"
+	@echo "make bench          time the engines (ARGS is passed to snowfall-like bench)"
+	@echo "make install-check  install from a wheel and from git, and run the demo in each"
+	@echo "make venv           only build $(VENV)"
+
+venv:
+	@local/venv.sh
+
+demo: venv
+	@$(RUN) -m snowfall_like demo --out out/demo $(ARGS)
+
+test:
+	@local/venv.sh test export neural-lm
+	$(RUN) -m pytest $(ARGS)
+
+lint:
+	@local/venv.sh lint
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+bench:
+	@local/venv.sh bench
+	@$(RUN) -m snowfall_like bench $(ARGS)
+
+install-check:
+	local/install_check.sh $(ARGS)

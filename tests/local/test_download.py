@@ -1,0 +1,93 @@
+import hashlib
+import io
+import random
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from click.testing import CliRunner
+
+from local import download
+from snowfall_like.errors import InputError
+
+CONTENT = random.Random(0).randbytes(50_000)
+MD5 = hashlib.md5(CONTENT).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        asked = self.headers.get("Range")
+        server.requests.append(asked)
+        content = server.files.get(self.path)
+        start = int(asked[6:-1]) if asked and server.ranges else 0
+        if content is None or start >= len(content):
+            self.send_error(404 if content is None else 416)
+            return
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(content) - start))
+        self.end_headers()
+        self.wfile.write(content[start:][: server.cut_after])
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.requests = {"/file": CONTENT}, []
+        server.ranges, server.cut_after = True, None
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_broken_transfer_resumes_within_and_across_runs(server, tmp_path):
+    server.cut_after = 8000
+    with pytest.raises(InputError, match="run again to carry on"):
+        download.fetch(f"{server.url}/file", tmp_path / "file", MD5)
+    assert not (tmp_path / "file").exists()
+    for _ in range(2):
+        download.fetch(f"{server.url}/file", tmp_path / "file", MD5)
+    assert (tmp_path / "file").read_bytes() == CONTENT
+    assert server.requests == [None, *(f"bytes={start}-" for start in range(8000, 50_000, 8000))]
+
+
+@pytest.mark.parametrize(("ranges", "have"), [(False, 100), (True, len(CONTENT))])
+def test_a_server_without_ranges_and_a_part_that_is_whole(server, tmp_path, ranges, have):
+    server.ranges = ranges
+    (tmp_path / "file.part").write_bytes(CONTENT[:have])
+    download.fetch(f"{server.url}/file", tmp_path / "file", MD5)
+    assert (tmp_path / "file").read_bytes() == CONTENT
+
+
+def test_a_wrong_checksum_leaves_nothing(server, tmp_path):
+    server.files["/file"] = CONTENT[::-1]
+    with pytest.raises(InputError, match="wrong checksum"):
+        download.fetch(f"{server.url}/file", tmp_path / "file", MD5)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_archive_is_unpacked_once_and_only_into_its_folder(server, tmp_path, monkeypatch):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name in "dev-clean-2/1/2/a.flac", "dev-clean-2/../stray", "README.TXT":
+            member = tarfile.TarInfo(f"LibriSpeech/{name}")
+            member.size = 5
+            archive.addfile(member, io.BytesIO(b"audio"))
+    server.files["/31/dev-clean-2.tar.gz"] = packed.getvalue()
+    md5 = hashlib.md5(packed.getvalue()).hexdigest()
+    monkeypatch.setitem(download.FILES, "dev-clean-2.tar.gz", (31, md5))
+    options = ["--mirror", server.url, "--out", str(tmp_path)]
+    for _ in range(2):
+        assert CliRunner().invoke(download.main, ["dev-clean-2.tar.gz", *options]).exit_code == 0
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert files == [tmp_path / "LibriSpeech/dev-clean-2/1/2/a.flac"]
+    assert files[0].read_bytes() == b"audio" and len(server.requests) == 1
+
+    missing = CliRunner().invoke(download.main, ["4-gram.arpa.gz", *options])
+    assert missing.exit_code == 2 and "404" in missing.stderr
