@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from snowfall_like.errors import InputError
 from snowfall_like.models.streaming import State, StreamingLayer, zero_padded
 
 # The running mean starts from the training mean, which weighs as much as this many frames.
@@ -43,6 +44,8 @@ class FeatureNormaliser(StreamingLayer):
         return zero_padded((inputs - mean) / self.std, paddings)
 
     def zero_state(self, batch_size: int) -> State:
+        if self.kind == "utterance":
+            raise InputError("the utterance's mean cannot stream; use the running or global one")
         # Double precision, since these sums grow for as long as the stream lasts.
         total = self.mean.new_zeros(batch_size, 1, self.mean.shape[0], dtype=torch.float64)
         return total, total.new_zeros(batch_size, 1, 1)

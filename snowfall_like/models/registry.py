@@ -13,11 +13,15 @@ from torch import nn
 from snowfall_like.config import build
 from snowfall_like.errors import InputError, suggest
 from snowfall_like.models.acoustic_model import EncoderOptions
+from snowfall_like.models.conformer import Conformer, ConformerOptions
 from snowfall_like.models.tdnn import Tdnn, TdnnOptions
+from snowfall_like.models.transformer import TransformerAM, TransformerOptions
 
 TRUST_VARIABLE = "SNOWFALL_LIKE_TRUST_MODEL"
 MODELS: dict[str, tuple[Callable[..., nn.Module], type[EncoderOptions]]] = {
     "tdnn": (Tdnn, TdnnOptions),
+    "transformer": (TransformerAM, TransformerOptions),
+    "conformer": (Conformer, ConformerOptions),
 }
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+")
 

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_weight
 
 from snowfall_like.models import tdnn_kernels as kernels
 
@@ -70,14 +71,30 @@ def _run(kernel: Any, *arguments: Any) -> None:
     kernel(*(_array(value) if isinstance(value, Tensor) else value for value in arguments))
 
 
-def _multiply(left: Tensor, right: Tensor) -> Tensor:
-    if left.dtype == torch.bfloat16 or not torch.backends.mkldnn.is_available():
-        return left @ right
-    # torch gives float32 products to MKL, which is several times slower than oneDNN on AMD.
-    image = left.contiguous()[None, :, None].permute(0, 3, 1, 2)
-    weight = right.t().contiguous()[:, None, None].permute(0, 3, 1, 2)
-    product = torch.mkldnn_convolution(image, weight, None, (0, 0), (1, 1), (1, 1), 1)
-    return product[0, :, :, 0].t().contiguous()
+def _image(matrix: Tensor, batch: int) -> Tensor:
+    """Rows as the pixels of channels-last images, on which a 1×1 convolution is a matrix product.
+
+    torch gives float32 products to MKL and convolutions of 16 images or more to oneDNN, which is
+    several times faster on AMD processors.
+    """
+    return matrix.contiguous().view(batch, -1, 1, matrix.shape[1]).permute(0, 3, 1, 2)
+
+
+def _linear(rows: Tensor, weight: Tensor) -> Tensor:
+    """rows @ weight.T"""
+    if rows.dtype == torch.bfloat16:
+        return rows @ weight.t()
+    product = F.conv2d(_image(rows, ROW_MULTIPLE), _image(weight, len(weight)))
+    return product.permute(0, 2, 3, 1).contiguous().view(len(rows), -1)
+
+
+def _linear_backward(grad: Tensor, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of `_linear`: to the rows in their type, and to the weight in float32."""
+    if rows.dtype == torch.bfloat16:
+        return grad @ weight, (grad.t() @ rows).float()
+    shape = *weight.shape, 1, 1
+    grad_weight = conv2d_weight(_image(rows, ROW_MULTIPLE), shape, _image(grad, ROW_MULTIPLE))
+    return _linear(grad, weight.t()), grad_weight.reshape(weight.shape)
 
 
 class _BiasRelu(torch.autograd.Function):
@@ -122,9 +139,9 @@ class _Block(torch.autograd.Function):
         normed, outputs = torch.empty_like(inputs, dtype=dtype), torch.empty_like(inputs)
 
         _run(kernels.convolve_and_normalise, *convolution, shift, eps, *statistics, normed)
-        hidden = _multiply(normed, expand.t())
+        hidden = _linear(normed, expand)
         _run(kernels.bias_and_relu, hidden, expand_bias)
-        branch = _multiply(hidden, project.t())
+        branch = _linear(hidden, project)
         _run(kernels.add_branch, inputs, branch, project_bias, mask, offsets, outputs)
 
         ctx.save_for_backward(
@@ -146,11 +163,9 @@ class _Block(torch.autograd.Function):
         grad_branch = torch.empty_like(normed)
 
         _run(kernels.add_branch_backward, grad, mask, ctx.offsets, grad_branch, grad_project_bias)
-        grad_project = _multiply(grad_branch.t(), hidden).float()
-        grad_hidden = _multiply(grad_branch, project)
+        grad_hidden, grad_project = _linear_backward(grad_branch, hidden, project)
         _run(kernels.bias_and_relu_backward, grad_hidden, hidden, grad_expand_bias)
-        grad_expand = _multiply(grad_hidden.t(), normed).float()
-        grad_normed = _multiply(grad_hidden, expand)
+        grad_normed, grad_expand = _linear_backward(grad_hidden, normed, expand)
         _run(
             kernels.convolve_and_normalise_backward, grad_normed, *convolution, *statistics, *grads
         )

@@ -133,7 +133,8 @@ def bias_and_relu(hidden: Array, bias: Array) -> None:
         row = hidden[t]
         for c in range(len(bias)):
             value = _load(row, c) + bias[c]
-            _store(row, c, np.float32(0) if value < 0 else value)
+            # A product, since the compiler does not vectorise a choice here.
+            _store(row, c, value * np.float32(value > 0))
 
 
 @_kernel
