@@ -64,19 +64,22 @@ def train_ngram(
     words, text = encode_text(sentences, vocabulary, config.min_count)
     levels = count_ngrams(text, len(words), config.order)
     del text
-    while not len(levels[-1].keys):
-        levels.pop()
+    return NgramModel(words, estimate_levels(levels, config.prune, config.max_ngrams))
 
+
+def estimate_levels(
+    levels: list[Counts], prune: float = 0.0, max_ngrams: int | None = None
+) -> list[Level]:
     kept = [np.ones(len(level.keys), bool) for level in levels]
     adjusted = _adjusted_counts(levels, kept)
     discounts = [_discounts(counts, n) for n, counts in enumerate(adjusted, 1)]
     estimates = _estimate(levels, adjusted, discounts, kept)
     del adjusted
-    if config.prune or (config.max_ngrams or np.inf) < sum(map(len, kept)):
-        kept = _select(_worth(levels, estimates), config)
+    if prune or (max_ngrams or np.inf) < sum(map(len, kept)):
+        kept = _select(_worth(levels, estimates), prune, max_ngrams)
         del estimates
         estimates = _estimate(levels, _adjusted_counts(levels, kept), discounts, kept)
-    return NgramModel(words, _model_levels(levels, estimates, kept))
+    return _model_levels(levels, estimates, kept)
 
 
 def _adjusted_counts(levels: list[Counts], kept: list[np.ndarray]) -> list[np.ndarray]:
@@ -152,10 +155,10 @@ def _worth(levels: list[Counts], estimates: list[_Estimate]) -> list[np.ndarray]
     return worth
 
 
-def _select(worth: list[np.ndarray], config: NgramConfig) -> list[np.ndarray]:
+def _select(worth: list[np.ndarray], prune: float, max_ngrams: int | None) -> list[np.ndarray]:
     joined = np.concatenate(worth)
-    keep = joined >= config.prune
-    target = max(config.max_ngrams or len(joined), len(worth[0]))
+    keep = joined >= prune
+    target = max(max_ngrams or len(joined), len(worth[0]))
     if np.count_nonzero(keep) > target:
         threshold = np.partition(joined, -target)[-target]
         keep = joined > threshold

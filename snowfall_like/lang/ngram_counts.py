@@ -88,7 +88,7 @@ def encode_text(
 
 
 def count_ngrams(text: np.ndarray, size: int, order: int) -> list[Counts]:
-    """Counts of orders 1 to `order`, for a text of ids below `size`. None spans two sentences."""
+    """Counts up to `order`, or as far as sentences are long, for a text of ids below `size`."""
     unigrams = _frequencies(text, size).astype(np.int32)
     levels = [Counts(np.arange(size, dtype=np.int64), unigrams, np.zeros(size, np.int32))]
     # The index of the n-gram that starts at each position, or -1.
@@ -101,6 +101,8 @@ def count_ngrams(text: np.ndarray, size: int, order: int) -> list[Counts]:
         for piece in _pieces(len(index)):
             found = _keys(index[piece], last_words[piece], size)
             keys, counts = _merged(keys, counts, *np.unique(found, return_counts=True))
+        if not len(keys):
+            break
         if n < order:
             for piece in _pieces(len(index)):
                 found = _keys(index[piece], last_words[piece], size)

@@ -1,0 +1,104 @@
+"""Lexicons that spell their words, in letters or in BPE pieces.
+
+`WORD_START` begins the first token of every word, so tokens can be joined into words without a
+lexicon. Pieces stand in the token table in the order of their merges, which makes the table the
+whole BPE model: `spell` needs nothing else. Letters are the case with no merges.
+"""
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from snowfall_like import limits
+from snowfall_like.errors import InputError
+from snowfall_like.lang.lexicon import BLANK, UNKNOWN_WORD, Lexicon, is_reserved_word
+
+WORD_START = "▁"
+_UNKNOWN_PIECE = "<unk>"  # not SPN, which BPE could also make from letters
+
+
+def letter_lexicon(words: Iterable[str]) -> Lexicon:
+    """Each word as the token `WORD_START` and then its letters."""
+    return Lexicon.from_entries((word, [WORD_START, *word]) for word in _real_words(words))
+
+
+def bpe_lexicon(words: Iterable[str], texts: Iterable[str], size: int) -> Lexicon:
+    """Each word in pieces learned from `texts`: `size` tokens with the blank and the unknown."""
+    import sentencepiece
+
+    words = _real_words(words)
+    letters = sorted(set().union(*words) | {WORD_START})
+    if not len(letters) + 2 <= size <= limits.MAX_TOKENS:
+        message = f"{size} tokens cannot be made from {len(letters)} letters"
+        raise InputError(f"{message}; ask for {len(letters) + 2} to {limits.MAX_TOKENS}")
+    cased = {word.casefold(): word for word in words} | {word: word for word in words}
+    known = (
+        " ".join(cased.get(word) or cased.get(word.casefold(), "") for word in text.split())
+        for text in texts
+    )
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        # Each letter is added once, since some may stand only in words that the texts lack.
+        sentence_iterator=iter([*filter(str.strip, known), *letters]),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=size - 1,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        split_by_unicode_script=False,
+        max_sentence_length=4 * limits.MAX_LINE_CHARACTERS,
+        unk_piece=_UNKNOWN_PIECE,
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,
+        minloglevel=2,
+    )
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    pieces = processor.id_to_piece(list(range(processor.get_piece_size())))
+    if len(pieces) + 1 < size:
+        message = f"the text is too small for {size} BPE tokens"
+        raise InputError(f"{message}; ask for at most {len(pieces) + 1}, or give more text")
+    spellings = processor.encode(words, out_type=str, num_threads=1)
+    return Lexicon.from_entries(zip(words, spellings, strict=True), [BLANK, *pieces])
+
+
+def is_spelled(tokens: Sequence[str]) -> bool:
+    """Whether `tokens` are letters or pieces with marked word starts, and not phones."""
+    return WORD_START in tokens
+
+
+def spell(word: str, tokens: Sequence[str]) -> list[str]:
+    """`word` in the letters or pieces of a token table, in the table's letter case."""
+    ranks = {token: rank for rank, token in enumerate(tokens) if rank}
+    forms = [
+        word,
+        word.upper(),
+        word.lower(),
+        "".join(letter if letter in ranks else letter.swapcase() for letter in word),
+    ]
+    form = next((form for form in forms if all(letter in ranks for letter in form)), None)
+    if form is None:
+        letter = next(letter for letter in forms[-1] if letter not in ranks).swapcase()
+        message = f"{word!r} has the letter {letter!r}, which is not among the model's tokens"
+        raise InputError(f"{message}; give its tokens after it")
+    pieces = [WORD_START, *form]
+    while merges := [
+        (ranks[a + b], i) for i, (a, b) in enumerate(pairwise(pieces)) if a + b in ranks
+    ]:
+        rank, place = min(merges)
+        pieces[place : place + 2] = [tokens[rank]]
+    return pieces
+
+
+def _real_words(words: Iterable[str]) -> list[str]:
+    real = sorted(w for w in set(words) if w.upper() != UNKNOWN_WORD and not is_reserved_word(w))
+    if not real:
+        raise InputError("there are no words to spell; give a text or a language model with some")
+    for word in real:
+        if not re.fullmatch(rf"[^\s{WORD_START}]+", word):
+            raise InputError(
+                f"{word!r} holds a space or {WORD_START}; give plain words, not pieces"
+            )
+    return real
