@@ -22,6 +22,7 @@ from snowfall_like.training import initialisation, loop
 from snowfall_like.training.acoustic_task import AcousticTask, ObjectiveConfig
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
+from snowfall_like.training.device import tuned_process
 from snowfall_like.training.experiment import StoredModel
 
 
@@ -53,9 +54,10 @@ def train_acoustic_model(
     if Path(lang).resolve() in (Path(out).resolve(), *Path(out).resolve().parents):
         raise InputError("lies in the lang folder, which it must hold a copy of; move it out", out)
     batches = PreparedBatches(_transcribed(train), _transcribed(valid), config.data)
-    stored = None if init is None else StoredModel.read(init)
-    task = build_task(config, batches.train, LangDir(lang), stored)
-    return loop.train(task, batches, out, config.optimizer, config.training)
+    with tuned_process():
+        stored = None if init is None else StoredModel.read(init)
+        task = build_task(config, batches.train, LangDir(lang), stored)
+        return loop.train(task, batches, out, config.optimizer, config.training)
 
 
 def build_task(

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from snowfall_like.errors import InputError, suggest
@@ -16,7 +17,7 @@ from snowfall_like.errors import InputError, suggest
 logger = logging.getLogger(__name__)
 
 _DEVICES = ("auto", "cpu", "cuda")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -66,11 +67,17 @@ def tuned_process() -> Iterator[None]:
     Denormal numbers, which decayed moments and saturated gradients are full of, take a slow path
     through the processor. And glibc hands large freed blocks back to the system, so that each step
     would fault its activations in again page by page; that setting lasts until the process ends.
+
+    A thread takes the first setting from the one that starts it, so enter this before torch has
+    done any work in parallel.
     """
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
     if mallopt is not None:
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that glibc accepts
+        mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**30)
+    # numpy works these out once, and warns if its denormals are being flushed at the time.
+    for kind in (np.float32, np.float64):
+        np.finfo(kind)
     torch.set_flush_denormal(True)
     try:
         yield

@@ -99,11 +99,12 @@ class _Run:
         self.state = checkpoint.state if checkpoint else RunState()
         self.saved_step = self.state.step
         self._announce()
-        self.monitor = Monitor(folder, self.state.step) if ranks.is_first else None
         self.totals = Totals(task)
         self.named: set[str] = set()
         self.skipped: list[bool] = []  # the steps skipped in a row: had each any loss at all?
         self._open_epoch()
+        finished = self.progress >= 1
+        self.monitor = Monitor(folder, self.state.step, finished) if ranks.is_first else None
 
     def _find_checkpoint(self, optimizer: OptimizerConfig) -> Checkpoint | None:
         checkpoint = None

@@ -21,11 +21,11 @@ FORMAT_VERSION = 1
 
 
 class Monitor:
-    def __init__(self, folder: Path, step: int) -> None:
-        """Figures from after `step` are forgotten, since those steps are about to be run again."""
+    def __init__(self, folder: Path, step: int, finished: bool) -> None:
+        """Forget what is about to be measured again: steps after `step`, or the last validation."""
         self._metrics = folder / METRICS
         old = self._metrics.read_text(errors="replace") if self._metrics.exists() else ""
-        kept = (line for line in old.splitlines() if _step_of(line) <= step)
+        kept = (line for line in old.splitlines() if _place(line) <= (step, not finished))
         write_text(self._metrics, "".join(f"{line}\n" for line in kept))
         # SummaryWriter writes from a thread, and blocks for good once a full disk has killed it.
         (folder / EVENTS).mkdir(exist_ok=True)
@@ -72,9 +72,10 @@ def _describe(figures: Mapping[str, float]) -> str:
     return ", ".join(numbers) + (f" | time in {', '.join(shares)}" if shares else "")
 
 
-def _step_of(line: str) -> float:
-    """Infinite for a line that a kill cut short."""
+def _place(line: str) -> tuple[float, bool]:
+    """A record's step and whether it is a validation. A line that a kill cut short comes last."""
     try:
-        return float(json.loads(line)["step"])
+        record = json.loads(line)
+        return float(record["step"]), record["split"] == "valid"
     except (ValueError, KeyError, TypeError):
-        return math.inf
+        return math.inf, True
