@@ -94,7 +94,7 @@ def _build_user_model(config: ModelConfig, num_features: int, num_tokens: int) -
             f"cannot import the model {config.name} ({error}); "
             "install its package or add its folder to PYTHONPATH"
         ) from None
-    classes = {
+    classes: dict[str, Callable[..., nn.Module]] = {
         name: value
         for name, value in vars(module).items()
         if isinstance(value, type) and issubclass(value, nn.Module)
