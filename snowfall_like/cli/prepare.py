@@ -1,0 +1,34 @@
+"""`snowfall-like prepare`."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("source", type=click.Path(path_type=Path))
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="Folder to write.")
+@click.option("--speed-perturb", is_flag=True, help="Add copies at 0.9 and 1.1 times the speed.")
+@click.option("--keep-text", is_flag=True, help="Keep the transcripts' case and punctuation.")
+@click.option(
+    "--allow-commands", is_flag=True, help="Run shell commands that SOURCE gives as audio."
+)
+@click.option(
+    "--allow-untranscribed", is_flag=True, help="Keep audio without a transcript, to pre-train on."
+)
+@click.option("--jobs", type=click.IntRange(min=1), help="Threads.  [default: one a core]")
+def command(source: Path, out: Path, jobs: int | None, **settings: bool) -> None:
+    """Turn a corpus into cuts and features, and print a summary.
+
+    SOURCE is a LibriSpeech tree, a Kaldi data folder, lhotse manifests, a CSV, TSV or JSON Lines
+    manifest, or a folder of audio with a .txt or .lab beside each file.
+
+    The exit status is 1 if the set was written but some audio could not be read.
+    """
+    from snowfall_like.data.prepare import PrepareConfig, prepare
+    from snowfall_like.data.utterance import UNREADABLE
+
+    summary = prepare(source, out, PrepareConfig(**settings), jobs)
+    click.echo(summary)
+    if UNREADABLE in summary.left_out:
+        raise SystemExit(1)

@@ -1,0 +1,68 @@
+"""The rules by which `prepare` normalises a transcript. docs/data.md states them for users."""
+
+import re
+import unicodedata
+
+_TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
+_INSIDE_NUMBER = re.compile(r"((?<=\d)[.,:](?=\d))")
+_APOSTROPHES = "'’‘ʼ"
+# Unicode calls these punctuation, but people say them or spell with them.
+_SPOKEN = "#%&@‰§·׳״"
+_JOINERS = "\u200c\u200d"
+
+
+class _Replacements(dict[int, str]):
+    """A `str.translate` table that works out each character when it is first met."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        # Only ligatures, presentation forms and full-width forms. NFKC on everything would also
+        # take apart Thai vowels and turn "2³" into "23".
+        if 0xFB00 <= code <= 0xFFEF:
+            character = unicodedata.normalize("NFKC", character)
+        self[code] = "".join(map(_replace, character))
+        return self[code]
+
+
+_REPLACEMENTS = _Replacements()
+
+
+def normalise_text(text: str) -> str:
+    """Upper-case words without punctuation, separated by single spaces."""
+    words = []
+    for word in unicodedata.normalize("NFC", text).split():
+        if _TAG.fullmatch(word):
+            words.append(word)
+            continue
+        pieces = _INSIDE_NUMBER.split(word)
+        pieces[::2] = [piece.translate(_REPLACEMENTS) for piece in pieces[::2]]
+        words += "".join(pieces).split()
+    return unicodedata.normalize("NFC", " ".join(_unquote(words)))
+
+
+def _replace(character: str) -> str:
+    if character in _APOSTROPHES:
+        return "'"
+    if character in _SPOKEN or character in _JOINERS:
+        return character
+    category = unicodedata.category(character)
+    if category[0] == "P" or category == "Cc" or character in "\u200b`´":
+        return " "
+    if category == "Cf":
+        return ""
+    capital = character.upper()
+    # ß has no one-letter capital, and Georgian is not written in its capitals.
+    return character if len(capital) > 1 or "\u10d0" <= character <= "\u10ff" else capital
+
+
+def _unquote(words: list[str]) -> list[str]:
+    """Drop apostrophes that pair up as quotation marks; those of 'TIS and DOGS' stay."""
+    opened = None
+    for place, word in enumerate(words):
+        if word.startswith("'") and (opened is None or word.strip("'")):
+            opened = place
+        if word.endswith("'") and opened is not None and (opened < place or len(word) > 1):
+            words[place] = word.rstrip("'")
+            words[opened] = words[opened].lstrip("'")
+            opened = None
+    return [word for word in words if word.strip("'")]

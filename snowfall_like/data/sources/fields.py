@@ -1,0 +1,91 @@
+"""Checked values from the fields of a manifest: times, paths and JSON objects."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from snowfall_like.data.disk_table import Origin
+from snowfall_like.errors import InputError
+from snowfall_like.textio import read_lines
+
+# No recording lasts this long, and sample counts stay far from overflow.
+_LATEST_SECONDS = 1e7
+# A JSON array is parsed whole, unlike JSON Lines.
+_MAX_ARRAY_CHARACTERS = 100_000_000
+
+
+def seconds(value: object, name: str, origin: Origin) -> float:
+    """A time that is not negative. A decimal comma is accepted."""
+    try:
+        number = float(str(value).replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < _LATEST_SECONDS:
+        message = f"{name} is {value!r:.60}; write a time in seconds, such as 1.25"
+        raise InputError(message, *origin)
+    return number
+
+
+def duration_until(end: object, start: float, origin: Origin) -> float:
+    duration = seconds(end, "the end", origin) - start
+    if duration < 0:
+        raise InputError(f"the end, {end}, is before the start, {start}; mend the times", *origin)
+    return duration
+
+
+def string(value: object, name: str, origin: Origin) -> str:
+    """Text from JSON, where a number may stand for it and escapes can spell invalid characters."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)
+    if not isinstance(value, str):
+        cause = "is missing" if value is None else f"is {value!r:.60}"
+        raise InputError(f"{name} {cause}; give it as a string", *origin)
+    if "\0" in value or value.encode("utf-8", "ignore").decode() != value:
+        raise InputError(f"{name} holds an escape that is no character; remove it", *origin)
+    return value
+
+
+def find_audio(written: str, folders: Sequence[Path]) -> str:
+    """The absolute path of `written` in the first of `folders` that has it, else in the first."""
+    spellings = dict.fromkeys([written, written.replace("\\", "/"), os.path.expanduser(written)])
+    paths = [os.path.join(folder, spelling) for spelling in spellings for folder in folders]
+    return str(Path(next(filter(os.path.exists, paths), paths[0])).absolute())
+
+
+def json_objects(path: Path) -> Iterator[tuple[dict[str, Any], Origin]]:
+    """The objects of a JSON Lines file, or of a file that holds one JSON array."""
+    lines = read_lines(path, compose=False)
+    for number, line in lines:
+        origin = Origin(str(path), number)
+        if line.lstrip().startswith("["):
+            rest = (later for _, later in lines)
+            values = _parse(_join(chain([line], rest), origin), origin)
+        else:
+            values = [_parse(line, origin)]
+        for value in values:
+            if not isinstance(value, dict):
+                raise InputError("not a JSON object; write one {...} on each line", *origin)
+            yield value, origin
+
+
+def _join(lines: Iterator[str], origin: Origin) -> str:
+    parts, size = [], 0
+    for line in lines:
+        parts.append(line)
+        size += len(line)
+        if size > _MAX_ARRAY_CHARACTERS:
+            message = f"a JSON array is limited to {_MAX_ARRAY_CHARACTERS:,} characters"
+            raise InputError(f"{message}; convert it to JSON Lines", *origin)
+    return "\n".join(parts)
+
+
+def _parse(text: str, origin: Origin) -> Any:
+    try:
+        return json.loads(text.strip())
+    except (ValueError, RecursionError) as error:
+        message = f"not valid JSON ({error}); write one whole object on each line"
+        raise InputError(message, *origin) from None

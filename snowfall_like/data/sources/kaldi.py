@@ -1,0 +1,105 @@
+"""Kaldi data folders: `wav.scp`, and optionally `text`, `segments` and `utt2spk`."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from snowfall_like.data.disk_table import DiskTable, Origin, Row
+from snowfall_like.data.sources.fields import duration_until, find_audio, seconds
+from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Utterance
+from snowfall_like.errors import InputError
+from snowfall_like.textio import read_lines
+
+# What Kaldi's own tools call the two sides of a telephone call.
+_SIDES = {"A": 0, "B": 1}
+
+
+def kaldi_file(folder: Path, name: str) -> Path | None:
+    paths = (folder / f"{name}{suffix}" for suffix in ("", ".gz", ".xz"))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def read_kaldi(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
+    # Kaldi's paths start from the recipe's folder: the current one, or the one that holds data/.
+    roots = [Path(), folder, *list(folder.absolute().parents)[:2]]
+    with (
+        DiskTable() as wavs,
+        DiskTable() as texts,
+        DiskTable() as speakers,
+        DiskTable() as segments,
+    ):
+        _fill(wavs, kaldi_file(folder, "wav.scp"), lambda rest, origin: _audio(rest, origin, roots))
+        _fill(texts, kaldi_file(folder, "text"), lambda rest, _: " ".join(rest.split()))
+        _fill(speakers, kaldi_file(folder, "utt2spk"), _speaker)
+        _fill(segments, kaldi_file(folder, "segments"), _segment)
+        segmented = len(segments) > 0
+        stretches = segments if segmented else wavs
+        for name, value, origin in stretches:
+            recording, start, duration, channel = value if segmented else (name, 0.0, None, None)
+            wav = wavs.get(recording)
+            if wav is None:
+                left_out.add("segment without a recording", f"{origin}: {name}")
+                continue
+            audio = Audio(*wav.value)._replace(channel=channel)
+            speaker, text = _value(speakers.get(name)), _value(texts.get(name))
+            origin = wav.origin if audio.is_command else origin
+            yield Utterance.whole(name, speaker, text, audio, origin, start, duration)
+        for name, _, origin in texts:
+            if stretches.get(name) is None:
+                left_out.add(NO_AUDIO, f"{origin}: {name}")
+
+
+def _fill(table: DiskTable, path: Path | None, parse: Callable[[str, Origin], Any]) -> None:
+    if path is None:
+        return
+    # File names must keep their accents as written; ids are composed so that they match.
+    for number, line in read_lines(path, compose=False):
+        name, *rest = line.split(maxsplit=1)
+        origin = Origin(str(path), number)
+        table.add(_composed(name), parse("".join(rest).strip(), origin), origin)
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _value(row: Row | None) -> Any:
+    return None if row is None else row.value
+
+
+def _audio(rest: str, origin: Origin, roots: list[Path]) -> Audio:
+    if not rest.strip("|"):
+        raise InputError("the id has no audio; write `ID PATH`", *origin)
+    if rest.endswith("|"):
+        return Audio(rest[:-1].strip(), is_command=True)
+    if len(rest) > 2 and rest[0] == rest[-1] and rest[0] in "'\"":
+        rest = rest[1:-1]
+    return Audio(find_audio(rest, roots))
+
+
+def _speaker(rest: str, origin: Origin) -> str:
+    if not rest:
+        raise InputError("the id has no speaker; write `ID SPEAKER`", *origin)
+    return " ".join(rest.split())
+
+
+def _segment(rest: str, origin: Origin) -> tuple[str, float, float | None, int | None]:
+    fields = rest.split()
+    if len(fields) not in (3, 4):
+        message = f"{len(fields) + 1} fields; write `ID RECORDING START END [CHANNEL]`"
+        raise InputError(message, *origin)
+    recording, first, last, *side = fields
+    start = seconds(first, "the start", origin)
+    to_the_end = re.fullmatch(r"-1([.,]0*)?", last)
+    duration = None if to_the_end else duration_until(last, start, origin)
+    return _composed(recording), start, duration, _channel(side[0], origin) if side else None
+
+
+def _channel(field: str, origin: Origin) -> int:
+    if field in _SIDES:
+        return _SIDES[field]
+    if not (field.isdecimal() and len(field) < 5):
+        raise InputError(f"the channel is {field!r:.60}; write a number from 0, A or B", *origin)
+    return int(field)

@@ -1,0 +1,152 @@
+"""Manifests with a row an utterance: CSV, TSV and JSON Lines, as of Common Voice and NeMo."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from snowfall_like.data.disk_table import Origin
+from snowfall_like.data.sources.fields import (
+    duration_until,
+    find_audio,
+    json_objects,
+    seconds,
+    string,
+)
+from snowfall_like.data.sources.naming import name_by_file
+from snowfall_like.data.utterance import Audio, Utterance
+from snowfall_like.errors import InputError
+from snowfall_like.textio import read_lines
+
+# The names that each field goes by, best first, in lower case without spaces or punctuation.
+_COLUMNS = {
+    "audio": (
+        *("audiofilepath", "audiopath", "audiofile", "audio", "wavfilename", "wavpath", "wav"),
+        *("path", "filepath", "filename", "file"),
+    ),
+    "text": ("text", "sentence", "transcript", "transcription", "txt", "wrd", "words"),
+    "id": ("id", "uttid", "utteranceid", "key"),
+    "speaker": ("speaker", "speakerid", "spkid", "spk", "clientid"),
+    "start": ("offset", "start", "starttime"),
+    "end": ("end", "endtime"),
+    "duration": ("duration",),
+}
+_DELIMITERS = "\t,;|"
+_LINES_ABOVE_HEADER = 30
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
+
+Fields = tuple[dict[str, Any], Origin]
+
+
+def read_delimited(path: Path) -> Iterator[Utterance]:
+    return _utterances(path, _delimited_rows(path))
+
+
+def read_json_lines(path: Path) -> Iterator[Utterance]:
+    rows = (
+        ({field: row[key] for field, key in _match_columns(row).items()}, origin)
+        for row, origin in json_objects(path)
+    )
+    return _utterances(path, rows)
+
+
+def _utterances(path: Path, rows: Iterator[Fields]) -> Iterator[Utterance]:
+    # Common Voice keeps its audio in clips/, and NeMo's paths may start from the current folder.
+    roots = [path.parent, path.parent / "clips", Path()]
+    first = next(rows, None)
+    if first is None:
+        return
+    utterances = (_utterance(fields, origin, roots) for fields, origin in chain([first], rows))
+    yield from utterances if "id" in first[0] else name_by_file(utterances)
+
+
+def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> Utterance:
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    if "audio" not in given:
+        raise InputError("no audio file is named; give one under `audio` or `path`", *origin)
+    written = string(given["audio"], "the audio path", origin)
+    name = os.path.splitext(written.replace("\\", "/"))[0]
+    start, duration = 0.0, None
+    # A duration alone describes the file, often roughly, and must not shorten it.
+    if "start" in given or "end" in given:
+        start = seconds(given.get("start", 0), "the start", origin)
+        name += f"-{round(start * 1000):08d}"
+        if "end" in given:
+            duration = duration_until(given["end"], start, origin)
+        elif "duration" in given:
+            duration = seconds(given["duration"], "the duration", origin)
+    name = string(given.get("id", name), "the id", origin)
+    speaker = string(given.get("speaker", name), "the speaker", origin)
+    text = None if fields.get("text") is None else string(fields["text"], "the text", origin)
+    audio = Audio(find_audio(written, roots))
+    return Utterance.whole(name, speaker, text, audio, origin, start, duration)
+
+
+def _match_columns(names: Iterable[str]) -> dict[str, str]:
+    """Each field that is present, and the name it has here."""
+    plain = {re.sub(r"[\W_]", "", name.casefold()): name for name in reversed(list(names))}
+    present = {field: [plain[n] for n in known if n in plain] for field, known in _COLUMNS.items()}
+    return {field: found[0] for field, found in present.items() if found}
+
+
+def _delimited_rows(path: Path) -> Iterator[Fields]:
+    header_line, delimiter, header = _find_header(path)
+    places = {field: header.index(name) for field, name in _match_columns(header).items()}
+    width = max(place for place, name in enumerate(header) if name) + 1
+    lines = islice(read_lines(path, keep_blank=True, compose=False), header_line, None)
+    for cells, origin in _split_rows(path, lines, delimiter, header_line):
+        if not any(cells) or cells == header:
+            continue
+        if any(cells[len(header) :]) or len(cells) <= max(places.values()):
+            message = f"{len(cells)} cell(s) under a header of {width}; put one utterance on each"
+            raise InputError(f"{message} row, and quotes around text with {delimiter!r}", *origin)
+        yield {field: cells[place] for field, place in places.items()}, origin
+
+
+def _find_header(path: Path) -> tuple[int, str, list[str]]:
+    """The first line that names an audio column and a text column, or else an audio column."""
+    found = []
+    for number, line in islice(read_lines(path, compose=False), _LINES_ABOVE_HEADER + 1):
+        for delimiter in _DELIMITERS:
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            except csv.Error:
+                continue
+            header = [cell.strip() for cell in cells]
+            columns = _match_columns(header)
+            if "audio" in columns:
+                found.append(("text" in columns, -number, len(header), delimiter, header))
+    if not found:
+        message = "no header names an audio column; begin with a line such as `audio,text,speaker`"
+        raise InputError(message, path, 1)
+    _, negated_number, _, delimiter, header = max(found)
+    return -negated_number, delimiter, header
+
+
+def _split_rows(
+    path: Path, lines: Iterator[tuple[int, str]], delimiter: str, header_line: int
+) -> Iterator[tuple[list[str], Origin]]:
+    if delimiter in "\t|":
+        # Common Voice leaves quotation marks unpaired, and a CSV reader would join rows at them.
+        for number, line in lines:
+            cells = [_unquote(cell.strip()) for cell in line.split(delimiter)]
+            yield cells, Origin(str(path), number)
+        return
+    text = (line.rstrip() + "\n" for _, line in lines)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = header_line + 1
+    try:
+        for cells in reader:
+            yield [cell.strip() for cell in cells], Origin(str(path), number)
+            number = header_line + reader.line_num + 1
+    except csv.Error as error:
+        message = f'not valid CSV ({error}); close each quotation mark, and write " in text as ""'
+        raise InputError(message, path, number) from None
+
+
+def _unquote(cell: str) -> str:
+    quoted = _QUOTED_CELL.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
