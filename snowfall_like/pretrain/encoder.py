@@ -143,7 +143,25 @@ class Encoder(nn.Module):
         _initialize(self, config)
 
     def forward(self, stacked: Tensor, lengths: Tensor, attention: bool = False) -> Encoded:
-        """`stacked` is (N, S, input_dim * downsample_rate), and `lengths` counts its frames."""
+        """`stacked` is (N, S, input_dim * downsample_rate), and `lengths` counts its frames.
+
+        Input over `max_input_length` is run in pieces, and each piece has its own attention maps.
+        """
+        piece = self.config.max_input_length // self.config.downsample_rate
+        batch, size, width = stacked.shape
+        # A trace must take the branch that is right for every length.
+        if not piece or (not torch.jit.is_tracing() and size <= piece):
+            return self._encode(stacked, lengths, attention)
+        # The cuts lie at fixed places, so that a batch's longest member does not move them.
+        starts = torch.arange(0, size, piece, device=lengths.device)
+        padded = functional.pad(stacked, (0, 0, 0, piece))[:, : starts.size(0) * piece]
+        layers, maps = self._encode(
+            padded.reshape(-1, piece, width), (lengths.unsqueeze(1) - starts).flatten(), attention
+        )
+        joined = [layer.reshape(batch, -1, self.config.hidden_size)[:, :size] for layer in layers]
+        return Encoded(joined, maps)
+
+    def _encode(self, stacked: Tensor, lengths: Tensor, attention: bool) -> Encoded:
         size = stacked.size(1)
         positions = sinusoids(size, self.config.hidden_size, stacked.device)
         hidden = self.dropout(self.input_norm(self.input(stacked) + positions))

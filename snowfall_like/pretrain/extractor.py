@@ -91,8 +91,6 @@ class RepresentationExtractor(nn.Module):
         self.encoder.requires_grad_(not self.options.no_grad)
         if self.options.weighted_sum:
             self.layer_weights = nn.Parameter(torch.zeros(depth))
-        else:
-            self._freeze_unread(self.options.select_layer % depth)
         self.train()
 
     def self_contained_options(self) -> dict[str, Any]:
@@ -143,7 +141,7 @@ class RepresentationExtractor(nn.Module):
         # An utterance shorter than one stack is filled up with zeros, so that it has an output.
         stacked = stack_frames(functional.pad(inputs, (0, 0, 0, rate - 1)), rate)
         counts = torch.div(lengths, rate, rounding_mode="floor").clamp(min=1)
-        hidden = self._encode_in_pieces(stacked, counts)
+        hidden = self._encode(stacked, counts)
         if rate == 1:
             return hidden
         left = torch.div((lengths - counts * rate).clamp(min=0), 2, rounding_mode="floor")
@@ -151,22 +149,6 @@ class RepresentationExtractor(nn.Module):
         source = torch.div(frames.clamp(min=0), rate, rounding_mode="floor")
         source = torch.minimum(source, counts.unsqueeze(1) - 1)
         return hidden.gather(1, source.unsqueeze(2).expand(-1, -1, self.out_dim))
-
-    def _encode_in_pieces(self, stacked: Tensor, counts: Tensor) -> Tensor:
-        settings = self.encoder.config
-        piece = settings.max_input_length // settings.downsample_rate
-        batch, size, width = stacked.shape
-        # A trace must take the branch that is right for every length.
-        if not piece or (not torch.jit.is_tracing() and size <= piece):
-            return self._encode(stacked, counts)
-        # The cuts lie at fixed places, so that a batch's longest member does not move them.
-        pieces = (size + piece - 1) // piece
-        padded = functional.pad(stacked, (0, 0, 0, piece))[:, : pieces * piece]
-        starts = torch.arange(pieces, device=counts.device) * piece
-        hidden = self._encode(
-            padded.reshape(-1, piece, width), (counts.unsqueeze(1) - starts).flatten()
-        )
-        return hidden.reshape(batch, -1, self.out_dim)[:, :size]
 
     def _encode(self, stacked: Tensor, counts: Tensor) -> Tensor:
         layers = self.encoder(stacked, counts).layers
@@ -180,13 +162,6 @@ class RepresentationExtractor(nn.Module):
         time = _random_bands(lengths.cpu(), size, self.options.spec_aug_frames, masks)
         band = _random_bands(torch.full((len(frames),), channels), channels, max_channels, masks)
         return frames.masked_fill((time.unsqueeze(2) | band.unsqueeze(1)).to(frames.device), 0)
-
-    def _freeze_unread(self, selected: int) -> None:
-        """DistributedDataParallel waits for a gradient to every parameter that asks for one."""
-        for depth, norm in enumerate(self.encoder.output_norms):
-            if depth != selected:
-                norm.requires_grad_(False)
-        self.encoder.layers[selected + 1 :].requires_grad_(False)
 
 
 class ModelWithExtractor(nn.Module):

@@ -45,7 +45,7 @@ class _Storage:
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """A view of a storage. In the legacy format the bytes arrive after the object that uses them."""
+    """A view of a storage, whose bytes are read after the object that uses them."""
 
     storage: _Storage
     offset: int

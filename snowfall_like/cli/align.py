@@ -1,0 +1,111 @@
+"""`snowfall-like align`."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+
+from snowfall_like.decoding import output_formats
+from snowfall_like.decoding.transcript import Transcript
+from snowfall_like.errors import InputError
+from snowfall_like.storage import write_text
+from snowfall_like.textio import read_lines
+
+logger = logging.getLogger(__name__)
+
+_PATH = click.Path(path_type=Path, readable=False)
+_SUFFIXES = {"ctm": ".ctm", "json": ".json", "textgrid": ".TextGrid"}
+
+
+@click.command("align")
+@click.argument("exp", type=_PATH)
+@click.argument("source", type=_PATH, metavar="AUDIO|DIR")
+@click.argument("text", required=False)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(_SUFFIXES), case_sensitive=False),
+    default="ctm",
+    show_default=True,
+)
+@click.option("--phones", is_flag=True, help="A CTM of phones; the other formats always have them.")
+@click.option("--out", type=_PATH, help="Write one file an utterance in this folder.")
+@click.option("--words", type=_PATH, help="New words, one a line, each perhaps with its phones.")
+@click.option("--max-mismatch", type=float, help="How badly a transcript may fit, in nats a token.")
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+def command(
+    exp: Path,
+    source: Path,
+    text: str | None,
+    form: str,
+    phones: bool,
+    out: Path | None,
+    words: Path | None,
+    max_mismatch: float | None,
+    device: str,
+) -> None:
+    """Find the times of words and phones with the model in EXP.
+
+    Give AUDIO and its TEXT (a file, or the words in quotes), or a DIR: a prepared set or any corpus
+    that `prepare` reads. A transcript that does not fit is named and skipped, with exit status 1.
+    """
+    if text is None and form == "textgrid" and out is None:
+        raise click.UsageError("a TextGrid holds one utterance; give --out for a corpus")
+    spoken = None if text is None else _read_text(text)
+
+    from tqdm import tqdm
+
+    from snowfall_like.data.sources.folder import AUDIO_SUFFIXES
+    from snowfall_like.decoding.align_corpus import alignment_jobs
+    from snowfall_like.decoding.recognizer import Recognizer
+
+    recognizer = Recognizer.load(exp, words=words, device=device, max_mismatch=max_mismatch)
+    if spoken is not None:
+        try:
+            transcript = recognizer.align(source, spoken)
+        except InputError as error:
+            raise error if error.path else InputError(str(error), source) from None
+        _write(transcript, click.format_filename(source.stem), form, phones, out)
+        return
+    if source.is_file() and source.suffix.lower() in AUDIO_SUFFIXES:
+        raise click.UsageError("give the TEXT of this audio file after it")
+    aligned = skipped = 0
+    for name, job in tqdm(alignment_jobs(recognizer, source), unit=" utterances", disable=None):
+        try:
+            transcript = job()
+        except InputError as error:
+            logger.warning("skipped %s: %s", name, error)
+            skipped += 1
+        else:
+            _write(transcript, name, form, phones, out)
+            aligned += 1
+    if not aligned:
+        raise InputError("no utterance could be aligned; check the model and the corpus", source)
+    if skipped:
+        logger.warning("%d of %d utterances were skipped", skipped, skipped + aligned)
+        sys.exit(1)
+
+
+def _read_text(text: str) -> str:
+    # A mistyped file name must not be aligned as if it were the words.
+    if os.path.exists(text) or text.lower().endswith((".txt", ".lab")):
+        return " ".join(line for _, line in read_lines(text))
+    return text
+
+
+def _write(transcript: Transcript, name: str, form: str, phones: bool, out: Path | None) -> None:
+    if form == "ctm":
+        content = output_formats.ctm(transcript, name, phones)
+    elif form == "json":
+        content = output_formats.json_line(transcript, phones=True, id=name)
+    else:
+        content = output_formats.textgrid(transcript)
+    if out is None:
+        click.echo(content, nl=False)
+    else:
+        # An id comes from a manifest, and a slash in it must not lead out of the folder.
+        safe = "".join(quote(c, safe="") if c in "/\\%" else c for c in name)
+        write_text(out / (safe + _SUFFIXES[form]), content)

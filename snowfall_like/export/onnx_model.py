@@ -1,0 +1,99 @@
+"""An acoustic model as ONNX, checked against torch before it is kept."""
+
+import io
+import warnings
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snowfall_like.data.features import NUM_MEL
+from snowfall_like.errors import InputError
+
+INPUTS, OUTPUTS = ["x", "x_lens"], ["log_probs", "log_probs_len"]
+OPSET = 14
+# A trace that has frozen a shape is wrong by far more; float32 rounding stays well below.
+MAX_DIFFERENCE = 1e-3
+_TRACED_LENGTHS, _CHECKED_LENGTHS = [203, 150], ([61], [330, 417, 96])
+
+
+def write_onnx(model: Any, num_tokens: int, path: Path) -> float:
+    """Returns the largest difference from torch at other lengths and batch sizes than traced."""
+    try:
+        import onnx
+        import onnxruntime
+    except ImportError as error:
+        message = f"export needs {error.name}; run `pip install 'snowfall-like[export]'`"
+        raise InputError(message) from None
+    proto = onnx.load_from_string(_trace(model))
+    # sherpa-onnx reads the number of tokens from the output's shape, and the rest from here.
+    proto.graph.output[0].type.tensor_type.shape.dim[2].dim_value = num_tokens
+    metadata = {"model_type": "zipformer2_ctc", "subsampling_factor": str(model.subsampling)}
+    onnx.helper.set_model_props(proto, metadata)
+    path.write_bytes(proto.SerializeToString())
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    difference = float(np.max([_difference(model, session, sizes) for sizes in _CHECKED_LENGTHS]))
+    if not difference <= MAX_DIFFERENCE:
+        raise InputError(
+            f"the ONNX model differs from torch's by {difference:.2g} at another input shape; "
+            "the model's forward must not turn a shape or a length into a Python number"
+        )
+    return difference
+
+
+def _trace(model: Any) -> bytes:
+    axes = {"x": {0: "N", 1: "T"}, "x_lens": {0: "N"}}
+    axes |= {"log_probs": {0: "N", 1: "T_out"}, "log_probs_len": {0: "N"}}
+    # torch 2.9 changed its default to an exporter with other dependencies and arguments.
+    tracer: dict[str, Any] = {}
+    if "dynamo" in signature(torch.onnx.export).parameters:
+        tracer["dynamo"] = False
+    buffer = io.BytesIO()
+    # The tracer warns of what might be frozen; comparing at other shapes finds what is.
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        try:
+            torch.onnx.export(
+                model,
+                _example(_TRACED_LENGTHS),
+                buffer,
+                input_names=INPUTS,
+                output_names=OUTPUTS,
+                dynamic_axes=axes,
+                opset_version=OPSET,
+                **tracer,
+            )
+        except RuntimeError as error:
+            cause = str(error).splitlines()[0]
+            message = f"torch cannot write this model as ONNX ({cause}); replace that operation"
+            raise InputError(message) from None
+    return buffer.getvalue()
+
+
+def _example(lengths: list[int]) -> tuple[Tensor, Tensor]:
+    """Noise of about the level and spread of real filterbanks."""
+    generator = torch.Generator().manual_seed(0)
+    noise = torch.randn(len(lengths), max(lengths), NUM_MEL, generator=generator)
+    return 2 * noise - 6, torch.tensor(lengths)
+
+
+def _difference(model: Any, session: Any, sizes: list[int]) -> float:
+    example = _example(sizes)
+    with torch.no_grad():
+        expected, lengths = (output.numpy() for output in model(*example))
+    try:
+        found, found_lengths = session.run(
+            None, {name: value.numpy() for name, value in zip(INPUTS, example, strict=True)}
+        )
+    except Exception:  # onnxruntime's error types share no other base
+        return np.inf
+    if found.shape != expected.shape or not np.array_equal(found_lengths, lengths):
+        return np.inf
+    real = np.arange(expected.shape[1]) < lengths[:, None]
+    return float(np.abs(found - expected)[real].max())

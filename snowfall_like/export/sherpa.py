@@ -1,0 +1,74 @@
+"""An experiment as the files that sherpa-onnx's offline CTC recogniser reads."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from snowfall_like.data.audio import SAMPLE_RATE
+from snowfall_like.data.features import NUM_MEL
+from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.errors import InputError
+from snowfall_like.export.onnx_model import write_onnx
+from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.graphs.search_graph import SearchGraph
+from snowfall_like.storage import atomic_path, write_json, write_text
+from snowfall_like.textio import StrPath
+from snowfall_like.training.experiment import Experiment
+
+FORMAT_VERSION = 1
+SUMMARY, MODEL, GRAPH = "export.json", "model.onnx", "HLG.fst"
+TOKENS, WORDS = "tokens.txt", "words.txt"
+
+
+def export(experiment: StrPath, out: StrPath) -> float:
+    """Write the folder `out`. Returns the largest difference between ONNX and torch."""
+    _check_replaceable(Path(out))
+    loaded = Experiment.load(experiment)
+    lang, config = LangDir(loaded.lang_dir), DecodeConfig.from_stored(loaded.decoding)
+    with atomic_path(out) as folder:
+        folder.mkdir()
+        difference = write_onnx(loaded.model, len(lang.tokens), folder / MODEL)
+        graph = without_hidden_words(lang.search_graph())
+        graph.write_openfst(folder / GRAPH, config.lm_scale, config.word_penalty)
+        for name, symbols in ((TOKENS, lang.tokens), (WORDS, lang.words)):
+            write_text(folder / name, "".join(f"{s} {i}\n" for i, s in enumerate(symbols)))
+        summary = {
+            "sample_rate": SAMPLE_RATE,
+            "feature_dim": NUM_MEL,
+            "subsampling": loaded.model.subsampling,
+            "lm_scale": config.lm_scale,
+            "word_penalty": config.word_penalty,
+            "max_active": config.max_active,
+            "onnx_difference": difference,
+        }
+        write_json(folder / SUMMARY, summary, FORMAT_VERSION)
+    return difference
+
+
+def without_hidden_words(graph: SearchGraph) -> SearchGraph:
+    """Remove the arcs whose word sherpa-onnx would drop, so that it finds a path that keeps it.
+
+    It takes a token that follows itself for a repeat, and ignores the word on that arc. Only the
+    modified topology has such arcs; the same word after a blank remains.
+    """
+    repeats = ~graph.onsets & (graph.labels > 0)
+    held = np.zeros(graph.num_states, graph.labels.dtype)
+    held[graph.destinations[repeats]] = graph.labels[repeats]
+    keep = (graph.words == 0) | (graph.labels != held[graph.sources()])
+    if keep.all():
+        return graph
+    names = ("destinations", "labels", "onsets", "words", "scores")
+    arc_starts = np.append(0, np.cumsum(keep))[graph.arc_starts]
+    arcs = {name: getattr(graph, name)[keep] for name in names}
+    return dataclasses.replace(graph, arc_starts=arc_starts, **arcs)
+
+
+def _check_replaceable(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError("is a file; give a new or empty folder as --out", out)
+    names = {path.name for path in out.iterdir()} if out.exists() else set()
+    ours = {SUMMARY, MODEL, GRAPH, TOKENS, WORDS} if SUMMARY in names else set()
+    if names - ours:
+        message = f"holds {min(names - ours)}, which `export` did not write and would delete"
+        raise InputError(f"{message}; give a new or empty folder as --out", out)
