@@ -46,7 +46,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         name = prefix + key
         flat |= _flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}

@@ -48,7 +48,9 @@ def test_the_loop_learns_and_logs(tmp_path, name):
     while content:  # a TFRecord: length, its checksum, the event, its checksum
         (size,) = struct.unpack_from("<Q", content)
         event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
-        curve |= {event.step: v.simple_value for v in event.summary.value if v.tag == "valid/error"}
+        for value in event.summary.value:
+            if value.tag == "valid/error":
+                curve[event.step] = value.simple_value
     assert curve == pytest.approx({record["step"]: record["error"] for record in valid})
 
 
