@@ -64,6 +64,10 @@ class _StderrHandler(logging.Handler):
 @click.version_option(__version__, prog_name="snowfall-like")
 def main() -> None:
     """Train speech recognisers with lattice-free MMI and minimum Bayes risk, and use them."""
+    log_to_stderr()
+
+
+def log_to_stderr() -> None:
     logger = logging.getLogger("snowfall_like")
     logger.setLevel(logging.INFO)
     if not logger.handlers:

@@ -1,6 +1,7 @@
-"""The checks on network output that every lattice search needs first."""
+"""Network output on its way to a search, and the checks that a lattice search needs first."""
 
 import logging
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,13 @@ logger = logging.getLogger(__name__)
 
 # Far outside any beam, yet small enough for float32 sums over an utterance to keep their order.
 LOG_ZERO = -1e4
+
+
+class ScoredBatch(NamedTuple):
+    ids: list[str]
+    log_probs: Tensor  # (N, T, V)
+    lengths: Tensor  # (N,)
+    audio_seconds: float = 0.0  # 0 if not known
 
 
 def checked_scores(log_probs: Tensor, lengths: Tensor, num_tokens: int) -> tuple[Tensor, list[int]]:

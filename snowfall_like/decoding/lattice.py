@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,7 +9,9 @@ from torch import Tensor
 
 from snowfall_like.decoding.best_path import BestPath
 from snowfall_like.decoding.frame_scores import checked_scores
+from snowfall_like.decoding.fused_lattice import FrameLattice
 from snowfall_like.decoding.search_config import SearchConfig
+from snowfall_like.decoding.word_lattice import make_lattice
 from snowfall_like.graphs.search_graph import SearchGraph
 from snowfall_like.k2_import import k2
 
@@ -33,7 +34,16 @@ class LatticeSearch:
         self, graph: SearchGraph, config: SearchConfig, device: torch.device | str = "cpu"
     ) -> None:
         self.graph, self.config, self.device = graph, config, torch.device(device)
-        self._fsa = self._scaled(graph)
+        self._fsa = self._to_fsa(graph)
+        self._ending_anywhere: k2.Fsa | None = None
+
+    def reweight(self, config: SearchConfig) -> None:
+        """Search with other settings from now on, without converting the graph again."""
+        if config != self.config:
+            self.config = config
+            for fsa in (self._fsa, self._ending_anywhere):
+                if fsa is not None:
+                    self._scale(fsa)
 
     def lattices(self, log_probs: Tensor, lengths: Tensor) -> "k2.Fsa":
         """An FsaVec for (N, T, V) `log_probs`, in the caller's order. No lattice is empty."""
@@ -47,6 +57,10 @@ class LatticeSearch:
                 "a wider search_beam may help",
                 len(failed),
             )
+            if self._ending_anywhere is None:  # k2 1.23 has no allow_partial
+                everywhere = np.zeros_like(self.graph.final_scores)
+                graph = dataclasses.replace(self.graph, final_scores=everywhere)
+                self._ending_anywhere = self._to_fsa(graph)
             found |= self._intersect(self._ending_anywhere, scores, sizes, failed)
         lattices = [found[i] if i in found else self._nothing() for i in range(len(sizes))]
         for index, lattice in enumerate(lattices):
@@ -67,18 +81,29 @@ class LatticeSearch:
             for path in paths
         ]
 
-    @cached_property
-    def _ending_anywhere(self) -> "k2.Fsa":
-        # k2 1.23 has no allow_partial. This second copy of the graph is made only if needed.
-        final_scores = np.zeros_like(self.graph.final_scores)
-        return self._scaled(dataclasses.replace(self.graph, final_scores=final_scores))
+    def frame_lattices(self, log_probs: Tensor, lengths: Tensor) -> list[FrameLattice]:
+        """`lattices` as plain arrays. k2 does not say how many frames it narrowed."""
+        lattices = self.lattices(log_probs, lengths).to("cpu")
+        converted = []
+        for index in range(lattices.shape[0]):
+            fsa = lattices[index]
+            arcs, words = fsa.arcs.values().numpy(), fsa.aux_labels.clamp(min=0).numpy()
+            graph = fsa.graph_scores.double().numpy()
+            acoustic = fsa.scores.numpy() - self.config.lm_scale * graph
+            acoustic += self.config.word_penalty * (words > 0)
+            lattice = make_lattice(fsa.shape[0], arcs[:, 0], arcs[:, 1], words, acoustic, graph)
+            converted.append(FrameLattice(lattice, not fsa.partial.any(), 0))
+        return converted
 
-    def _scaled(self, graph: SearchGraph) -> "k2.Fsa":
-        fsa = graph.to_fsa(self.device)
+    def _to_fsa(self, graph: SearchGraph) -> "k2.Fsa":
+        fsa = k2.create_fsa_vec([graph.to_fsa(self.device)])
         fsa.graph_scores = fsa.scores.clone()
+        self._scale(fsa)
+        return fsa
+
+    def _scale(self, fsa: "k2.Fsa") -> None:
         penalties = self.config.word_penalty * (fsa.aux_labels > 0)
         fsa.scores = self.config.lm_scale * fsa.graph_scores - penalties
-        return k2.create_fsa_vec([fsa])
 
     def _intersect(
         self, fsa: "k2.Fsa", scores: Tensor, sizes: list[int], indices: list[int]

@@ -57,11 +57,6 @@ def make_lattice(
     )
 
 
-def empty_lattice() -> WordLattice:
-    """The lattice of an utterance in which nothing was heard."""
-    return make_lattice(2, [0], [1], [0], [0.0], [0.0])
-
-
 def best_words(lattice: WordLattice, weights: Weights) -> list[int]:
     return _trace_best(lattice, lattice.scores(weights)).tolist()
 
@@ -89,6 +84,15 @@ def prune(lattice: WordLattice, weights: Weights, beam: float) -> WordLattice:
         lattice.acoustic[keep],
         lattice.graph[keep],
     )
+
+
+def prune_to_size(lattice: WordLattice, weights: Weights, max_states: int) -> WordLattice:
+    """Keep the best `max_states` states or so, and in any case the best path."""
+    if lattice.num_states <= max_states:
+        return lattice
+    losses = np.full(lattice.num_states, np.inf)
+    np.minimum.at(losses, lattice.sources, arc_losses(lattice, weights))
+    return prune(lattice, weights, max(0.0, np.sort(losses)[max_states] - 2 * ROUNDING))
 
 
 def openfst_text(lattice: WordLattice, weights: Weights) -> str:

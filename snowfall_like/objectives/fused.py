@@ -27,6 +27,7 @@ from snowfall_like.kernels.trellis import (
     sum_by_label,
 )
 from snowfall_like.objectives.config import Labels, LossConfig
+from snowfall_like.objectives.engine import Paths, WordPaths
 
 Result = TypeVar("Result")
 _COLUMN = {"onsets": ONSET, "tokens": TOKEN}
@@ -55,15 +56,15 @@ class FusedEngine:
 
     def numerator(
         self, scores: Tensor, lengths: list[int], chains: Sequence[Chain], bigram: Tensor
-    ) -> "_Numerator":
+    ) -> Paths:
         return _Numerator(_Frames(scores, lengths), chains, bigram, self._modified)
 
-    def denominator(self, scores: Tensor, lengths: list[int], bigram: Tensor) -> "_Denominator":
+    def denominator(self, scores: Tensor, lengths: list[int], bigram: Tensor) -> Paths:
         log_probs = self._denominator_bigram(bigram).cpu().numpy()
         transitions = Transitions.of(log_probs, self._modified, exact=scores.dtype == torch.float64)
         return _Denominator(_Frames(scores, lengths), transitions)
 
-    def decoding(self, scores: Tensor, lengths: list[int], lm_scale: float) -> "_Decoding":
+    def decoding(self, scores: Tensor, lengths: list[int], lm_scale: float) -> WordPaths:
         return _Decoding(_Frames(scores, lengths), self._graphs, self._config, lm_scale)
 
     def _denominator_bigram(self, bigram: Tensor) -> Tensor:

@@ -70,6 +70,10 @@ class MmiMbrLoss(nn.Module):
             from snowfall_like.objectives.k2_engine import K2Engine
 
             return K2Engine(self._compiler._fsas, self.config)
+        if scores.is_cuda:
+            from snowfall_like.objectives.triton_engine import TritonEngine
+
+            return TritonEngine(self._compiler._graphs, self.config)
         return FusedEngine(self._compiler._graphs, self.config)
 
 

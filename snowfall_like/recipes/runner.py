@@ -39,6 +39,8 @@ class Stage:
     files: Mapping[Path, str] = field(default_factory=dict)
     # The outputs hold checkpoints, so a fresh start has to move them out of the way.
     resumes: bool = False
+    # Status 1 from a command that did write an output means that it named and skipped some input.
+    may_skip_input: bool = False
     # The commands print the recipe's result, so they run every time.
     prints_results: bool = False
 
@@ -59,6 +61,7 @@ def run_stages(stages: Sequence[Stage], out: Path, first: int = 0, last: int | N
         raise InputError(f"there is no stage {first}; the last is {len(stages) - 1}")
     if last is not None and last < first:
         raise InputError(f"--stop-stage {last} comes before --stage {first}; raise it")
+    out = out.resolve()
     with exclusive(out):
         previous_run = None
         for number, stage in enumerate(stages[: None if last is None else last + 1]):
@@ -103,8 +106,11 @@ def _execute(stage: Stage, title: str, out: Path, record: _Record) -> None:
         words = [str(word) for word in command]
         shown = shlex.join(["python", *words]).replace("python -m snowfall_like ", "snowfall-like ")
         logger.info(f"{title}: {shown}")
-        start = time.monotonic()
+        start, before = time.monotonic(), _versions(stage.outputs)
         outcome = run_python(words, stage.prints_results)
+        if outcome.status == 1 and stage.may_skip_input and _versions(stage.outputs) - before:
+            logger.warning(f"{title}: some input was left out, as named above; going on")
+            outcome = outcome._replace(status=0)
         record.seconds = round(record.seconds + time.monotonic() - start, 2)
         record.peak_bytes = max(record.peak_bytes, outcome.peak_bytes)
         record.commands_done += outcome.status == 0
@@ -116,6 +122,10 @@ def _execute(stage: Stage, title: str, out: Path, record: _Record) -> None:
     _write_record(stage, out, record)
     memory = record.peak_bytes / 1e9
     logger.info(f"{title}: finished in {record.seconds:.1f} s, peak memory {memory:.2f} GB")
+
+
+def _versions(paths: Sequence[Path]) -> set[tuple[Path, int]]:
+    return {(path, path.stat().st_mtime_ns) for path in paths if path.exists()}
 
 
 def _input_digest(path: Path, out: Path, title: str) -> str:

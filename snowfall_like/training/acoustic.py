@@ -37,7 +37,9 @@ class TrainConfig:
 
     @classmethod
     def read(cls, path: StrPath | None, overrides: Sequence[str] = ()) -> "TrainConfig":
-        return build(cls, read_settings(path, overrides), path=path)
+        settings = read_settings(path, overrides)
+        settings.pop("recipe", None)  # the other stages' settings, in a recipe's config
+        return build(cls, settings, path=path)
 
 
 def train_acoustic_model(

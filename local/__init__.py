@@ -1,0 +1,1 @@
+"""Corpus-specific scripts of the recipes in egs/."""

@@ -1,0 +1,1 @@
+"""Timings of the engines against each other and their peers."""

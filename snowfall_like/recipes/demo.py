@@ -1,0 +1,22 @@
+"""The demo: the shared stages, on generated speech."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from snowfall_like.recipes.recipe import Recipe
+from snowfall_like.recipes.runner import Stage
+
+CONFIG = Path(__file__).with_name("demo.yaml")
+
+
+def demo_stages(out: Path, overrides: Sequence[str] = ()) -> list[Stage]:
+    recipe = Recipe.read(out, CONFIG, overrides, shipped=True)
+    corpus = recipe.out / "corpus"
+    return [
+        Stage("generate", [["-m", "snowfall_like.demo", corpus]], outputs=[corpus]),
+        recipe.prepare({name: corpus / name for name in ("train", "valid", "test")}),
+        recipe.lang(corpus / "lexicon.txt", corpus / "lm_text.txt"),
+        recipe.train("valid"),
+        recipe.decode("valid", ["test"], recipe.rescore_lm),
+        recipe.score(["test"]),
+    ]

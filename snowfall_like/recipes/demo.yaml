@@ -1,0 +1,29 @@
+# A small model and a fixed number of steps: under a minute of training on two cores.
+format_version: 1
+recipe:
+  lm: {order: 2}
+  decode:
+    lm_scales: [0.5, 1.0, 1.5, 2.0]
+    word_penalties: [-1.0, 0.0, 1.0]
+model:
+  name: tdnn
+  options: {width: 128, layers: 4, kernel: 5, subsampling: 3, front_channels: 8, dropout: 0.05}
+data:
+  batch_seconds: 30
+  buckets: 8
+  pad_multiple: 24
+  frequency_mask_bins: 6
+  time_mask_frames: 5
+loss:
+  search_beam: 14
+  mbr_weight: 0.1
+objective:
+  ctc_warmup: 0.3
+  mbr_start: 0.7
+optimizer:
+  lr: 0.005
+training:
+  steps: 600
+  log_steps: 25
+  valid_steps: 150
+  checkpoint_steps: 100

@@ -1,0 +1,33 @@
+"""Check the settings of a recipe's later stages. A program, to keep torch out of the runner."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+
+from snowfall_like.config import build, read_settings
+from snowfall_like.decoding.decode_config import DecodeConfig, check_method
+from snowfall_like.errors import InputError
+from snowfall_like.lang.kneser_ney import NgramConfig
+from snowfall_like.recipes.recipe_config import RecipeConfig
+from snowfall_like.training.acoustic import TrainConfig
+
+
+def check(path: str, overrides: Sequence[str] = ()) -> None:
+    settings = read_settings(path, overrides)
+    recipe = build(RecipeConfig, settings.pop("recipe", None), section="recipe", path=path)
+    if model := build(TrainConfig, settings, path=path).model:
+        model.with_defaults()
+    for name, lm in ("lm", recipe.lm), ("rescore_lm", recipe.rescore_lm):
+        given = {k: v for k, v in dataclasses.asdict(lm).items() if v is not None} if lm else {}
+        build(NgramConfig, given, section=f"recipe.{name}", path=path)
+    build(DecodeConfig, recipe.decode.options, section="recipe.decode.options", path=path)
+    for method in recipe.decode.methods:
+        check_method(method)
+
+
+if __name__ == "__main__":
+    try:
+        check(sys.argv[1], sys.argv[2:])
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

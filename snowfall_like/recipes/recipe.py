@@ -1,0 +1,142 @@
+"""The stages that every recipe shares, as `snowfall-like` commands."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from snowfall_like.config import build, read_settings
+from snowfall_like.errors import InputError
+from snowfall_like.recipes.process import run_python
+from snowfall_like.recipes.recipe_config import RecipeConfig
+from snowfall_like.recipes.runner import Command, Stage
+
+
+def cli(*words: str | Path | float) -> Command:
+    return ["-m", "snowfall_like", *words]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    out: Path
+    config: RecipeConfig
+    train_settings: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, out: Path, path: Path, overrides: Sequence[str], shipped: bool) -> "Recipe":
+        """`shipped` says that `path` is one of our configs, which the tests have checked."""
+        settings = read_settings(path, overrides)
+        config = build(RecipeConfig, settings.pop("recipe", None), section="recipe", path=path)
+        if overrides or not shipped:
+            # Now, so that a slip costs seconds and not the earlier stages or a finished model.
+            check = ["-m", "snowfall_like.recipes.preflight", str(path), *overrides]
+            if status := run_python(check, show_results=False).status:
+                raise SystemExit(status)
+        return cls(out.resolve(), config, settings)
+
+    def data(self, name: str) -> Path:
+        return self.out / "data" / name
+
+    def prepare(self, sources: Mapping[str, Path]) -> Stage:
+        """`sources` maps the name of each set, one of which is "train", to its corpus."""
+        commands = []
+        for name, source in sources.items():
+            settings = self.config.prepare
+            if name != "train":
+                settings = dataclasses.replace(settings, speed_perturb=False)
+            commands.append(cli("prepare", source, "--out", self.data(name), *_flags(settings)))
+        outputs = [self.data(name) for name in sources]
+        return Stage("prepare", commands, [*sources.values()], outputs, may_skip_input=True)
+
+    def lang(self, lexicon: Path | None, lm_text: Path | None, arpa: Path | None = None) -> Stage:
+        """Without `lm_text` or `arpa`, the language model comes from the training transcripts."""
+        commands, outputs = [], [self.out / "lang"]
+        inputs = [self._summary("train"), *filter(None, (lexicon, lm_text, arpa))]
+        options = _flags(self.config.lang)
+        if lm_text:
+            arpa = self.out / "lm" / "first-pass.arpa.gz"
+            for path, lm in (arpa, self.config.lm), (self.rescore_lm, self.config.rescore_lm):
+                if path and lm:
+                    commands.append(cli("lm", "train", lm_text, "--out", path, *_flags(lm)))
+                    outputs.append(path)
+        elif not arpa:
+            if self.config.lm.min_count or self.config.lm.prune:
+                raise InputError("recipe.lm.min_count and recipe.lm.prune need --lm-text; give it")
+            options += _flags(self.config.lm)
+        paths = {"--lexicon": lexicon, "--arpa": arpa, "--transcripts": self.data("train")}
+        files = [word for flag, path in paths.items() if path for word in (flag, path)]
+        commands.append(cli("lang", "--out", self.out / "lang", *files, *options))
+        return Stage("lang", commands, inputs, outputs)
+
+    @property
+    def rescore_lm(self) -> Path | None:
+        """Where the lang stage leaves the larger model that it trains on LM text."""
+        return self.out / "lm" / "rescore.arpa.gz" if self.config.rescore_lm else None
+
+    def train(self, valid: str) -> Stage:
+        config, lang, exp = self.out / "train.yaml", self.out / "lang", self.out / "exp"
+        sets = "--train", self.data("train"), "--valid", self.data(valid)
+        return Stage(
+            "train",
+            [cli("train", "--config", config, *sets, "--lang", lang, "--out", exp)],
+            inputs=[self._summary("train"), self._summary(valid), lang],
+            outputs=[exp],
+            settings={"model": self.train_settings.get("model")},  # no checkpoint fits another
+            files={config: yaml.safe_dump(dict(self.train_settings))},
+            resumes=True,
+        )
+
+    def decode(self, valid: str, tests: Sequence[str], rescore_lm: Path | None = None) -> Stage:
+        """Tune on `valid` and store the weights, then decode `tests`.
+
+        If `valid` is itself among `tests`, only every second speaker of it is used for tuning.
+        """
+        settings, exp = self.config.decode, self.out / "exp"
+        methods = settings.methods or (["lattice-rescore"] if rescore_lm else []) + ["best-path"]
+        options: list[str | Path] = ["--method", ",".join(methods)]
+        options += ["--rescore-lm", rescore_lm] if rescore_lm else []
+        options += [f"{key}={json.dumps(value)}" for key, value in settings.options.items()]
+        tuning: list[str | Path] = [
+            *("--out", self.out / "tuning", "--save-best"),
+            "--lm-scale=" + ",".join(map(str, settings.lm_scales)),
+            "--word-penalty=" + ",".join(map(str, settings.word_penalties)),
+        ]
+        commands: list[Command] = []
+        if valid in tests:
+            halves = self.out / "speakers"
+            commands.append(["-m", "snowfall_like.recipes.speakers", self.data(valid), halves])
+            tuning += ["--speakers", halves / "tuning.txt"]
+        commands.append(cli("decode", exp, self.data(valid), *tuning, *options))
+        folders = self._decode_folders(tests)
+        for name, folder in zip(tests, folders, strict=True):
+            commands.append(cli("decode", exp, self.data(name), "--out", folder, *options))
+        inputs = [exp / "model.safetensors", *map(self._summary, [valid, *tests])]
+        inputs += [rescore_lm] if rescore_lm else []
+        return Stage("decode", commands, inputs, [folder / "hyp.txt" for folder in folders])
+
+    def score(self, tests: Sequence[str]) -> Stage:
+        pairs = [(folder / "ref.txt", folder / "hyp.txt") for folder in self._decode_folders(tests)]
+        commands = [cli("score", *pair) for pair in pairs]
+        return Stage(
+            "score", commands, [path for pair in pairs for path in pair], prints_results=True
+        )
+
+    def _decode_folders(self, tests: Sequence[str]) -> list[Path]:
+        return [self.out / "decode", *(self.out / "decode" / name for name in tests[1:])]
+
+    def _summary(self, name: str) -> Path:
+        return self.data(name) / "prepared.json"
+
+
+def _flags(settings: Any) -> list[str]:
+    """A dataclass's fields as the command-line options of the same names."""
+    flags = []
+    for name, value in dataclasses.asdict(settings).items():
+        flag = "--" + name.replace("_", "-")
+        if value is not None and value is not False:
+            flags += [flag] if value is True else [flag, str(value)]
+    return flags

@@ -1,0 +1,73 @@
+"""The `recipe:` section of a config. Its other sections go to `train` as they are."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from snowfall_like.errors import InputError
+
+
+@dataclass(frozen=True)
+class CorpusSettings:
+    """Parts and files of LibriSpeech, by their names on OpenSLR."""
+
+    train: tuple[str, ...] = ("train-clean-5",)
+    dev: str = "dev-clean-2"
+    test: tuple[str, ...] = ()
+    arpa: str = "3-gram.pruned.3e-7.arpa.gz"
+    rescore_arpa: str = "3-gram.pruned.1e-7.arpa.gz"
+    mirror: str = "https://www.openslr.org/resources"
+
+    def __post_init__(self) -> None:
+        if not self.train:
+            raise InputError("train is empty; name at least one part")
+
+
+@dataclass(frozen=True)
+class PrepareSettings:
+    speed_perturb: bool = False  # of the training set only
+    keep_text: bool = False
+    allow_commands: bool = False
+
+
+@dataclass(frozen=True)
+class LangSettings:
+    """Options of `lang`. Those left unset keep that command's defaults."""
+
+    units: Literal["phones", "letters", "bpe"] | None = None
+    bpe_size: int | None = None
+    topology: Literal["standard", "modified"] | None = None
+    g2p: bool = False
+
+
+@dataclass(frozen=True)
+class LmSettings:
+    """Options of `lm train`. Those left unset keep that command's defaults."""
+
+    order: int | None = None
+    min_count: int | None = None
+    prune: float | None = None
+    max_ngrams: int | None = None
+
+
+@dataclass(frozen=True)
+class DecodeSettings:
+    # The first gives the recipe's WER. By default, lattice-rescore and best-path if there is a
+    # rescoring LM, else best-path.
+    methods: tuple[str, ...] = ()
+    lm_scales: tuple[float, ...] = (0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
+    word_penalties: tuple[float, ...] = (-2.0, -1.0, 0.0, 1.0, 2.0)
+    options: dict[str, Any] = field(default_factory=dict)  # the KEY=VALUE settings of `decode`
+
+    def __post_init__(self) -> None:
+        if not self.lm_scales or not self.word_penalties:
+            raise InputError("lm_scales and word_penalties each need at least one value")
+
+
+@dataclass(frozen=True)
+class RecipeConfig:
+    corpus: CorpusSettings = field(default_factory=CorpusSettings)
+    prepare: PrepareSettings = field(default_factory=PrepareSettings)
+    lang: LangSettings = field(default_factory=LangSettings)
+    lm: LmSettings = field(default_factory=LmSettings)
+    rescore_lm: LmSettings | None = None
+    decode: DecodeSettings = field(default_factory=DecodeSettings)

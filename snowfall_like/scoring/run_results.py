@@ -1,0 +1,101 @@
+"""What a run's folder holds for the report: training curves and scored decodings."""
+
+import json
+import logging
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from snowfall_like.scoring import wer
+from snowfall_like.scoring.charts import Point
+from snowfall_like.scoring.transcripts import read_speakers, read_transcripts
+from snowfall_like.scoring.wer import Pairs, Score
+from snowfall_like.storage import check_version, read_json
+from snowfall_like.textio import read_lines
+
+logger = logging.getLogger(__name__)
+
+_METRICS_VERSION = 1
+_LARGEST = 1e30  # past this a figure is an overflow, and no axis could show it
+
+Curves = dict[str, dict[str, list[Point]]]  # by figure, then by split
+
+
+@dataclass(frozen=True)
+class Decoding:
+    name: str
+    pairs: Pairs
+    scores: dict[str, Score]  # by utterance
+    speakers: dict[str, str]
+    settings: dict[str, Any]  # what wer.json holds beside the score
+
+    @property
+    def total(self) -> Score:
+        return sum(self.scores.values(), Score())
+
+    def by_speaker(self) -> dict[str, Score]:
+        """Empty if nobody's speaker is known, in which case each is named by its utterance."""
+        totals: defaultdict[str, Score] = defaultdict(Score)
+        if any(speaker != name for name, speaker in self.speakers.items()):
+            for name, score in self.scores.items():
+                totals[self.speakers.get(name, name)] += score
+        return dict(totals)
+
+    def confusions(self) -> Counter[tuple[str, str]]:
+        """How often each reference word became each other word; `wer.GAP` is no word."""
+        wrong = (self.pairs[name] for name, score in self.scores.items() if score.errors)
+        return Counter((a, b) for pair in wrong for a, b in wer.align_words(*pair) if a != b)
+
+
+def find_metrics(out: Path) -> Path | None:
+    places = (out / "exp" / "metrics.jsonl", out / "metrics.jsonl")
+    return next((path for path in places if path.is_file()), None)
+
+
+def read_decodings(out: Path) -> list[Decoding]:
+    """Every scored folder in or under OUT/decode, and OUT if it is one; the lowest WER first."""
+    marks = [*out.glob("wer.json"), *sorted((out / "decode").rglob("wer.json"))]
+    decodings = []
+    for mark in marks:
+        folder, relative = mark.parent, mark.parent.relative_to(out)
+        if any(part.startswith(".") for part in relative.parts):  # an unfinished atomic write
+            continue
+        stored = read_json(mark, wer.FORMAT_VERSION)
+        refs, hyps = (read_transcripts(folder / name) for name in ("ref.txt", "hyp.txt"))
+        pairs = wer.pair_up(refs, hyps, folder / "hyp.txt")
+        known = {"format_version", *Score().as_dict()}
+        decodings.append(
+            Decoding(
+                name=str(relative) if relative.parts else out.resolve().name,
+                pairs=pairs,
+                scores={name: wer.score_utterance(*pair) for name, pair in pairs.items()},
+                speakers=read_speakers(folder / "utt2spk") if (folder / "utt2spk").exists() else {},
+                settings={key: value for key, value in stored.items() if key not in known},
+            )
+        )
+    return sorted(decodings, key=lambda decoding: decoding.total.wer)
+
+
+def read_curves(path: Path) -> Curves:
+    """Each figure of metrics.jsonl against the step. `kept` is the share of frames kept."""
+    curves: Curves = {}
+    for number, line in read_lines(path):
+        try:
+            record = json.loads(line)
+            figures = {key: value for key, value in record.items() if _is_number(value)}
+            step, split = figures.pop("step"), str(record["split"])
+        except (ValueError, KeyError, AttributeError, RecursionError):
+            # A run that was killed, or is still going, can leave half a line.
+            logger.warning("%s:%d: left out, as it is not a whole record", path, number)
+            continue
+        check_version(figures.pop("format_version", None), _METRICS_VERSION, path)
+        if figures.get("all_frames", 0) >= 1 and "frames" in figures:
+            figures["kept"] = 100.0 * figures["frames"] / figures["all_frames"]
+        for name, value in figures.items():
+            curves.setdefault(name, {}).setdefault(split, []).append((step, value))
+    return curves
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < _LARGEST

@@ -1,0 +1,76 @@
+import lhotse
+import numpy as np
+import pytest
+import soundfile
+
+from snowfall_like.data.audio import audio_blocks, load_audio
+from snowfall_like.data.features import StreamingFbank, fbank
+from snowfall_like.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "subtype", "tolerance"),
+    [
+        ("a.wav", 8000, "PCM_16", 0.01),
+        ("a.wav", 22050, "PCM_24", 0.01),
+        ("a.wav", 44100, "FLOAT", 0.01),
+        ("with space 録音 é.flac", 48000, "PCM_24", 0.01),
+        ("a.ogg", 44100, "VORBIS", 0.2),
+        ("a.ogg", 48000, "OPUS", 0.2),
+        ("a.mp3", 44100, "MPEG_LAYER_III", 0.2),
+    ],
+)
+def test_any_format_gives_the_16_khz_mono_sound(tmp_path, chirp, name, rate, subtype, tolerance):
+    sound = chirp(1.0, rate)
+    soundfile.write(tmp_path / name, np.stack([1.2 * sound, 0.8 * sound], 1), rate, subtype)
+    samples, expected = load_audio(tmp_path / name), chirp(1.0)
+    assert samples.dtype == np.float32 and samples.shape == expected.shape
+    assert np.linalg.norm(samples - expected) < tolerance * np.linalg.norm(expected)
+    part = load_audio(tmp_path / name, start=0.5, duration=0.25, channel=1)
+    expected = 0.8 * expected[8000:12000]
+    assert np.linalg.norm(part - expected) < (tolerance + 0.03) * np.linalg.norm(expected)
+
+
+def test_blocks_of_a_long_file_join_without_seams(tmp_path):
+    tone = lambda rate: 0.5 * np.sin(2 * np.pi * 440 * np.arange(14 * rate) / rate)  # noqa: E731
+    soundfile.write(tmp_path / "long.wav", tone(44100), 44100)
+    blocks = list(audio_blocks(tmp_path / "long.wav"))
+    assert len(blocks) > 2
+    np.testing.assert_allclose(np.concatenate(blocks)[200:-200], tone(16000)[200:-200], atol=1e-3)
+
+
+@pytest.mark.parametrize("rate", [16000, 44100])
+@pytest.mark.parametrize("count", [0, 3, 300, 8000])
+def test_silence_and_nearly_empty_files_give_finite_features(tmp_path, count, rate):
+    soundfile.write(tmp_path / "a.wav", np.zeros(count), rate)
+    features = fbank(load_audio(tmp_path / "a.wav"))
+    assert features.shape == (round(count / rate * 100), 80) and np.isfinite(features).all()
+
+
+def test_bad_files_are_named(tmp_path, write_audio):
+    (tmp_path / "text.wav").write_text("not audio")
+    (tmp_path / "headerless.raw").write_bytes(bytes(100))
+    soundfile.write(tmp_path / "nan.wav", np.full(100, np.nan), 16000, "FLOAT")
+    soundfile.write(tmp_path / "slow.wav", np.zeros(100), 1)
+    cut = write_audio(tmp_path / "cut.flac", 2.0)
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    for path in [*tmp_path.iterdir(), tmp_path / "missing.wav", tmp_path]:
+        with pytest.raises(InputError, match=path.name):
+            load_audio(path)
+
+
+@pytest.mark.parametrize("count", [400, 479, 480, 16000, 50001])
+def test_fbank_equals_lhotse(count):
+    samples = np.random.default_rng(count).normal(0, 0.1, count).astype(np.float32)
+    np.testing.assert_allclose(fbank(samples), lhotse.Fbank().extract(samples, 16000), atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [0, 79, 80, 279, 280, 281, 440, 3001])
+@pytest.mark.parametrize("step", [7, 160, 1000])
+def test_streaming_equals_whole(count, step):
+    samples = np.random.default_rng(count).normal(0, 0.1, count).astype(np.float32)
+    stream = StreamingFbank()
+    for _ in range(2):
+        parts = [stream.push(samples[i : i + step]) for i in range(0, count, step)]
+        streamed = np.concatenate([*parts, stream.flush()])
+        np.testing.assert_allclose(streamed, fbank(samples), atol=1e-3)

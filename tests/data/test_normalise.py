@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from snowfall_like.data.normalise import normalise_text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("“Well—it’s a well-known (fact),” he said…", "WELL IT'S A WELL KNOWN FACT HE SAID"),
+        ("He said 'go home' and ‘no’.", "HE SAID GO HOME AND NO"),
+        ("'TIS SO", "'TIS SO"),
+        ("THE DOGS' BONES", "THE DOGS' BONES"),
+        ("<unk> a [noise] #hash =1+1 <script>", "<unk> A [noise] #HASH =1+1 <script>"),
+        ("Pay $1,200.50, 3% at 12:30.", "PAY $1,200.50 3% AT 12:30"),
+        ("cafe\u0301\u00a0Straße\u3000ﬁn Ａ co\u00adop", "CAFÉ STRAßE FIN A COOP"),
+        ("¿Qué? Привет, мир! οδός", "QUÉ ПРИВЕТ МИР ΟΔΌΣ"),
+        ("你好，世界。", "你好 世界"),
+        ("नमस्ते, दुनिया।", "नमस्ते दुनिया"),
+        ("می\u200cخواهم؟ \u200fשלום", "می\u200cخواهم שלום"),
+        ("น้ำ გამარჯობა", "น้ำ გამარჯობა"),
+        ("... ' !", ""),
+    ],
+)
+def test_rules(text, expected):
+    assert normalise_text(text) == expected
+
+
+@given(st.text())
+def test_any_text_becomes_single_spaced_words(text):
+    result = normalise_text(text)
+    assert result == " ".join(result.split())

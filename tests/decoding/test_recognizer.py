@@ -1,0 +1,209 @@
+"""`transcribe`, `align` and the Recognizer, with the demo's model on its generated speech."""
+
+import json
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+import torch
+
+from snowfall_like import InputError, Recognizer
+from snowfall_like.data.audio import load_audio
+from snowfall_like.demo.language import LEXICON
+from snowfall_like.demo.synthesiser import Voice, speak
+from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.scoring.wer import score_utterance
+from snowfall_like.training.experiment import Experiment, write_experiment
+
+
+@pytest.fixture(scope="module")
+def exp(demo_run):
+    return demo_run / "exp"
+
+
+@pytest.fixture(scope="module")
+def recognizer(exp):
+    return Recognizer.load(exp)
+
+
+@pytest.fixture(scope="module")
+def files(demo_run):
+    return sorted((demo_run / "corpus" / "test").rglob("*.wav"))
+
+
+def truth(path):
+    return path.with_suffix(".txt").read_text().split()
+
+
+def say(words, seed):
+    rng = np.random.default_rng(seed)
+    phones = [LEXICON[word][0] if word in LEXICON else word.split() for word in words]
+    return speak(phones, Voice.draw(rng), 25.0, rng)[0]
+
+
+def test_the_command_prints_the_words_that_decode_finds(cli, demo_run, exp, files):
+    lines = (demo_run / "decode" / "hyp.txt").read_text().splitlines()
+    decoded = {name: words for name, *words in map(str.split, lines)}
+    printed = cli("transcribe", exp, *files[:10]).stdout.splitlines()
+    assert [line.split() for line in printed] == [decoded[path.stem] for path in files[:10]]
+
+
+def test_all_formats_tell_the_same_story(cli, exp, files, recognizer):
+    expected = recognizer.transcribe(files[0])
+    record = json.loads(cli("transcribe", exp, files[0], "--format", "json").stdout)
+    rows = cli("transcribe", exp, files[0], "--format", "ctm").stdout.splitlines()
+    assert record["text"] == expected.text == " ".join(row.split()[4] for row in rows)
+    assert expected.words[0].word in cli("transcribe", exp, files[0], "--format", "srt").stdout
+    times = [time for word in record["words"] for time in (word["start"], word["end"])]
+    assert times == sorted(times) and times[0] >= 0 and times[-1] <= record["duration"]
+    assert all(0 <= word["confidence"] <= 1 for word in record["words"])
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "channels", "subtype"),
+    [
+        ("a b.wav", 22050, 1, "PCM_24"),
+        ("речь.flac", 44100, 2, "PCM_16"),
+        ("float.wav", 48000, 2, "FLOAT"),
+        ("x.ogg", 48000, 1, "VORBIS"),
+        ("x.mp3", 44100, 2, "MPEG_LAYER_III"),
+        ("phone.wav", 8000, 1, "PCM_16"),
+    ],
+)
+def test_other_encodings_are_recognised_like_the_original(
+    recognizer, files, tmp_path, name, rate, channels, subtype
+):
+    errors = words = 0
+    for path in files[:6]:
+        samples = soxr.resample(load_audio(path), 16000, rate)
+        soundfile.write(tmp_path / name, np.tile(samples[:, None], channels), rate, subtype)
+        original, copy = (recognizer.transcribe(f).text.split() for f in (path, tmp_path / name))
+        errors, words = errors + score_utterance(original, copy).errors, words + len(original)
+    # Lossy coding and a halved bandwidth do change the sound.
+    assert errors <= (0.1 if "PCM" not in subtype or rate == 8000 else 0) * words
+
+
+def test_arrays_of_any_usual_layout_equal_the_file(recognizer, files):
+    samples, expected = load_audio(files[1]), recognizer.transcribe(files[1]).text
+    stereo = np.stack([samples, samples])
+    for array in (samples, (samples * 32767).astype(np.int16), stereo.T, torch.tensor(stereo)):
+        assert recognizer.transcribe(array).text == expected
+    assert recognizer.transcribe(soxr.resample(samples, 16000, 48000), 48000).text == expected
+    for wrong in (np.full(9, np.nan), np.zeros((200, 80)), np.zeros((2, 2, 2)), b"RIFF"):
+        with pytest.raises(InputError):
+            recognizer.transcribe(wrong)
+
+
+@pytest.mark.parametrize("samples", [[], [0.1] * 3, [0.0] * 3000, [0.0] * 500_000])
+def test_silence_and_next_to_nothing_give_an_empty_line(cli, exp, tmp_path, samples):
+    soundfile.write(tmp_path / "x.wav", np.array(samples), 16000)
+    result = cli("transcribe", exp, tmp_path / "x.wav")
+    assert (result.stdout, result.stderr) == ("\n", "")
+
+
+def test_digital_silence_around_speech_only_shifts_it(recognizer, files):
+    alone = recognizer.transcribe(files[2])
+    padded = recognizer.transcribe(np.pad(load_audio(files[2]), 80_000))
+    assert padded.text == alone.text
+    assert padded.words[1].start == pytest.approx(alone.words[1].start + 5, abs=0.05)
+
+
+def test_a_bad_file_among_many_is_named_and_skipped(cli, exp, files, tmp_path):
+    (tmp_path / "corrupt.wav").write_bytes(b"RIFF and no more")
+    bad = tmp_path / "corrupt.wav", tmp_path / "missing.wav"
+    result = cli("transcribe", exp, bad[0], files[0], bad[1], status=1)
+    assert len(result.stdout.splitlines()) == 1
+    assert "corrupt.wav" in result.stderr and "missing.wav" in result.stderr
+    assert cli("transcribe", exp, *bad, status=2).stdout == ""
+
+
+def test_a_wrong_setting_is_named(cli, exp, files):
+    result = cli("transcribe", exp, files[0], "--set", "lm_scales=1", status=2)
+    assert "did you mean 'lm_scale'" in result.stderr
+
+
+def test_a_long_file_is_recognised_like_its_parts(recognizer, files, tmp_path):
+    parts = [path for path in files if path.parent == files[0].parent] * 3
+    soundfile.write(tmp_path / "long.wav", np.concatenate([*map(load_audio, parts)]), 16000)
+    whole = recognizer.transcribe(tmp_path / "long.wav")
+    spoken = [word for path in parts for word in truth(path)]
+    apart = [word for path in parts for word in recognizer.transcribe(path).text.split()]
+    assert whole.duration > 60
+    errors = [score_utterance(spoken, words).errors for words in (whole.text.split(), apart)]
+    assert errors[0] <= errors[1] + 0.03 * len(spoken)
+
+
+def test_a_new_word_is_recognised_after_words(cli, exp, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "words.txt").write_text("SNAKE S N EY K\n")
+    paths = [tmp_path / f"{seed}.wav" for seed in range(4)]
+    for seed, path in enumerate(paths):
+        soundfile.write(path, say(["MY", "GIRL", "FINDS", "THE", "S N EY K"], seed), 16000)
+    assert "SNAKE" not in cli("transcribe", exp, *paths).stdout
+    result = cli("transcribe", exp, *paths, "--words", tmp_path / "words.txt")
+    assert result.stdout.count("SNAKE") >= 3
+
+
+def test_a_boosted_phrase_wins_over_its_twin(exp, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "boost.txt").write_text("GOAT :12\n")
+    samples = say(["MY", "GIRL", "FINDS", "THE", "COAT"], 0)
+    assert "GOAT" not in Recognizer.load(exp).transcribe(samples).text
+    assert "GOAT" in Recognizer.load(exp, boost=tmp_path / "boost.txt").transcribe(samples).text
+
+
+@pytest.mark.parametrize("source", ["corpus", "data"])
+def test_aligned_words_start_within_100_ms_of_the_truth(cli, demo_run, exp, source):
+    times = json.loads((demo_run / "corpus" / "word_times.json").read_text())["utterances"]
+    lines = cli("align", exp, demo_run / source / "test", "--format", "json").stdout.splitlines()
+    offsets = [
+        found["start"] - true["start"]
+        for record in map(json.loads, lines)
+        for found, true in zip(record["words"], times[record["id"]], strict=True)
+    ]
+    assert len(offsets) > 100 and np.mean(np.abs(offsets) <= 0.1) >= 0.95
+
+
+def test_text_may_be_a_file_or_written_as_people_write(cli, exp, files, tmp_path):
+    from_file = cli("align", exp, files[0], files[0].with_suffix(".txt")).stdout
+    assert cli("align", exp, files[0], " ".join(truth(files[0])).title() + ".").stdout == from_file
+    assert "no such file" in cli("align", exp, files[0], "mistyped.txt", status=2).stderr
+    cli("align", exp, files[0], " ".join(truth(files[0])), "--format=textgrid", "--out", tmp_path)
+    assert f'"{truth(files[0])[0]}"' in (tmp_path / f"{files[0].stem}.TextGrid").read_text()
+
+
+def test_another_recordings_transcript_is_named_and_not_forced(cli, exp, files, tmp_path):
+    wrong = "YELLOW SPOON SLOWLY SHAKES HEAVY MOTH"
+    result = cli("align", exp, files[0], wrong, status=2)
+    assert files[0].name in result.stderr and "does not fit" in result.stderr
+    for name, text in (("right", " ".join(truth(files[0]))), ("wrong", wrong)):
+        (tmp_path / f"{name}.wav").write_bytes(files[0].read_bytes())
+        (tmp_path / f"{name}.txt").write_text(text)
+    result = cli("align", exp, tmp_path, status=1)
+    assert "skipped wrong" in result.stderr
+    assert {line.split()[0] for line in result.stdout.splitlines()} == {"right"}
+
+
+def test_a_stream_ends_with_the_words_of_the_whole_file(cli, exp, files, tmp_path):
+    trained = Experiment.load(exp)
+    options = {"width": 16, "layers": 2, "causal": True, "right_context": 3}
+    torch.manual_seed(0)
+    model = build_model(ModelConfig("tdnn", options), 80, len(trained.bigram))
+    model.output.weight.data *= 20  # untrained, but sure enough of itself to say something
+    write_experiment(tmp_path, model, ModelConfig("tdnn", options), trained.bigram, exp / "lang")
+    pcm = soundfile.read(files[0], dtype="int16")[0].tobytes()
+    *partials, final = cli("transcribe", tmp_path, "--stream", input=pcm).stdout.splitlines()
+    assert len(partials) > 1 and all(line.startswith("partial: ") for line in partials)
+    assert f"{final}\n" == "final: " + cli("transcribe", tmp_path, files[0]).stdout
+
+    arguments = "transcribe", tmp_path, "--stream", "--format=json", "--set=segment_seconds=7"
+    records = map(json.loads, cli(*arguments, input=pcm * 8 + b"\0").stdout.splitlines())
+    finals = [record["words"] for record in records if record["final"]]
+    times = [word[edge] for words in finals for word in words for edge in ("start", "end")]
+    assert len(finals) > 2 and times == sorted(times)
+    assert cli("transcribe", tmp_path, "--stream", input=b"").stdout == "final: \n"
+
+
+def test_a_model_that_is_not_causal_refuses_to_stream(cli, exp):
+    assert "causal=true" in cli("transcribe", exp, "--stream", input=b"", status=2).stderr

@@ -1,0 +1,204 @@
+"""Word times, confidences, joins and alignment, on scores that are written by hand."""
+
+import itertools
+import math
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from snowfall_like.data.features import LOG_FLOOR
+from snowfall_like.decoding.audio_scores import AudioScorer
+from snowfall_like.decoding.forced_alignment import force_alignment
+from snowfall_like.decoding.recognizer import Recognizer
+from snowfall_like.decoding.recognizer_config import RecognizerConfig
+from snowfall_like.decoding.segmented_search import SegmentedSearch
+from snowfall_like.errors import InputError
+from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lang.lexicon import Lexicon
+
+FRAME = 0.04
+SPELLINGS = {"AB": "a b", "ABC": "a b c", "AD": "a d", "EE": "e e", "DEB": "d e b"}
+LEXICON = Lexicon.from_entries([*SPELLINGS.items(), ("AD", "a f d")])
+CONFIG = RecognizerConfig(segment_seconds=3, lookahead_seconds=0.8)
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def lang(tmp_path_factory):
+    # ABC is far likelier than AB, so an open path prefers to think that AB has not ended.
+    text = [list(SPELLINGS)] * 3 + [["ABC"]] * 30
+    return build_lang(tmp_path_factory.mktemp("lang"), LEXICON, train_ngram(text, 1))
+
+
+def scores(frames):
+    """One character a frame, with . for blank."""
+    ids = [0 if token == "." else LEXICON.tokens.index(token) for token in frames]
+    return np.where(np.eye(len(LEXICON.tokens))[ids], 0, -12).astype(np.float32)
+
+
+def search(lang, log_probs, config=CONFIG, step=10**6, confidence=False):
+    searcher, spans = SegmentedSearch(lang, config, FRAME, confidence), []
+    for start in range(0, len(log_probs), step):
+        spans += searcher.advance(log_probs[start : start + step])
+    return spans + searcher.finish()
+
+
+def speech(count, pauses):
+    rng, frames, expected = np.random.default_rng(0), "", []
+    for word in rng.choice(list(SPELLINGS), count):
+        frames += "." * rng.choice(pauses)
+        expected.append((word, len(frames)))
+        frames += ".".join(token * rng.integers(1, 3) for token in SPELLINGS[word].split())
+    return frames, expected
+
+
+def test_words_get_the_frames_of_their_own_pronunciation(lang):
+    spans = search(lang, scores("..aa.fdd..e.eab"))
+    assert [(s.word, s.onsets, s.end) for s in spans] == [
+        ("AD", (2, 5, 6), 8),
+        ("EE", (10, 12), 13),
+        ("AB", (13, 14), 15),
+    ]
+
+
+@pytest.mark.parametrize("pauses", [[1], [1, 2, 9], [1, 40, 200]])
+@pytest.mark.parametrize("step", [7, 10**6])
+def test_no_word_is_lost_doubled_or_moved_at_the_joins(lang, pauses, step):
+    frames, expected = speech(150, pauses)
+    spans = search(lang, scores(frames), step=step, confidence=True)
+    assert [(span.word, span.start) for span in spans] == expected
+    assert min(span.confidence for span in spans) > 0.9
+
+
+def test_memory_does_not_grow_with_the_stream(lang):
+    block = scores(speech(100, [1, 9])[0] + ".")
+    searcher, peaks = SegmentedSearch(lang, CONFIG, FRAME, False), []
+    searcher.advance(block)
+    tracemalloc.start()
+    for _ in range(20):
+        searcher.advance(block.copy())
+        peaks.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert peaks[-1] - peaks[2] < 3 * block.nbytes
+
+
+def test_confidence_is_the_posterior_pooled_over_shifted_copies(lang):
+    log_probs = scores(".a...")
+    b, d = LEXICON.tokens.index("b"), LEXICON.tokens.index("d")
+    log_probs[2:4] = -30
+    log_probs[2:4, [0, b, d]] = np.log([0.3, 0.4, 0.3])
+    config = replace(CONFIG, lm_scale=0, confidence_scale=1, confidence_mismatch_weight=0)
+    (span,) = search(lang, log_probs, config, confidence=True)
+    # "bb", "b." and ".b" against "dd", "d." and ".d"
+    assert span.word == "AB"
+    assert span.confidence == pytest.approx(0.40 / (0.40 + 0.27), abs=1e-3)
+
+
+def test_a_word_without_rivals_is_doubted_when_the_sounds_disagree(lang):
+    (clear,), (forced,) = (search(lang, scores(s), confidence=True) for s in (".deb.", ".dec."))
+    assert forced.confidence < 0.5 < 0.95 < clear.confidence
+
+
+class Scripted(torch.nn.Module):
+    subsampling = 4
+
+    def __init__(self, frames):
+        super().__init__()
+        self.log_probs = torch.from_numpy(scores(frames))
+
+    def forward(self, features, lengths):
+        return self.log_probs[None], torch.tensor([len(self.log_probs)])
+
+
+def test_without_a_final_state_the_partial_result_comes_with_a_warning(lang, caplog):
+    frames = ".ad.de.."
+    config = replace(CONFIG, search_beam=4, min_active=0)
+    noise = np.random.default_rng(0).normal(0, 0.1, len(frames) * 640)
+    transcript = Recognizer(Scripted(frames), lang, config, CPU).transcribe(noise)
+    assert (transcript.text, transcript.complete) == ("AD", False)
+    assert "best partial result" in caplog.text
+
+
+class Pointwise(torch.nn.Module):
+    """Each output frame is its own first input frame, and how far it is from the nearer edge."""
+
+    subsampling = 4
+
+    def __init__(self):
+        super().__init__()
+        self.sizes = []
+
+    def forward(self, features, lengths):
+        size = int(lengths[0]) // 4
+        self.sizes.append(size)
+        inside = torch.minimum(torch.arange(size), torch.arange(size).flip(0))
+        return torch.stack([features[0, : 4 * size : 4, 0], inside], 1)[None], torch.tensor([size])
+
+
+@pytest.mark.parametrize(
+    ("frames", "step"), itertools.product([0, 3, 200, 203, 204, 320, 1001], [33, 5000])
+)
+def test_windows_give_each_frame_once_and_with_its_context(frames, step):
+    model, config = Pointwise(), RecognizerConfig(window_seconds=2, context_seconds=0.4)
+    features = np.arange(frames, dtype=np.float32)[:, None].repeat(80, 1)
+    blocks = (features[start : start + step] for start in range(0, frames, step))
+    output = np.concatenate(list(AudioScorer(model, 2, config, CPU).windowed(blocks)))
+    assert output[:, 0].tolist() == list(range(0, frames // 4 * 4, 4))
+    assert (output[10:-10, 1] >= 10).all()
+    assert set(model.sizes) <= {min(50, frames // 4)}
+
+
+def test_long_digital_silence_is_blank_and_hidden_from_the_network():
+    model, features = Pointwise(), np.ones((400, 80), np.float32)
+    features[40:48] = features[100:300] = LOG_FLOOR
+    (output,) = AudioScorer(model, 2, RecognizerConfig(), CPU).windowed([features])
+    assert model.sizes == [50]
+    assert (output[25:75].argmax(1) == 0).all() and (output[75:, 0] == 1).all()
+
+
+def align(frames, text, topology="standard", **settings):
+    log_probs = scores(frames) if isinstance(frames, str) else frames
+    config = replace(CONFIG, **settings)
+    return force_alignment([log_probs], text.split(), LEXICON, topology, FRAME, config)
+
+
+def test_alignment_is_the_best_of_all_paths_that_spell_the_transcript():
+    a, f, d, e = (LEXICON.tokens.index(token) for token in "afde")
+    log_probs = np.random.default_rng(1).normal(size=(7, len(LEXICON.tokens))).astype(np.float32)
+    best = -math.inf, []
+    for path in itertools.product([0, a, f, d, e], repeat=7):
+        onsets = [t for t, token in enumerate(path) if token and (t == 0 or token != path[t - 1])]
+        if [path[t] for t in onsets] in ([a, d, e, e], [a, f, d, e, e]):
+            best = max(best, (log_probs[range(7), path].sum(), onsets))
+    spans = align(log_probs, "AD EE", max_mismatch=99)
+    assert [onset for span in spans for onset in span.onsets] == best[1]
+
+
+def test_a_transcript_with_too_many_tokens_is_refused():
+    with pytest.raises(InputError, match="does not fit"):
+        align("ee", "EE")
+    assert align("ee", "EE", "modified")[0].onsets == (0, 1)
+
+
+def test_a_missing_passage_in_a_long_recording_is_located():
+    frames, expected = speech(600, [2])
+    words = [word for word, _ in expected]
+    assert [(s.word, s.start) for s in align(frames, " ".join(words))] == expected
+    with pytest.raises(InputError, match="does not fit the audio from") as refusal:
+        align(frames, " ".join(words[:300] + words[330:]))
+    assert float(str(refusal.value).split("from ")[1].split()[0]) == pytest.approx(
+        expected[300][1] * FRAME, abs=8
+    )
+
+
+def test_a_word_outside_the_lexicon_takes_the_sounds_between_its_neighbours():
+    spans = align(".ab..c.f.c...e.e", "AB STRANGE EE")
+    assert [(s.word, s.start, s.end) for s in spans] == [
+        ("AB", 1, 3),
+        ("STRANGE", 5, 10),
+        ("EE", 13, 16),
+    ]

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+import torch
+
+from snowfall_like import Recognizer
+from snowfall_like.data.audio import load_audio
+from snowfall_like.data.features import fbank
+from snowfall_like.decoding.best_path import StreamingSearch
+from snowfall_like.decoding.search_config import SearchConfig
+from snowfall_like.errors import InputError
+from snowfall_like.export.onnx_model import write_onnx
+from snowfall_like.export.sherpa import without_hidden_words
+from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.training.experiment import Experiment
+
+pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+ENCODER = {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 16,
+    "downsample_rate": 3,
+    "max_input_length": 300,
+}
+
+
+@pytest.fixture(scope="module")
+def exported(cli, demo_run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("export")
+    cli("export", demo_run / "exp", "--out", out)
+    return out
+
+
+@pytest.fixture(scope="module")
+def speech(demo_run):
+    return [load_audio(path) for path in sorted((demo_run / "corpus/test").rglob("*.wav"))[::3]]
+
+
+def assert_same_output(model, path, utterances):
+    features = torch.nn.utils.rnn.pad_sequence(utterances, batch_first=True, padding_value=-23)
+    lengths = torch.tensor([len(each) for each in utterances])
+    session = onnxruntime.InferenceSession(str(path))
+    found, found_lengths = session.run(None, {"x": features.numpy(), "x_lens": lengths.numpy()})
+    with torch.no_grad():
+        expected, lengths = model(features, lengths)
+    assert found_lengths.tolist() == lengths.tolist()
+    for row, length in enumerate(lengths):
+        assert np.abs(found[row, :length] - expected[row, :length].numpy()).max() < 1e-4
+
+
+@pytest.mark.parametrize("batch", [1, 5])
+def test_the_trained_model_agrees_with_torch_on_speech(exported, demo_run, speech, batch):
+    utterances = [torch.from_numpy(fbank(samples)) for samples in speech[:batch]]
+    assert_same_output(Experiment.load(demo_run / "exp").model, exported / "model.onnx", utterances)
+
+
+@pytest.mark.parametrize(
+    ("name", "causal", "extractor"),
+    [
+        *[(n, c, None) for n in ("tdnn", "transformer", "conformer") for c in (False, True)],
+        ("tdnn", False, {"encoder": ENCODER, "load_pretrain": False, "weighted_sum": True}),
+    ],
+)
+def test_every_model_exports_with_free_batch_and_length(tmp_path, name, causal, extractor):
+    torch.manual_seed(0)
+    config = ModelConfig(name, {"width": 16, "layers": 1, "causal": causal}, extractor)
+    model = build_model(config, 80, 9).eval()
+    write_onnx(model, 9, tmp_path / "model.onnx")
+    for lengths in ([9], [702, 31, 255, 256]):
+        utterances = [torch.randn(length, 80) for length in lengths]
+        assert_same_output(model, tmp_path / "model.onnx", utterances)
+
+
+def test_a_model_whose_trace_freezes_a_length_is_refused(tmp_path):
+    class Frozen(torch.nn.Module):
+        subsampling = 1
+
+        def forward(self, features, lengths):
+            return (features / int(lengths[0]) * 200).log_softmax(-1), lengths + 0
+
+    with pytest.raises(InputError, match="another input shape"):
+        write_onnx(Frozen(), 80, tmp_path / "model.onnx")
+
+
+def test_sherpa_onnx_finds_the_same_words(exported, demo_run, speech):
+    sherpa = pytest.importorskip("sherpa_onnx")
+    config = sherpa.OfflineRecognizerConfig(
+        model_config=sherpa.OfflineModelConfig(
+            zipformer_ctc=sherpa.OfflineZipformerCtcModelConfig(str(exported / "model.onnx")),
+            tokens=str(exported / "tokens.txt"),
+        ),
+        ctc_fst_decoder_config=sherpa.OfflineCtcFstDecoderConfig(str(exported / "HLG.fst")),
+    )
+    theirs = sherpa.offline_recognizer._Recognizer(config)
+    streams = [theirs.create_stream() for _ in speech]
+    for stream, samples in zip(streams, speech, strict=True):
+        stream.accept_waveform(16000, samples)
+    theirs.decode_streams(streams)
+    words = [line.split()[0] for line in (exported / "words.txt").read_text().splitlines()]
+    ours = Recognizer.load(demo_run / "exp")
+    assert [" ".join(words[i] for i in stream.result.words) for stream in streams] == [
+        ours.transcribe(samples, confidence=False).text for samples in speech
+    ]
+
+
+def test_no_word_is_left_on_a_token_that_follows_itself(tmp_path):
+    lexicon = Lexicon.from_entries([("AA", "a a"), ("B", "b")])
+    lang = build_lang(tmp_path, lexicon, train_ngram([["AA", "B"]], 1), "modified")
+
+    def path(graph, frames):
+        search = StreamingSearch(graph, SearchConfig())
+        ids = [0 if token == "." else lexicon.tokens.index(token) for token in frames]
+        search.advance(np.where(np.eye(len(lexicon.tokens))[ids], 0, -20.0))
+        best = search.best_path()
+        return [lang.words[word] for word in best.words], best.tokens.tolist() == ids
+
+    graph = without_hidden_words(lang.search_graph())
+    assert path(lang.search_graph(), ".aa.") == path(graph, "a.a.") == (["AA"], True)
+    assert not path(graph, ".aa.")[1]
+
+
+def test_a_folder_with_other_files_is_not_replaced(cli, demo_run, tmp_path):
+    (tmp_path / "tokens.txt").write_text("mine")
+    assert "tokens.txt" in cli("export", demo_run / "exp", "--out", tmp_path, status=2).stderr
+    assert (tmp_path / "tokens.txt").read_text() == "mine"
