@@ -1,4 +1,5 @@
 import importlib.util
+import os
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,16 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def demo_run(k2, cli, tmp_path_factory):
+    """The --out folder of `snowfall-like demo`: corpus/, data/, lang/, exp/, decode/. Read only.
+
+    The demo runs once a session, unless SNOWFALL_LIKE_TEST_DEMO names a finished one.
+    """
+    if finished := os.environ.get("SNOWFALL_LIKE_TEST_DEMO"):
+        return Path(finished).resolve()
+    out = tmp_path_factory.mktemp("demo")
+    cli("demo", "--out", out)
+    return out
