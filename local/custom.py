@@ -56,6 +56,7 @@ def main(
         recipe.prepare({"train": train, "valid": valid} | ({"test": test} if test else {})),
         recipe.lang(lexicon, lm_text, arpa),
         recipe.train("valid"),
+        recipe.fine_tune("valid"),
         recipe.decode("valid", tests, recipe.rescore_lm),
         recipe.score(tests),
     ]

@@ -7,11 +7,13 @@ import click
 
 from snowfall_like.cli.recipe_script import FOLDER, SOURCE, run_script, stage_options
 from snowfall_like.errors import InputError, suggest
+from snowfall_like.recipes.comparison import comparison_stage
 from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.recipes.runner import Stage, run_stages
 
 HOME = Path(__file__).resolve().parents[1] / "egs" / "librispeech"
 CONFIGS = {path.stem: path for path in HOME.glob("conf/*.yaml") if "pretrain" not in path.stem}
+SCORE_STAGE = 5
 
 
 def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None) -> list[Stage]:
@@ -48,8 +50,10 @@ def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None
         prepare,
         recipe.lang(lexicon, lm_text, arpa),
         recipe.train("dev"),
+        recipe.fine_tune("dev"),
         recipe.decode("dev", tests, rescore_lm),
         recipe.score(tests),
+        comparison_stage(recipe),
     ]
 
 
@@ -90,12 +94,18 @@ def main(
     stop_stage: int | None,
     overrides: tuple[str, ...],
 ) -> None:
-    """From LibriSpeech to a WER: 0 download, 1 prepare, 2 lang, 3 train, 4 decode, 5 score."""
+    """From LibriSpeech to a WER: 0 download, 1 prepare, 2 lang, 3 train, 4 decode, 5 score.
+
+    Stage 6 compares objectives. It runs only if --stage or --stop-stage names it.
+    """
     path = CONFIGS.get(config, Path(config))
     if not path.is_file():
         raise InputError(f"there is no config {config!r}; {suggest(config, CONFIGS)}")
     recipe = Recipe.read(out or HOME / "out" / path.stem, path, overrides, config in CONFIGS)
-    run_stages(librispeech_stages(recipe, corpus, lm_text), recipe.out, stage, stop_stage)
+    last = max(stage, SCORE_STAGE) if stop_stage is None else stop_stage
+    if stage > SCORE_STAGE and recipe.config.comparison is None:
+        raise InputError(f"has no recipe.comparison, so its last stage is {SCORE_STAGE}", path)
+    run_stages(librispeech_stages(recipe, corpus, lm_text), recipe.out, stage, last)
 
 
 if __name__ == "__main__":

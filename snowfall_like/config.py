@@ -37,6 +37,16 @@ def read_settings(path: StrPath | None, overrides: Sequence[str] = ()) -> dict[s
     return settings
 
 
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings in which each layer overrides those before it, key by key."""
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+            result[key] = merged(result[key], value) if nested else value
+    return result
+
+
 def build(
     kind: type[Config], settings: object, *, section: str = "", path: StrPath | None = None
 ) -> Config:

@@ -16,7 +16,7 @@ from snowfall_like.kernels.simd import shift_frames
 from snowfall_like.kernels.trellis import COLUMNS, FRAME, SOURCE, TARGET, Trellis, put, reserve
 
 # Over the last frames the beam opens towards the upper bound, so that some word is finished.
-_CLOSING_FRAMES = 5
+_CLOSING_FRAMES = 4
 
 
 def pruned_sweep(
@@ -32,7 +32,7 @@ def pruned_sweep(
     `graph` is (arc_splits, target, token, onset, weight, final), with arcs grouped by source.
     """
     shifted, offset, _ = shift_frames(scores)
-    arc_splits, target, token, _, weight, final = graph
+    arc_splits, target, token, _, weight, _ = graph
     searched = _search(
         shifted, arc_splits, target, token, weight, search_beam, min_active, max_active
     )
@@ -63,10 +63,10 @@ def _search(
     beam, leader = search_beam, 0
     for t in range(frames):
         first, last = splits[t], splits[t + 1]
-        fewest = max(min_active, max_active // 2) if t + _CLOSING_FRAMES >= frames else min_active
+        closing = t + _CLOSING_FRAMES >= frames
         if last - first > max_active:
-            beam = 0.8 * min(beam, search_beam)
-        elif last - first < fewest:
+            beam = beam if closing else 0.8 * min(beam, search_beam)
+        elif last - first < (max(min_active, max_active // 2) if closing else min_active):
             beam = min(1.25 * max(beam, search_beam), 1e30)
         else:
             beam = 0.8 * beam + 0.2 * search_beam

@@ -17,6 +17,7 @@ def demo_stages(out: Path, overrides: Sequence[str] = ()) -> list[Stage]:
         recipe.prepare({name: corpus / name for name in ("train", "valid", "test")}),
         recipe.lang(corpus / "lexicon.txt", corpus / "lm_text.txt"),
         recipe.train("valid"),
+        recipe.fine_tune("valid"),
         recipe.decode("valid", ["test"], recipe.rescore_lm),
         recipe.score(["test"]),
     ]

@@ -1,4 +1,4 @@
-# A small model and a fixed number of steps: under a minute of training on two cores.
+# A small model and a fixed number of steps, so that every machine gets about the same result.
 format_version: 1
 recipe:
   lm: {order: 2}
@@ -18,12 +18,12 @@ loss:
   search_beam: 14
   mbr_weight: 0.1
 objective:
-  ctc_warmup: 0.3
+  ctc_warmup: 0.15
   mbr_start: 0.7
 optimizer:
   lr: 0.005
 training:
-  steps: 600
-  log_steps: 25
-  valid_steps: 150
+  steps: 320
+  log_steps: 20
+  valid_steps: 100
   checkpoint_steps: 100

@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 
-from snowfall_like.config import build, read_settings
+from snowfall_like.config import build, merged, read_settings
 from snowfall_like.decoding.decode_config import DecodeConfig, check_method
 from snowfall_like.errors import InputError
 from snowfall_like.lang.kneser_ney import NgramConfig
@@ -17,6 +17,13 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
     recipe = build(RecipeConfig, settings.pop("recipe", None), section="recipe", path=path)
     if model := build(TrainConfig, settings, path=path).model:
         model.with_defaults()
+    final = merged(settings, recipe.fine_tune or {})
+    build(TrainConfig, final, section="recipe.fine_tune", path=path)
+    if comparison := recipe.comparison:
+        final.pop("loss", None)
+        for name, arm in {**comparison.arms, **comparison.others}.items():
+            own = merged(final, comparison.shared, arm)
+            build(TrainConfig, own, section=f"recipe.comparison.arms.{name}", path=path)
     for name, lm in ("lm", recipe.lm), ("rescore_lm", recipe.rescore_lm):
         given = {k: v for k, v in dataclasses.asdict(lm).items() if v is not None} if lm else {}
         build(NgramConfig, given, section=f"recipe.{name}", path=path)

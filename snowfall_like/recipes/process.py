@@ -32,7 +32,7 @@ def run_python(arguments: Sequence[str], show_results: bool) -> Outcome:
         [sys.executable, *arguments],
         stdout=None if show_results else sys.__stderr__,
         env=_environment(),
-        preexec_fn=_die_with_parent if sys.platform == "linux" else None,
+        preexec_fn=die_with_parent,
     )
     handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -55,6 +55,7 @@ def _environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     # A command that outlived a killed runner would write beside the run that replaces it.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

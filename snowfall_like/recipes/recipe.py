@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from snowfall_like.config import build, read_settings
+from snowfall_like.config import build, merged, read_settings
 from snowfall_like.errors import InputError
 from snowfall_like.recipes.process import run_python
 from snowfall_like.recipes.recipe_config import RecipeConfig
@@ -77,18 +77,64 @@ class Recipe:
         """Where the lang stage leaves the larger model that it trains on LM text."""
         return self.out / "lm" / "rescore.arpa.gz" if self.config.rescore_lm else None
 
+    @property
+    def base(self) -> Path:
+        """The model that fine-tuning starts from."""
+        return self.out / "base"
+
+    @property
+    def final_settings(self) -> dict[str, Any]:
+        return merged(self.train_settings, self.config.fine_tune or {})
+
     def train(self, valid: str) -> Stage:
-        config, lang, exp = self.out / "train.yaml", self.out / "lang", self.out / "exp"
-        sets = "--train", self.data("train"), "--valid", self.data(valid)
+        if self.config.fine_tune:
+            return self._training("train", valid, self.base, "base.yaml", self.train_settings)
+        return self._training("train", valid, self.out / "exp", "train.yaml", self.train_settings)
+
+    def fine_tune(self, valid: str) -> Stage:
+        if not self.config.fine_tune:
+            return Stage("fine-tune", shares_number=True)
+        exp, settings = self.out / "exp", self.final_settings
+        return self._training("fine-tune", valid, exp, "train.yaml", settings, self.base)
+
+    def _training(
+        self,
+        name: str,
+        valid: str,
+        exp: Path,
+        config_name: str,
+        settings: Mapping[str, Any],
+        init: Path | None = None,
+    ) -> Stage:
+        config = self.out / config_name
         return Stage(
-            "train",
-            [cli("train", "--config", config, *sets, "--lang", lang, "--out", exp)],
-            inputs=[self._summary("train"), self._summary(valid), lang],
+            name,
+            [self.train_command(config, valid, exp, init)],
+            inputs=[self._summary("train"), self._summary(valid), self.out / "lang"],
             outputs=[exp],
-            settings={"model": self.train_settings.get("model")},  # no checkpoint fits another
-            files={config: yaml.safe_dump(dict(self.train_settings))},
+            settings={"model": settings.get("model")},  # no checkpoint fits another
+            files={config: yaml.safe_dump(dict(settings))},
             resumes=True,
+            shares_number=init is not None,
         )
+
+    def train_command(self, config: Path, valid: str, exp: Path, init: Path | None) -> Command:
+        sets = "--train", self.data("train"), "--valid", self.data(valid)
+        folders = "--lang", self.out / "lang", "--out", exp, *(("--init", init) if init else ())
+        return cli("train", "--config", config, *sets, *folders)
+
+    def grid_options(self) -> list[str]:
+        return [
+            "--lm-scale=" + ",".join(map(str, self.config.decode.lm_scales)),
+            "--word-penalty=" + ",".join(map(str, self.config.decode.word_penalties)),
+        ]
+
+    def search_options(self) -> list[str]:
+        return [f"{key}={json.dumps(value)}" for key, value in self.config.decode.options.items()]
+
+    def as_yaml(self) -> str:
+        """A config that reads back as this recipe."""
+        return yaml.safe_dump({"recipe": dataclasses.asdict(self.config), **self.train_settings}, sort_keys=False)
 
     def decode(self, valid: str, tests: Sequence[str], rescore_lm: Path | None = None) -> Stage:
         """Tune on `valid` and store the weights, then decode `tests`.
@@ -99,12 +145,9 @@ class Recipe:
         methods = settings.methods or (["lattice-rescore"] if rescore_lm else []) + ["best-path"]
         options: list[str | Path] = ["--method", ",".join(methods)]
         options += ["--rescore-lm", rescore_lm] if rescore_lm else []
-        options += [f"{key}={json.dumps(value)}" for key, value in settings.options.items()]
-        tuning: list[str | Path] = [
-            *("--out", self.out / "tuning", "--save-best"),
-            "--lm-scale=" + ",".join(map(str, settings.lm_scales)),
-            "--word-penalty=" + ",".join(map(str, settings.word_penalties)),
-        ]
+        options += self.search_options()
+        tuning: list[str | Path] = ["--out", self.out / "tuning", "--save-best"]
+        tuning += self.grid_options()
         commands: list[Command] = []
         if valid in tests:
             halves = self.out / "speakers"

@@ -1,5 +1,6 @@
 """The `recipe:` section of a config. Its other sections go to `train` as they are."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -64,6 +65,28 @@ class DecodeSettings:
 
 
 @dataclass(frozen=True)
+class ComparisonSettings:
+    """Each arm is the recipe's fine-tuning without its `loss`, then `shared`, then its own."""
+
+    arms: dict[str, dict[str, Any]]
+    controls: tuple[str, ...]  # the best of these arms is the control, and of the rest the winner
+    others: dict[str, dict[str, Any]] = field(default_factory=dict)  # shown, but never chosen
+    shared: dict[str, Any] = field(default_factory=dict)
+    seeds: tuple[int, ...] = (1, 2)  # all arms get the first; the control and the winner get all
+    jobs: int = 1  # arms at a time
+
+    def __post_init__(self) -> None:
+        if not self.controls or not set(self.controls) < set(self.arms):
+            raise InputError("controls must name some of the arms, but not all")
+        if not self.seeds or len(set(self.seeds)) < len(self.seeds) or self.jobs < 1:
+            raise InputError("give at least one seed, each of them once, and at least one job")
+        names = [*self.arms, *self.others]
+        for name in names:
+            if not re.fullmatch(r"\w[\w.+-]*", str(name)) or names.count(name) > 1:
+                raise InputError(f"{name!r} names an arm's folder; choose a plain, unused name")
+
+
+@dataclass(frozen=True)
 class RecipeConfig:
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
     prepare: PrepareSettings = field(default_factory=PrepareSettings)
@@ -71,3 +94,10 @@ class RecipeConfig:
     lm: LmSettings = field(default_factory=LmSettings)
     rescore_lm: LmSettings | None = None
     decode: DecodeSettings = field(default_factory=DecodeSettings)
+    # Changes to the sections of `train` for a second run, which starts from the first one's model.
+    fine_tune: dict[str, Any] | None = None
+    comparison: ComparisonSettings | None = None
+
+    def __post_init__(self) -> None:
+        if self.comparison and not self.fine_tune:
+            raise InputError("comparison repeats fine_tune; give that too, or set it to null")

@@ -43,6 +43,8 @@ class Stage:
     may_skip_input: bool = False
     # The commands print the recipe's result, so they run every time.
     prints_results: bool = False
+    # It has the number of the stage before it, but can be repeated without that one.
+    shares_number: bool = False
 
 
 @dataclass
@@ -57,15 +59,16 @@ class _Record:
 
 def run_stages(stages: Sequence[Stage], out: Path, first: int = 0, last: int | None = None) -> None:
     """Bring stages `first` to `last` up to date. A failed command's status ends the process."""
-    if first >= len(stages):
-        raise InputError(f"there is no stage {first}; the last is {len(stages) - 1}")
+    numbers = [count - 1 for count in itertools.accumulate(not s.shares_number for s in stages)]
+    if first > numbers[-1]:
+        raise InputError(f"there is no stage {first}; the last is {numbers[-1]}")
     if last is not None and last < first:
         raise InputError(f"--stop-stage {last} comes before --stage {first}; raise it")
     out = out.resolve()
     with exclusive(out):
         previous_run = None
-        for number, stage in enumerate(stages[: None if last is None else last + 1]):
-            if not stage.commands:
+        for number, stage in zip(numbers, stages, strict=True):
+            if not stage.commands or (last is not None and number > last):
                 continue
             record = _read_record(stage, out)
             if number >= first:
