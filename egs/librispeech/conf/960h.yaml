@@ -1,0 +1,34 @@
+# A Conformer on all 960 hours of LibriSpeech, for a GPU. It has never been run in full: the
+# settings are customary ones, not tuned ones, and the tests take only a few steps with them.
+format_version: 1
+recipe:
+  corpus:
+    train: [train-clean-100, train-clean-360, train-other-500]
+    dev: dev-clean
+    test: [dev-other, test-clean, test-other]
+  prepare: {speed_perturb: true}
+  # These two are for --lm-text. Without it the official pruned trigrams take their places.
+  lm: {order: 3, max_ngrams: 3000000}
+  rescore_lm: {order: 4, max_ngrams: 30000000}
+model:
+  name: conformer
+  options: {width: 512, layers: 12, heads: 8, kernel: 31}
+data:
+  batch_seconds: 200
+  frequency_mask_bins: 27
+  time_mask_frames: 40
+  time_warp_frames: 40
+loss:
+  mbr_weight: 0.1
+objective:
+  ctc_warmup: 0.05
+  mbr_start: 0.8
+optimizer:
+  lr: 0.001
+  schedule: cosine
+training:
+  epochs: 10
+  accumulation: 4
+  valid_steps: 2000
+  checkpoint_steps: 1000
+  average_checkpoints: 5
