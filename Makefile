@@ -3,13 +3,14 @@ VENV ?= .venv
 export VENV
 RUN = $(VENV)/bin/python
 
-.PHONY: help venv demo test lint bench install-check
+.PHONY: help venv demo test lint bench scaling install-check
 
 help:
 	@echo "make demo           train and decode on generated speech, in out/demo"
 	@echo "make test           run the tests (ARGS='-k lexicon' is passed to pytest)"
 	@echo "make lint           check style and types"
 	@echo "make bench          time the engines (ARGS is passed to snowfall-like bench)"
+	@echo "make scaling        time and memory of four stages at two sizes (ARGS=--help)"
 	@echo "make install-check  install from a wheel and from git, and run the demo in each"
 	@echo "make venv           only build $(VENV)"
 
@@ -21,6 +22,7 @@ demo: venv
 
 test:
 	@local/venv.sh test export neural-lm
+	@local/venv.sh kenlm || echo "kenlm does not compile here, so the tests against it are skipped"
 	$(RUN) -m pytest $(ARGS)
 
 lint:
@@ -32,6 +34,9 @@ lint:
 bench:
 	@local/venv.sh bench
 	@$(RUN) -m snowfall_like bench $(ARGS)
+
+scaling: venv
+	@$(RUN) -m local.measure_scaling $(ARGS)
 
 install-check:
 	local/install_check.sh $(ARGS)
