@@ -145,7 +145,7 @@ def _fault(part: str, findings: Findings) -> str:
     if part == "cuda":
         if not findings.healthy:
             return "not checked"
-        return f"this torch or k2 cannot use the GPU; train with device=cpu, or {_OWN_K2}"
+        return f"this torch or k2 cannot use the GPU; train with training.device=cpu, or {_OWN_K2}"
     if findings.broken[part] == f"No module named '{part}'":
         return "not installed"
     if part == "torch":
