@@ -84,15 +84,39 @@ def sinusoids(size: int, width: int, device: torch.device) -> Tensor:
     return torch.where(column % 2 == 0, angle.sin(), angle.cos())
 
 
+class Projection(nn.Linear):
+    """A linear layer that a CPU runs as a 1×1 convolution when it has many rows.
+
+    torch gives float32 products to MKL and convolutions of 16 images or more to oneDNN, which is
+    about three times faster on AMD processors.
+    """
+
+    IMAGES, MIN_ROWS = 16, 256
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if torch.jit.is_tracing() or inputs.device.type != "cpu":
+            return super().forward(inputs)
+        rows = inputs.reshape(-1, self.in_features)
+        count = len(rows)
+        if count < self.MIN_ROWS:
+            return super().forward(inputs)
+        spare = -count % self.IMAGES
+        rows = functional.pad(rows, (0, 0, 0, spare)) if spare else rows
+        images = rows.reshape(self.IMAGES, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        product = functional.conv2d(images, self.weight[:, :, None, None], self.bias)
+        rows = product.permute(0, 2, 3, 1).reshape(-1, self.out_features)
+        return (rows[:count] if spare else rows).view(*inputs.shape[:-1], -1)
+
+
 class BertLayer(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         width = config.hidden_size
         self.config = config
-        self.query, self.key, self.value, self.mix = (nn.Linear(width, width) for _ in range(4))
+        self.query, self.key, self.value, self.mix = (Projection(width, width) for _ in range(4))
         self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.expand = nn.Linear(width, config.intermediate_size)
-        self.contract = nn.Linear(config.intermediate_size, width)
+        self.expand = Projection(width, config.intermediate_size)
+        self.contract = Projection(config.intermediate_size, width)
         self.feed_forward_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.attention_dropout = nn.Dropout(config.attention_probs_dropout_prob)
@@ -128,7 +152,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.config = config
         width, depth = config.hidden_size, config.num_hidden_layers
-        self.input = nn.Linear(config.input_dim * config.downsample_rate, width)
+        self.input = Projection(config.input_dim * config.downsample_rate, width)
         self.input_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         # A shared layer is held once: safetensors refuses tensors that alias each other.
@@ -180,14 +204,16 @@ class ReconstructionHead(nn.Module):
     def __init__(self, config: EncoderConfig, target_dim: int) -> None:
         super().__init__()
         self.config, self.target_dim = config, target_dim
-        self.dense = nn.Linear(config.hidden_size, config.hidden_size)
+        self.dense = Projection(config.hidden_size, config.hidden_size)
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-        self.output = nn.Linear(config.hidden_size, target_dim * config.downsample_rate)
+        self.output = Projection(config.hidden_size, target_dim * config.downsample_rate)
         _initialize(self, config)
 
     def forward(self, hidden: Tensor) -> Tensor:
         """(N, S, hidden) to (N, S * downsample_rate, target_dim)."""
-        hidden = self.norm(_ACTIVATIONS[self.config.hidden_act](self.dense(hidden)))
+        # Autocast on a CPU does not bring a norm's input back to the type of its weights.
+        hidden = self.dense(hidden).to(self.norm.weight.dtype)
+        hidden = self.norm(_ACTIVATIONS[self.config.hidden_act](hidden))
         return self.output(hidden).reshape(hidden.size(0), -1, self.target_dim)
 
 

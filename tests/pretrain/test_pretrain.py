@@ -11,7 +11,7 @@ from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.demo.corpus import write_corpus
 from snowfall_like.pretrain.config import read_pretrain_config
-from snowfall_like.pretrain.encoder import normalize_utterances
+from snowfall_like.pretrain.encoder import Projection, normalize_utterances
 from snowfall_like.pretrain.encoder_file import FORMAT_VERSION, WEIGHTS
 from snowfall_like.pretrain.spectrogram import Spectrograms
 from snowfall_like.pretrain.task import MaskedAcousticTask
@@ -81,6 +81,28 @@ def test_the_loss_is_the_mean_l1_over_the_altered_cells(untranscribed):
     changed = seen.altered != seen.clean
     expected = torch.nn.functional.l1_loss(seen.prediction[changed], seen.clean[changed])
     assert loss.total.item() / loss.count == pytest.approx(expected.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("pre_norm", [False, True])
+def test_bfloat16_gives_nearly_the_gradient_of_float32(make_encoder, pre_norm):
+    model = make_encoder(pre_layer_norm=pre_norm)[1]
+    features, gradients = torch.randn(2, 12, 80), []
+    for half in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            loss = model(features, torch.tensor([12, 7]))[0].float().square().mean()
+        gradients.append(torch.autograd.grad(loss, model.encoder.input.weight)[0].flatten())
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
+
+
+@pytest.mark.parametrize("frames", [96, 101])
+def test_a_projection_of_many_rows_equals_torchs_linear_layer(frames):
+    torch.manual_seed(0)
+    layer, inputs = Projection(24, 40), torch.randn(3, frames, 24, requires_grad=True)
+    ours, theirs = (
+        (output, *torch.autograd.grad(output.sin().sum(), [inputs, *layer.parameters()]))
+        for output in (layer(inputs), torch.nn.functional.linear(inputs, *layer.parameters()))
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
 def test_a_resumed_run_ends_with_the_same_weights(pretrain, tmp_path):
