@@ -139,9 +139,8 @@ class Pointwise(torch.nn.Module):
         return torch.stack([features[0, : 4 * size : 4, 0], inside], 1)[None], torch.tensor([size])
 
 
-@pytest.mark.parametrize(
-    ("frames", "step"), itertools.product([0, 3, 200, 203, 204, 320, 1001], [33, 5000])
-)
+@pytest.mark.parametrize("frames", [0, 3, 200, 203, 204, 320, 1001])
+@pytest.mark.parametrize("step", [33, 5000])
 def test_windows_give_each_frame_once_and_with_its_context(frames, step):
     model, config = Pointwise(), RecognizerConfig(window_seconds=2, context_seconds=0.4)
     features = np.arange(frames, dtype=np.float32)[:, None].repeat(80, 1)

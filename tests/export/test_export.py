@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from local.check_deployment import sherpa_recognizer
 from snowfall_like import Recognizer
 from snowfall_like.data.audio import load_audio
 from snowfall_like.data.features import fbank
@@ -88,24 +89,10 @@ def test_a_model_whose_trace_freezes_a_length_is_refused(tmp_path):
 
 
 def test_sherpa_onnx_finds_the_same_words(exported, demo_run, speech):
-    sherpa = pytest.importorskip("sherpa_onnx")
-    config = sherpa.OfflineRecognizerConfig(
-        model_config=sherpa.OfflineModelConfig(
-            zipformer_ctc=sherpa.OfflineZipformerCtcModelConfig(str(exported / "model.onnx")),
-            tokens=str(exported / "tokens.txt"),
-        ),
-        ctc_fst_decoder_config=sherpa.OfflineCtcFstDecoderConfig(str(exported / "HLG.fst")),
-    )
-    theirs = sherpa.offline_recognizer._Recognizer(config)
-    streams = [theirs.create_stream() for _ in speech]
-    for stream, samples in zip(streams, speech, strict=True):
-        stream.accept_waveform(16000, samples)
-    theirs.decode_streams(streams)
-    words = [line.split()[0] for line in (exported / "words.txt").read_text().splitlines()]
-    ours = Recognizer.load(demo_run / "exp")
-    assert [" ".join(words[i] for i in stream.result.words) for stream in streams] == [
-        ours.transcribe(samples, confidence=False).text for samples in speech
-    ]
+    pytest.importorskip("sherpa_onnx")
+    theirs, ours = sherpa_recognizer(exported), Recognizer.load(demo_run / "exp")
+    expected = [ours.transcribe(samples, confidence=False).text.split() for samples in speech]
+    assert all(expected) and [theirs(samples) for samples in speech] == expected
 
 
 def test_no_word_is_left_on_a_token_that_follows_itself(tmp_path):
