@@ -1,6 +1,8 @@
 """The one config reader: YAML and `key=value` overrides into frozen dataclasses."""
 
 import dataclasses
+import re
+import reprlib
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -13,6 +15,26 @@ from snowfall_like.textio import StrPath, read_lines
 
 FORMAT_VERSION = 1
 Config = TypeVar("Config")
+
+# White space that lays a line out. YAML takes only plain spaces there, and editors put others.
+_LAYOUT = re.compile(r"^[\s-]+|(?<=[:,])\s+|(?<!\s)\s+(?=#|$)")
+# PyYAML lets the errors of Python's own conversions through, as for the date 2024-13-01.
+_NOT_YAML = (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError)
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would drop the first one with its whole section."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    problem = f"{key.value!r} is set twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
 
 
 def read_settings(path: StrPath | None, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -32,7 +54,7 @@ def read_settings(path: StrPath | None, overrides: Sequence[str] = ()) -> dict[s
                 raise InputError(f"cannot set {key!r}: {parent!r} is a value, not a section")
         try:
             section[leaf] = yaml.safe_load(value)
-        except (yaml.YAMLError, ValueError):
+        except _NOT_YAML:
             section[leaf] = value
     return settings
 
@@ -74,10 +96,12 @@ def build(
 
 
 def _read_yaml(path: StrPath) -> dict[str, Any]:
-    text = "\n".join(line for _, line in read_lines(path, keep_blank=True, compose=False))
+    lines = list(read_lines(path, keep_blank=True, compose=False))
+    _check_indentation(lines, path)
+    text = "\n".join(_LAYOUT.sub(_plain_spaces, line) for _, line in lines)
     try:
-        settings = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        settings = yaml.load(text, _Loader)
+    except _NOT_YAML as error:
         mark = getattr(error, "problem_mark", None)
         message = f"not valid YAML ({getattr(error, 'problem', error)}); mend the line"
         raise InputError(message, path, mark and mark.line + 1) from None
@@ -87,6 +111,18 @@ def _read_yaml(path: StrPath) -> dict[str, Any]:
         raise InputError("a config must hold `key: value` settings", path)
     check_version(settings.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
     return settings
+
+
+def _check_indentation(lines: list[tuple[int, str]], path: StrPath) -> None:
+    """Tabs alone are clear enough. Beside spaces, their depth would be a guess."""
+    indents = [(n, match[1]) for n, line in lines if (match := re.match(r"(\s+)[^\s#]", line))]
+    tabbed = [number for number, indent in indents if "\t" in indent]
+    if tabbed and any(indent.strip("\t") for _, indent in indents):
+        raise InputError("the indentation mixes tabs and spaces; use spaces", path, tabbed[0])
+
+
+def _plain_spaces(match: re.Match[str]) -> str:
+    return re.sub(r"\s", " ", match[0].expandtabs(4))
 
 
 def _convert(hint: Any, value: Any, name: str, path: StrPath | None) -> Any:
@@ -108,26 +144,34 @@ def _convert(hint: Any, value: Any, name: str, path: StrPath | None) -> Any:
     if origin is Literal:
         if value in arguments:
             return value
-        raise InputError(f"{name} cannot be {value!r}; {suggest(str(value), map(str, arguments))}", path)
+        shown = reprlib.repr(value)
+        nearest = suggest(value if isinstance(value, str) else shown, map(str, arguments))
+        raise InputError(f"{name} cannot be {shown}; {nearest}", path)
     if origin in (tuple, list) and isinstance(value, list | tuple):
+        if origin is tuple and ... not in arguments and len(value) != len(arguments):
+            raise InputError(f"{name} must be a list of {len(arguments)}, not {len(value)}", path)
         return origin(_convert(arguments[0], item, name, path) for item in value)
     if origin in (dict, Mapping) and isinstance(value, Mapping):
-        return {key: _convert(arguments[1], item, f"{name}.{key}", path) for key, item in value.items()}
+        return {
+            key: _convert(arguments[1], item, f"{name}.{key}", path) for key, item in value.items()
+        }
     converted = _scalar(hint, value)
     if converted is None:
         expected = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
         wanted = expected.get(hint, "a list" if origin in (tuple, list) else "a section")
-        raise InputError(f"{name} must be {wanted}, not {value!r}", path)
+        raise InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}", path)
     return converted
 
 
 def _scalar(hint: Any, value: Any) -> Any:
     """`value` as a `hint`, or None. Text is accepted too, since YAML reads `1e-3` as text."""
+    if not isinstance(value, int | float | str):
+        return None
     if hint is bool:
         return {"true": True, "false": False}.get(str(value).lower())
     if hint is str:
         return value if isinstance(value, str) else None
-    if hint in (int, float) and isinstance(value, int | float | str) and not isinstance(value, bool):
+    if hint in (int, float) and not isinstance(value, bool):
         try:
             number = float(value)
         except (ValueError, OverflowError):

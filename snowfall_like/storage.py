@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,12 +24,22 @@ def atomic_path(path: StrPath) -> Iterator[Path]:
     The scratch name ends like `path`, for writers that choose a format by suffix. An existing
     folder is replaced whole, so the caller checks that it is one of ours.
     """
+    if Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()):
+        # Renaming over a device or a pipe would take its place.
+        raise InputError("is not an ordinary file; give the name of a file to write", path)
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(target)
     scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
     try:
+        # safetensors makes files that only their owner can read, whatever the umask allows.
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode
+        scratch.unlink()
         yield scratch
+        if scratch.is_file():
+            with suppress(PermissionError):  # some network file systems have no modes to set
+                scratch.chmod(usual_mode)
         for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
             _sync(file)
         if scratch.is_dir() and target.is_dir():
@@ -58,10 +68,14 @@ def read_json(path: StrPath, version: int) -> dict[str, Any]:
     try:
         content = json.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError("no such file; check the path, or run the stage that writes it", path) from None
+        raise InputError(
+            "no such file; check the path, or run the stage that writes it", path
+        ) from None
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"cannot be read ({error}); restore it or make it again", path) from None
-    check_version(content.get("format_version") if isinstance(content, dict) else None, version, path)
+    check_version(
+        content.get("format_version") if isinstance(content, dict) else None, version, path
+    )
     return content
 
 
@@ -89,7 +103,7 @@ def read_arrays(path: StrPath, version: int) -> dict[str, "np.ndarray"]:
             stored = (file.metadata() or {}).get("format_version", "")
             check_version(int(stored) if stored.isdecimal() else None, version, path)
             return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, OSError) as error:
+    except (SafetensorError, OSError, TypeError) as error:
         raise InputError(f"is damaged ({error}); restore it or make it again", path) from None
 
 
@@ -116,10 +130,11 @@ def exclusive(folder: StrPath) -> Iterator[None]:
 
 def _remove_abandoned(target: Path) -> None:
     """Delete the scratch copies of `target` that killed processes left."""
-    for leftover in target.parent.glob(f".partial-*-{glob.escape(target.name)}"):
-        _, pid, name = leftover.name.split("-", 2)
-        if name == target.name and pid.isdecimal() and not _is_other_process(int(pid)):
-            _remove(leftover)
+    for kind in ("partial", "replaced"):
+        for leftover in target.parent.glob(f".{kind}-*-{glob.escape(target.name)}"):
+            _, pid, name = leftover.name.split("-", 2)
+            if name == target.name and pid.isdecimal() and not _is_other_process(int(pid)):
+                _remove(leftover)
 
 
 def _is_other_process(pid: int) -> bool:

@@ -34,6 +34,7 @@ _MARKS = {
 # decoder would lose the line number, as it works a block ahead of the lines.
 codecs.register_error("snowfall_like.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
 _UNDECODABLE = re.compile("[\udc80\x00]")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")  # left by `grep --color=always` and the like
 _BLOCK_CHARACTERS = 1 << 18
 
 
@@ -66,6 +67,8 @@ def read_blocks(path: StrPath, *, compose: bool = True) -> Iterator[tuple[int, s
                 block = block.removesuffix("\n")
                 last = number + block.count("\n")
                 _check_size(path, last, len(block) - block.rfind("\n") - 1, size)
+                if "\x1b" in block:
+                    block = _COLOUR_CODE.sub("", block)
                 if not block.isascii() or "\x00" in block:
                     lines = enumerate(block.split("\n"), number)
                     block = "\n".join([_clean(path, n, line, compose) for n, line in lines])
@@ -82,10 +85,12 @@ def read_blocks(path: StrPath, *, compose: bool = True) -> Iterator[tuple[int, s
 
 def _open_text(path: StrPath, stack: ExitStack) -> io.TextIOWrapper:
     stream: Any = stack.enter_context(open(path, "rb"))  # noqa: SIM115
+    limits.check_stored_size(stream)
     head = stream.peek(10)
     for magic, decompress in _DECOMPRESSORS.items():
         if head.startswith(magic):
-            stream = stack.enter_context(decompress(stream))
+            unpacked = stack.enter_context(decompress(stream))
+            stream = io.BufferedReader(limits.LimitedExpansion(unpacked, stream), 1 << 16)
             head = stream.peek(4)
             break
     encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8")

@@ -27,6 +27,7 @@ __all__ = ["NgramModel", "read_arpa", "write_arpa"]
 
 _MARKER = re.compile(r"^[^\S\n]*\\(data\\|end\\|\d{1,3}-grams:)[^\S\n]*\n", re.M | re.I)
 _COUNT = re.compile(r"\s*ngram\s+(\d{1,3})\s*=\s*(\d{1,18})\s*", re.I)
+_MAX_ORDER = 32
 _ROWS_AT_ONCE = 1 << 16
 # Level 2 is four times as fast as gzip's default, for a fifth more bytes.
 _WRITERS: dict[str, Any] = {
@@ -143,6 +144,9 @@ class _Reader:
     def _add_counts(self, text: str, first: int) -> None:
         for number, line in enumerate(text.split("\n"), first):
             if match := _COUNT.fullmatch(line):
+                if not 1 <= int(match[1]) <= _MAX_ORDER:
+                    message = f"the order must be from 1 to {_MAX_ORDER}; mend the line"
+                    raise InputError(message, self.path, number)
                 self.declared[int(match[1])] = int(match[2])
             elif line.strip():
                 message = f"expected `ngram N=COUNT` or \\1-grams:, not {line[:60]!r}"
@@ -160,20 +164,26 @@ class _Reader:
         self.order += 1
         self.found = 0
 
+    def _words(self) -> list[str]:
+        """The unigrams, with <s> and </s> in lower case, and added if the file lacks them."""
+        ids = self.parser.ids
+        # A word list with probabilities is a model too; its sentences end for free.
+        marks = {SENTENCE_START: LOG_ZERO, SENTENCE_END: 0.0}
+        for mark, log_prob in marks.items():
+            if mark not in ids and mark.upper() not in ids:
+                self.parts.append(_level([len(ids)], [log_prob], [0.0]))
+                ids[mark] = len(ids)
+        respelled = {mark.upper(): mark for mark in marks if mark not in ids}
+        return [respelled.get(word, word) for word in ids]
+
     def _close_level(self) -> None:
         if self.model is None:
-            # A word list with probabilities is a model too; its sentences end for free.
-            for mark, log_prob in ((SENTENCE_START, LOG_ZERO), (SENTENCE_END, 0.0)):
-                if mark not in self.parser.ids:
-                    self.parts.append(_level([len(self.parser.ids)], [log_prob], [0.0]))
-                    self.parser.ids[mark] = len(self.parser.ids)
+            self.model = NgramModel(self._words(), [])
         level = Level(*map(np.concatenate, zip(_level([], [], []), *self.parts, strict=True)))
         self.parts = []
         if (level.keys[1:] < level.keys[:-1]).any():
             ascending = np.argsort(level.keys)
             level = Level(*(column[ascending] for column in level))
-        if self.model is None:
-            self.model = NgramModel(list(self.parser.ids), [])
         self.model.levels.append(level)
         if self.orphans:
             _insert(self.model, Rows(*map(np.concatenate, zip(*self.orphans, strict=True))))

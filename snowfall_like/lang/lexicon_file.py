@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import dropwhile
 from typing import NamedTuple
 
 from snowfall_like.errors import InputError
@@ -10,6 +11,7 @@ from snowfall_like.textio import StrPath, read_lines
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _DECIMAL = re.compile(r"[-+]?((\d+[.,]\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d+)", re.I | re.A)
 _INTEGER = re.compile(r"[-+]?\d+", re.A)
+_NUMBER = re.compile(f"{_DECIMAL.pattern}|{_INTEGER.pattern}", re.I | re.A)
 DISAMBIGUATION_SYMBOL = re.compile(r"#\d+")
 
 
@@ -25,24 +27,24 @@ def parse_entries(
 ) -> list[Entry]:
     """One entry a line of `WORD [PROBABILITY] TOKEN...`. Its tokens may be none."""
     rows = [(number, fields) for number, line in lines if (fields := _fields(line))]
+    plain = [fields for _, fields in rows if fields[0] != "#"]
     # Some phone sets have digits as phones. They show by standing where no probability can.
-    phones = {token for _, fields in rows if fields[0] != "#" for token in fields[2:]}
-    numbered_phones = any(_INTEGER.fullmatch(token) for token in (*phones, *known_tokens))
-    if numbered_phones and not known_tokens:
-        numbered_phones = not all(fields[1:2] and _is_probability(fields[1]) for _, fields in rows)
-    phones.update(fields[1] for _, fields in rows if fields[0] != "#" and fields[1:])
+    phones = {token for fields in plain for token in _after_silence(fields[2:])}
     phones.update(known_tokens)
+    numbered_phones = any(map(_INTEGER.fullmatch, phones))
+    has_column = "1" not in known_tokens and _has_probability_column(plain)
+    phones.update(fields[1] for fields in plain if fields[1:])
 
     entries = []
     for number, (word, *tokens) in rows:
         if word == "#" and not (tokens and phones.issuperset(tokens)):
             continue
         probability = 1.0
-        if tokens and not tokens[0].isalpha() and _is_number(word, tokens[0], numbered_phones):
-            probability = float(tokens.pop(0).replace(",", "."))
-            # Silence probabilities may follow, as in Kaldi's lexiconp_silprob.txt.
-            while tokens and _is_number(word, tokens[0], numbered_phones):
-                del tokens[0]
+        if tokens and (
+            (has_column and tokens[0] == "1") or _is_number(word, tokens[0], numbered_phones)
+        ):
+            probability = float(tokens[0].replace(",", "."))
+            tokens = _after_silence(tokens[1:])
             if not 0.0 < probability <= 1.0:
                 message = f"the probability of {word!r} is {probability:g}"
                 raise InputError(f"{message}; give one above 0 and up to 1", path, number)
@@ -73,11 +75,26 @@ def _fields(line: str) -> list[str]:
     return fields
 
 
-def _is_probability(field: str) -> bool:
-    return field == "1" or bool(_DECIMAL.fullmatch(field))
+def _has_probability_column(rows: list[list[str]]) -> bool:
+    """Whether every line has one, so that a bare 1 is a probability whatever the phones are."""
+    if not all(row[1:] and (row[1] == "1" or _DECIMAL.fullmatch(row[1])) for row in rows):
+        return False
+    return not all(row[0].startswith(row[1]) for row in rows)
+
+
+def _after_silence(fields: list[str]) -> list[str]:
+    """Without the three figures for silence that lexiconp_silprob.txt has before the phones."""
+    if not fields or fields[0].isalpha():
+        return fields
+    if len(fields) > 3 and all(map(_NUMBER.fullmatch, fields[:3])):
+        # The first is a probability under 1, so three whole numbers are phones.
+        fields = fields if all(map(_INTEGER.fullmatch, fields[:3])) else fields[3:]
+    return list(dropwhile(_DECIMAL.fullmatch, fields))
 
 
 def _is_number(word: str, field: str, numbered_phones: bool) -> bool:
+    if field.isalpha():
+        return False
     if _INTEGER.fullmatch(field):
         # A lexicon of letters spells 1ST as 1 S T.
         return not numbered_phones and not word.startswith(field)

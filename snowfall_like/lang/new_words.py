@@ -18,7 +18,9 @@ _GUESSES_SHOWN = 10
 NewEntry = tuple[str, list[str], float]  # word, tokens, probability
 
 
-def read_new_words(path: StrPath, lexicon: Lexicon) -> list[NewEntry]:
+def read_new_words(
+    path: StrPath, lexicon: Lexicon, guess: Callable[[str], list[str]] | None = None
+) -> list[NewEntry]:
     """Entries for `lexicon.extended`, from lines of `WORD` or `WORD TOKEN...`.
 
     A word alone gets the lexicon's pronunciations if it has some, and a guess if not.
@@ -26,7 +28,6 @@ def read_new_words(path: StrPath, lexicon: Lexicon) -> list[NewEntry]:
     rows = parse_entries(read_lines(path), path, lexicon.tokens)
     if not rows:
         raise InputError("the file has no words; give one a line", path)
-    guess: Callable[[str], list[str]] | None = None
     entries: list[Entry] = []
     guessed = []
     for row in rows:

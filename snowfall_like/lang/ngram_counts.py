@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snowfall_like.errors import InputError
-from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN
+from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN, note_letter_case
 from snowfall_like.textio import StrPath, read_lines
 
 UNKNOWN_ID, START_ID, END_ID = range(3)
@@ -120,6 +120,7 @@ def _matched(seen: list[str], vocabulary: set[str]) -> list[str]:
     """The text's words in the letter case of the vocabulary."""
     folded = {word.casefold(): word for word in sorted(vocabulary, reverse=True)}
     keep = vocabulary.union(_MARKS)
+    note_letter_case([w for w in seen if w not in keep and w.casefold() in folded], "vocabulary")
     return [word if word in keep else folded.get(word.casefold(), word) for word in seen]
 
 

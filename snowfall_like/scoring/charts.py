@@ -40,7 +40,9 @@ def line_chart(title: str, series: Mapping[str, Sequence[Point]]) -> str:
         f'<text x="{x(tick)}" y="{baseline}" text-anchor="middle">{_short(tick)}</text>'
         for tick in x_ticks
     ]
-    parts.append(f'<text x="{x(x_ticks[-1] / 2)}" y="{_HEIGHT - 3}" text-anchor="middle">step</text>')
+    parts.append(
+        f'<text x="{x(x_ticks[-1] / 2)}" y="{_HEIGHT - 3}" text-anchor="middle">step</text>'
+    )
     legend = []
     for name, points in lines.items():
         label = escape(name)
@@ -71,8 +73,8 @@ def _thinned(points: list[Point]) -> list[Point]:
 def _ticks(low: float, high: float) -> list[float]:
     """Up to seven round numbers that enclose the range."""
     if high - low <= 1e-6 * abs(high) + 1e-30:
-        margin = 0.1 * abs(high) if abs(high) > 1e-29 else 1.0
-        low, high = low - margin, high + margin
+        # A flat line lies at an edge, so that no axis shows over 100% or a negative loss.
+        low, high = (low - 0.1 * abs(high), high) if abs(high) > 1e-29 else (0.0, 1.0)
     unit = 10.0 ** math.floor(math.log10((high - low) / 5))
     step = next(unit * factor for factor in (1, 2, 5, 10, 20) if (high - low) / 5 <= unit * factor)
     return [step * n for n in range(math.floor(low / step), math.ceil(high / step) + 1)]

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import Any
 
 from snowfall_like.errors import InputError
 from snowfall_like.scoring.charts import line_chart
@@ -27,20 +26,23 @@ _TITLES = {
     "kept": "Frames kept, %",
 }
 _NOT_DRAWN = ("minutes", "frames", "all_frames", "dropped", "epoch")
+_SETTINGS_SHOWN = ("method", "lm_scale", "word_penalty")
 _SCORE_COLUMNS = ("WER, %", "Errors", "Words", "Sub", "Del", "Ins")
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1d2330; --soft: #5b6474; --line: #dde1e8; --paper: #fff;
   --train: #2463b8; --valid: #c2500a; --S: #fdecc8; --D: #fbd9d9; --I: #d6e9fb; }
 @media (prefers-color-scheme: dark) { :root { --ink: #e4e7ee; --soft: #a0a8b7; --line: #363c49;
-  --paper: #161a22; --train: #6fa9f5; --valid: #f59a55; --S: #56430f; --D: #5c2427; --I: #1d3f63; } }
+  --paper: #161a22; --train: #6fa9f5; --valid: #f59a55;
+  --S: #56430f; --D: #5c2427; --I: #1d3f63; } }
 body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper);
   max-width: 72rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1 { margin-bottom: 0; } h2 { margin-top: 2rem; } h3 { margin: 1.4rem 0 .4rem; }
 p, caption, th, figcaption, small { color: var(--soft); } b { color: var(--ink); }
 .columns { display: grid; grid-template-columns: repeat(auto-fill, minmax(19rem, 1fr));
   gap: 1rem 2rem; align-items: start; }
-figure { margin: 0; } svg text { font-size: 11px; fill: var(--soft); } .grid { stroke: var(--line); }
+figure { margin: 0; }
+svg text { font-size: 11px; fill: var(--soft); } .grid { stroke: var(--line); }
 .train { color: var(--train); } .valid { color: var(--valid); } circle { fill: currentColor; }
 polyline { fill: none; stroke: currentColor; stroke-width: 1.5; stroke-linejoin: round; }
 polyline.valid { stroke-dasharray: 5 3; } figcaption span { margin-right: .6em; }
@@ -49,10 +51,11 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .2rem .6rem; border-bottom: 1px solid var(--line); text-align: right;
   white-space: nowrap; } th { font-weight: 500; }
 tr > :first-child { text-align: left; white-space: normal; min-width: 7rem; }
-td svg { display: block; width: 16rem; height: .8rem; fill: var(--train); }
+td svg { display: block; width: min(16rem, 14vw); height: .8rem; fill: var(--train); }
 summary { cursor: pointer; font-size: 1.2rem; font-weight: 600; margin-top: 1.2rem; }
 .utterance { border-top: 1px solid var(--line); padding: .5rem 0; }
-.words { display: flex; flex-wrap: wrap; gap: .4rem .15rem; font: 13px/1.35 ui-monospace, monospace; }
+.words { display: flex; flex-wrap: wrap; gap: .4rem .15rem;
+  font: 13px/1.35 ui-monospace, monospace; }
 .words span, .key { padding: .1rem .25rem; border-radius: 3px; white-space: pre-line; }
 .S { background: var(--S); } .D { background: var(--D); } .I { background: var(--I); }
 """
@@ -102,8 +105,8 @@ def render_report(out: Path, config: ReportConfig | None = None) -> str:
 def _headline(curves: Curves, decodings: list[Decoding]) -> str:
     parts = []
     if decodings:
-        best = decodings[0]
-        parts.append(f"<b>{best.total.wer:.2f}% WER</b> in {escape(best.name)}.")
+        main = decodings[0]
+        parts.append(f"<b>{main.total.wer:.2f}% {main.measure}</b> in {escape(main.name)}.")
     if "minutes" in curves:
         step, minutes = max(max(points) for points in curves["minutes"].values())
         parts.append(f"Trained for {step:,.0f} steps in {minutes:.1f} minutes.")
@@ -118,16 +121,11 @@ def _charts(curves: Curves) -> str:
 
 
 def _name_and_settings(decoding: Decoding) -> str:
-    settings = ", ".join(_flattened(decoding.settings))
-    return escape(decoding.name) + (f"<br><small>{escape(settings)}</small>" if settings else "")
-
-
-def _flattened(settings: Mapping[str, Any]) -> Iterable[str]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value)
-        elif isinstance(value, int | float | str):
-            yield f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
+    settings = decoding.settings.get("settings")
+    settings = settings if isinstance(settings, Mapping) else {}
+    notes = [f"{key} {settings[key]}" for key in _SETTINGS_SHOWN if key in settings]
+    notes += [decoding.measure] if decoding.measure != "WER" else []
+    return escape(decoding.name) + f"<br><small>{escape(', '.join(notes))}</small>" * bool(notes)
 
 
 def _details(decoding: Decoding, config: ReportConfig, is_open: bool) -> str:
@@ -182,7 +180,8 @@ def _worst_utterances(decoding: Decoding, limit: int) -> str:
         )
         parts.append(
             f'<div class="utterance"><b>{escape(name)}</b> <small>{score.errors} wrong, '
-            f'{score.words} in the reference</small><div class="words" dir="auto">{words}</div></div>'
+            f"{score.words} in the reference</small>"
+            f'<div class="words" dir="auto">{words}</div></div>'
         )
     return "".join(parts)
 

@@ -4,6 +4,7 @@ import json
 import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,11 @@ class Decoding:
     settings: dict[str, Any]  # what wer.json holds beside the score
 
     @property
+    def measure(self) -> str:
+        """Lexicon-free decoding of phones is scored in tokens."""
+        return "token error rate" if self.settings.get("unit") == "token" else "WER"
+
+    @cached_property
     def total(self) -> Score:
         return sum(self.scores.values(), Score())
 
@@ -54,14 +60,17 @@ def find_metrics(out: Path) -> Path | None:
 
 
 def read_decodings(out: Path) -> list[Decoding]:
-    """Every scored folder in or under OUT/decode, and OUT if it is one; the lowest WER first."""
-    marks = [*out.glob("wer.json"), *sorted((out / "decode").rglob("wer.json"))]
+    """The scored folders in OUT/decode, or in OUT if it is one. The topmost is the main result."""
+    top = out if (out / "wer.json").is_file() else out / "decode"
+    records: dict[Path, dict[str, Any]] = {}
     decodings = []
-    for mark in marks:
-        folder, relative = mark.parent, mark.parent.relative_to(out)
+    for folder in sorted(mark.parent for mark in top.rglob("wer.json")):
+        relative = folder.relative_to(out)
         if any(part.startswith(".") for part in relative.parts):  # an unfinished atomic write
             continue
-        stored = read_json(mark, wer.FORMAT_VERSION)
+        stored = records[folder] = read_json(folder / "wer.json", wer.FORMAT_VERSION)
+        if stored == records.get(folder.parent) and folder.name == stored.get("method"):
+            continue  # `decode` writes its first method's result in both places
         refs, hyps = (read_transcripts(folder / name) for name in ("ref.txt", "hyp.txt"))
         pairs = wer.pair_up(refs, hyps, folder / "hyp.txt")
         known = {"format_version", *Score().as_dict()}
@@ -74,7 +83,7 @@ def read_decodings(out: Path) -> list[Decoding]:
                 settings={key: value for key, value in stored.items() if key not in known},
             )
         )
-    return sorted(decodings, key=lambda decoding: decoding.total.wer)
+    return decodings
 
 
 def read_curves(path: Path) -> Curves:

@@ -166,8 +166,9 @@ def _reference_spelling(refs: Transcripts, hyps: Transcripts) -> dict[str, str]:
     sides = [{word for words in side.values() for word in words} for side in (refs, hyps)]
     if not any(map(_has_one_case, sides)):
         return {}
-    usual = {word.casefold(): word for word in sorted(sides[0])}
-    respelled = {word: usual.get(word.casefold(), word) for word in sides[0] | sides[1]}
+    # Not `casefold`, which would also make one word of "maße" and "masse".
+    usual = {word.lower(): word for word in sorted(sides[0])}
+    respelled = {word: usual.get(word.lower(), word) for word in sides[0] | sides[1]}
     return {word: other for word, other in respelled.items() if word != other}
 
 

@@ -1,0 +1,111 @@
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from snowfall_like.config import build, read_settings
+from snowfall_like.errors import InputError
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    lr: float = 0.1
+    steps: int | None = 5
+    kind: Literal["adam", "muon"] = "adam"
+    betas: tuple[float, float] = (0.9, 0.99)
+    fused: bool = False
+
+    def __post_init__(self):
+        if self.lr <= 0:
+            raise ValueError("lr must be positive")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    sizes: tuple[int, ...] = ()
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("config") / "run.yaml"
+
+    def read(text, *overrides):
+        path.write_text(text, encoding="utf-8")
+        return build(Run, read_settings(path, overrides), path=path)
+
+    return read
+
+
+def test_overrides_beat_the_file_and_the_file_beats_defaults(read):
+    text = "format_version: 1\nname: a\noptimizer:\n  lr: 1e-3\n  steps: 2e3\n  kind: muon\n"
+    run = read(text, "name=b=c", "sizes=[1, 2]", "optimizer.kind=adam", "optimizer.fused=True")
+    assert run == Run("b=c", Optimizer(lr=0.001, steps=2000, fused=True), (1, 2))
+    assert type(run.optimizer.steps) is int
+
+
+def test_empty_files_and_sections(read):
+    assert read("", "name=a", "optimizer.steps=null") == Run("a", Optimizer(steps=None))
+    assert read("name: a\noptimizer:\n") == Run("a")
+
+
+def test_a_merged_section_may_be_overridden(read):
+    assert read("name: a\noptimizer: {<<: {lr: 1, steps: 3}, lr: 2}").optimizer == Optimizer(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("optimiser.lr=1", "unknown setting 'optimiser'; did you mean 'optimizer'"),
+        ("optimizer.step=1", "did you mean 'optimizer.steps'"),
+        ("optimizer.kind=moun", "did you mean 'muon'"),
+        ("optimizer.lr=0,1", "optimizer.lr must be a number, not '0,1'"),
+        ("optimizer.lr=.nan", "must be a number"),
+        ("optimizer.lr=-1", "optimizer: lr must be positive"),
+        ("optimizer.steps=1.5", "must be a whole number"),
+        ("optimizer.steps=true", "must be a whole number"),
+        ("optimizer.fused=2", "must be true or false"),
+        ("optimizer.betas=[1, 2, 3]", "must be a list of 2, not 3"),
+        ("sizes=3", "must be a list"),
+        ("optimizer=3", "optimizer must hold"),
+        ("name.first=a", "'name' is a value, not a section"),
+        ("name", "write it as section.key=value"),
+    ],
+)
+def test_bad_settings_are_named(override, message, read):
+    with pytest.raises(InputError, match=message):
+        read("name: a", override)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sizes: []", "'name' is missing"),
+        ("- name", "must hold `key: value`"),
+        ("name: a\n\nsizes: a: b", r"run.yaml:3: not valid YAML"),
+        ("optimizer: {lr: 1}\nname: a\noptimizer: {}", r"run.yaml:3: .*'optimizer' is set twice"),
+        ("optimizer:\n  lr: 1\n\tsteps: 2", "run.yaml:3: the indentation mixes tabs and spaces"),
+        ("format_version: 2\nname: a", "has format_version 2"),
+        ("name: !!python/name:os.getcwd ''", r"run.yaml:1: not valid YAML"),
+    ],
+)
+def test_bad_files_are_named(text, message, read):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+PIECES = ["name: ", "optimizer:", "\n", "\n  ", "lr: ", "kind: ", "sizes: ", "[", "]", "{", "}"]
+PIECES += ["&a ", "*a", "!!int ", "!!bool ", "!!timestamp ", "2024-13-01", "1e999", "x", "- ", "'"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+@example("name: !!bool x")
+@example("name: !!timestamp x")
+@example("sizes: " + "[" * 600)
+def test_any_text_gives_a_config_or_an_input_error(read, text):
+    with suppress(InputError):
+        assert read(text, "name=a").name == "a"

@@ -1,0 +1,129 @@
+import bz2
+import gzip
+import lzma
+import tracemalloc
+import unicodedata
+
+import pytest
+
+from snowfall_like import limits
+from snowfall_like.config import read_settings
+from snowfall_like.errors import InputError
+from snowfall_like.lang.arpa import read_arpa
+from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.ngram_counts import read_sentences
+from snowfall_like.scoring.transcripts import read_transcripts
+from snowfall_like.textio import read_lines
+
+SAVED_AS = {
+    "clean": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "joined with cat": lambda text: "".join(f"\ufeff{x}\n" for x in text.splitlines()).encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n \t\n\n")).encode(),
+    "tabs": lambda text: text.replace(" ", "\t").encode(),
+    "runs of spaces": lambda text: text.replace(" ", "   ").replace("\n", " \n").encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
+    "ideographic spaces": lambda text: text.replace(" ", "\u3000").encode(),
+    "colour codes": lambda text: text.replace("A", "\x1b[01;31m\x1b[KA\x1b[m").encode(),
+    "no last newline": lambda text: text.rstrip("\n").encode(),
+    "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
+    "gz": lambda text: gzip.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode(), preset=0),
+    "bz2": lambda text: bz2.compress(text.encode()),
+    "utf-16 in gz": lambda text: gzip.compress(text.encode("utf-16")),
+}
+ARPA = (
+    "\\data\\\nngram 1=2\nngram 2=1\n\\1-grams:\n-1 CAFÉ -2\n-4 A\n\\2-grams:\n-8 CAFÉ A\n\\end\\\n"
+)
+
+
+def phones_of_cafe(path):
+    lexicon = Lexicon.read(path)
+    return lexicon.words, [lexicon.tokens[t] for t in lexicon.pronunciations("CAFÉ")[0].tokens]
+
+
+READERS = {
+    "lexicon": ("A a\nCAFÉ k a f é\n", phones_of_cafe, (["<UNK>", "A", "CAFÉ"], [*"kafé"])),
+    "arpa": (ARPA, lambda path: read_arpa(path).score(["CAFÉ", "CAFÉ", "A"]), -1 - 3 - 8),
+    "text": ("A CAFÉ\nA\n", lambda path: [*read_sentences([path])], [["A", "CAFÉ"], ["A"]]),
+    "transcripts": ("u1 A CAFÉ\nu2\n", read_transcripts, {"u1": ["A", "CAFÉ"], "u2": []}),
+    "config": ("a:\n  b: [1, 2] # é\n  c: x\n", read_settings, {"a": {"b": [1, 2], "c": "x"}}),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_reader_takes_every_form(form, tmp_path):
+    for name, (text, read, expected) in READERS.items():
+        (tmp_path / name).write_bytes(SAVED_AS[form](text))
+        assert read(tmp_path / name) == expected, name
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_every_reader_names_the_line_of_invalid_bytes(name, tmp_path):
+    text, read, _ = READERS[name]
+    (tmp_path / "file").write_bytes(text.encode("latin-1"))
+    line = next(n for n, line in enumerate(text.split("\n"), 1) if not line.isascii())
+    with pytest.raises(InputError, match=f"file:{line}: .*UTF-8"):
+        read(tmp_path / "file")
+
+
+def test_line_numbers_hold_across_blocks(tmp_path):
+    lines = [f"é {number}" if number % 7 else "" for number in range(1, 90_000)]
+    (tmp_path / "file").write_text("\n".join(lines), encoding="utf-8")
+    assert list(read_lines(tmp_path / "file")) == [x for x in enumerate(lines, 1) if x[1]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("A B\n".encode("utf-16-le"), "not valid text"),
+        ("A B\n".encode("utf-16")[:-1], "not valid text"),
+        (gzip.compress(b"A B\n" * 99)[:-12], "cut short"),
+        (lzma.compress(b"A B\n" * 99, preset=0)[:-30], "cut short"),
+        (b"\x1f\x8b is no gzip", "damaged"),
+    ],
+    ids=["utf-16 without a mark", "half a character", "short gz", "short xz", "false gz"],
+)
+def test_damaged_files(content, message, tmp_path):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        list(read_lines(tmp_path / "file"))
+
+
+def test_missing_file_and_folder(tmp_path):
+    with pytest.raises(InputError, match="absent: no such file"):
+        list(read_lines(tmp_path / "absent"))
+    with pytest.raises(InputError, match="give a readable file"):
+        list(read_lines(tmp_path))
+
+
+def test_a_line_may_reach_the_limit_and_not_pass_it(tmp_path):
+    longest = "x" * limits.MAX_LINE_CHARACTERS
+    (tmp_path / "file").write_text(f"A\n{longest}\n{longest}x\n")
+    lines = read_lines(tmp_path / "file")
+    assert [next(lines), next(lines)] == [(1, "A"), (2, longest)]
+    with pytest.raises(InputError, match=r"file:3: .*1,000,000 characters"):
+        next(lines)
+
+
+def test_a_huge_line_is_refused_without_being_held(tmp_path):
+    (tmp_path / "file").write_bytes(gzip.compress(b"x" * 2**20) * 1000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="over the limit"):
+            list(read_lines(tmp_path / "file"))
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_decompressed_size_is_limited(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_DECOMPRESSED_BYTES", 1000)
+    (tmp_path / "file").write_bytes(gzip.compress(b"A B\n" * 251))
+    with pytest.raises(InputError, match="over the limit of 1,000 bytes"):
+        list(read_lines(tmp_path / "file"))
