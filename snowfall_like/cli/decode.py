@@ -30,7 +30,9 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
 @click.option("--lang", type=_PATH, help="Decode with this lang folder, not the model's own.")
 @click.option("--rescore-lm", type=_PATH, help="A larger ARPA language model for rescoring.")
 @click.option("--neural-lm", metavar="NAME", help="A Hugging Face causal LM: its name or folder.")
-@click.option("--lm-scale", "lm_scales", callback=_numbers, metavar="X[,X]", help="Several: a sweep.")
+@click.option(
+    "--lm-scale", "lm_scales", callback=_numbers, metavar="X[,X]", help="Several: a sweep."
+)
 @click.option(
     "--word-penalty", "word_penalties", callback=_numbers, metavar="X[,X]", help="Several: a sweep."
 )

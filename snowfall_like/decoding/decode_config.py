@@ -53,7 +53,9 @@ class DecodeConfig(SearchConfig):
         counts = "nbest", "max_histories", "neural_nbest", "neural_batch_tokens"
         for name in (*counts, "max_alignment_cells", "posterior_scale"):
             if not 0 < getattr(self, name) < 2**31:
-                raise InputError(f"{name} must be above 0 and below 2^31, not {getattr(self, name)}")
+                raise InputError(
+                    f"{name} must be above 0 and below 2^31, not {getattr(self, name)}"
+                )
         if not 0 <= self.neural_weight <= 1:
             raise InputError(f"neural_weight must be from 0 to 1, not {self.neural_weight}")
         for method, weights in self.methods.items():

@@ -72,7 +72,9 @@ class Decoder:
         device: torch.device | str = "cpu",
     ) -> None:
         self.lang, self.config, self.device = lang, config, device
-        self.trials = list(trials) or [Trial(config.method, Weights(*config.weights(config.method)))]
+        self.trials = list(trials) or [
+            Trial(config.method, Weights(*config.weights(config.method)))
+        ]
         self.methods = list(dict.fromkeys(trial.method for trial in self.trials))
         self.speller = TokenSpeller(lang.tokens, lang.separator)
         self.search_weights = Weights(config.lm_scale, config.word_penalty)
@@ -127,7 +129,10 @@ class Decoder:
 
     def _stages(self, method: str) -> list[str]:
         rescored = ["lattices", "lattice_rescoring"] if self.config.rescore_lm else ["lattices"]
+        # A search for each point of a grid would cost many times what one lattice does.
+        swept = sum(trial.method == "best-path" for trial in self.trials) > 1
         stages: Mapping[str, list[str]] = {
+            "best-path": ["lattices"] if swept else [],
             "nbest-rescore": ["lattices", "nbest_rescoring"],
             "lattice-rescore": rescored,
             "neural-rescore": [*rescored, "neural_rescoring"],
@@ -199,7 +204,9 @@ class Decoder:
         with self._timed(trial):
             return fused_best_paths(graph, scores, lengths, config)
 
-    def _word_lattices(self, scores: Tensor, sizes: list[int], partial: set[int]) -> list[WordLattice]:
+    def _word_lattices(
+        self, scores: Tensor, sizes: list[int], partial: set[int]
+    ) -> list[WordLattice]:
         graph, config, weights = self.lang.search_graph(), self.config, self.search_weights
         frames = scores.cpu().numpy()
         by_k2: list[FrameLattice] = []
@@ -210,7 +217,9 @@ class Decoder:
 
         def search_one(i: int) -> FrameLattice:
             found = by_k2[i] if by_k2 else fused_lattice(graph, frames[i, : sizes[i]], config)
-            return found._replace(lattice=remove_epsilons(found.lattice, weights, config.output_beam))
+            return found._replace(
+                lattice=remove_epsilons(found.lattice, weights, config.output_beam)
+            )
 
         with self._timed("lattices"):
             results = map_threads(search_one, range(len(sizes)))

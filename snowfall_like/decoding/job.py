@@ -83,7 +83,7 @@ class DecodeJob:
         experiment = None if self.exp is None else Experiment.load(self.exp, device)
         lang = LangDir(self.lang or experiment.lang_dir)  # type: ignore[union-attr]
         if experiment and self.lang and not self.log_probs:
-            check_lang(experiment.lexicon.tokens, experiment.topology, lang)
+            check_lang(experiment.lang.tokens, experiment.topology, lang)
         config = self._config(experiment)
         methods = list(dict.fromkeys(self.methods)) or [config.method]
         trials = plan_trials(config, methods, self.lm_scales, self.word_penalties, self.sweep)
@@ -94,7 +94,7 @@ class DecodeJob:
             raise InputError(f"{message}; give them with --ref FILE")
 
         adapted = adapt_lang(lang, self.words, self.boost)
-        bigram = experiment.bigram if experiment and experiment.lexicon.tokens == lang.tokens else None
+        bigram = experiment.bigram if experiment and experiment.lang.tokens == lang.tokens else None
         decoder = Decoder(adapted, config, bigram, trials=trials, base_lang=lang, device=device)
         with exclusive(self.out):
             lattices = self.out / "lattices" if self.save_lattices else None
@@ -119,7 +119,9 @@ class DecodeJob:
             "lm_scale": self.lm_scales[0] if len(self.lm_scales) == 1 else None,
             "word_penalty": self.word_penalties[0] if len(self.word_penalties) == 1 else None,
         }
-        given = read_settings(None, self.settings) | {k: v for k, v in flags.items() if v is not None}
+        given = read_settings(None, self.settings) | {
+            k: v for k, v in flags.items() if v is not None
+        }
         for model, method in (("neural_lm", "neural-rescore"), ("rescore_lm", "lattice-rescore")):
             if given.get(model):
                 given.setdefault("method", method)
@@ -154,7 +156,9 @@ class DecodeJob:
 
         if self.log_probs and self.tokens:
             saved = SavedScores(self.log_probs, self.tokens, lang.tokens, leave_out=others)
-            found = _Utterances([*saved.files], saved.batches(), references, speakers, saved.skipped)
+            found = _Utterances(
+                [*saved.files], saved.batches(), references, speakers, saved.skipped
+            )
         else:
             assert experiment and prepared
             batches = model_scores(experiment.model, prepared, chosen, device)
@@ -162,7 +166,9 @@ class DecodeJob:
             found = _Utterances(ids, batches, references, speakers)
         if references is not None and (missing := [n for n in found.ids if n not in references]):
             message = f"has no transcript for {len(missing)} utterance(s), such as {missing[0]!r}"
-            raise InputError(f"{message}; give the references of the same set", self.ref or self.data)
+            raise InputError(
+                f"{message}; give the references of the same set", self.ref or self.data
+            )
         return found
 
     def _inputs(self) -> dict[str, Any]:

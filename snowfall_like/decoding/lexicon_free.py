@@ -49,9 +49,7 @@ class TokenSpeller:
 
     def __init__(self, tokens: Sequence[str], separator: int) -> None:
         self.spells_words = bool(separator) or any(_WORD_MARK in token for token in tokens)
-        self._texts = [
-            self._text(token) if self.spells_words else f"{token} " for token in tokens
-        ]
+        self._texts = [self._text(token) if self.spells_words else f"{token} " for token in tokens]
         self._texts[separator] = " "
 
     def __call__(self, token_ids: Sequence[int]) -> list[str]:

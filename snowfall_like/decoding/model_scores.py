@@ -24,7 +24,9 @@ def model_scores(
         with torch.no_grad():
             output = model(batch.features.to(device), batch.lengths.to(device))
         log_probs, lengths, supervisions = select_segments(
-            *output, batch.supervisions, model.subsampling  # type: ignore[arg-type]
+            *output,
+            batch.supervisions,
+            model.subsampling,  # type: ignore[arg-type]
         )
         seconds = FRAME_SHIFT * sum(supervision.length for supervision in supervisions)
         ids = [supervision.id for supervision in supervisions]

@@ -60,7 +60,9 @@ class NeuralLm:
     def _run(self, sequences: list[torch.Tensor]) -> list[float]:
         ids = pad_sequence(sequences, batch_first=True, padding_value=-1).to(self._device)
         inputs, targets = ids[:, :-1], ids[:, 1:]
-        logits = self._model(inputs.clamp(min=0), attention_mask=inputs >= 0, use_cache=False).logits
+        logits = self._model(
+            inputs.clamp(min=0), attention_mask=inputs >= 0, use_cache=False
+        ).logits
         losses = torch.nn.functional.cross_entropy(
             logits.float().flatten(0, 1), targets.flatten(), ignore_index=-1, reduction="none"
         )

@@ -80,7 +80,9 @@ class Rescorer:
         return prune(expanded, weights, beam)
 
 
-def _ngram_arrays(model: NgramModel | None, words: Sequence[str], is_new: np.ndarray) -> NgramArrays:
+def _ngram_arrays(
+    model: NgramModel | None, words: Sequence[str], is_new: np.ndarray
+) -> NgramArrays:
     levels = [] if model is None else model.levels
     padding = max(0, _PADDED_ORDER - len(levels))
     keys, log_probs, backoffs = (
@@ -93,7 +95,7 @@ def _ngram_arrays(model: NgramModel | None, words: Sequence[str], is_new: np.nda
     absent = [word for word, new in zip(words, is_new, strict=True) if not (new or word in model)]
     if absent:
         logger.info(
-            "the rescoring LM lacks %d of the graph's words, such as %s, and scores them as unknown",
+            "the rescoring LM lacks %d of the graph's words, such as %s; they score as unknown",
             *(len(absent), " ".join(absent[:3])),
         )
     word_ids = np.where(is_new, NEW_WORD, [model.word_id(word) for word in words])

@@ -44,7 +44,11 @@ class SavedScores:
     """A folder of ID.npy, each (frames, tokens): log-probabilities, logits or probabilities."""
 
     def __init__(
-        self, folder: StrPath, tokens: StrPath, graph_tokens: Sequence[str], leave_out: Collection[str] = ()
+        self,
+        folder: StrPath,
+        tokens: StrPath,
+        graph_tokens: Sequence[str],
+        leave_out: Collection[str] = (),
     ) -> None:
         self.files = {
             as_field(file.stem): file

@@ -31,9 +31,13 @@ def plan_trials(
     for method in methods:
         scale, penalty = config.weights(method)
         scales = lm_scales or [round(scale * f, 4) for f in (SCALE_FACTORS if sweep else [1])]
-        penalties = word_penalties or [round(penalty + s, 4) for s in (PENALTY_STEPS if sweep else [0])]
+        penalties = word_penalties or [
+            round(penalty + s, 4) for s in (PENALTY_STEPS if sweep else [0])
+        ]
         grid = sorted({Weights(s, p) for s in scales for p in penalties})
-        grid.sort(key=lambda point: (abs(point.lm_scale - scale), abs(point.word_penalty - penalty)))
+        grid.sort(
+            key=lambda point: (abs(point.lm_scale - scale), abs(point.word_penalty - penalty))
+        )
         for point in grid:
             replace(config, lm_scale=point.lm_scale, word_penalty=point.word_penalty)  # validates
         if method == "oracle":  # it ignores scores

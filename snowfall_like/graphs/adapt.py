@@ -1,5 +1,6 @@
 """New words and boosted phrases in a lang folder's graph, with no retraining."""
 
+import functools
 import hashlib
 import logging
 import math
@@ -20,6 +21,7 @@ from snowfall_like.errors import InputError
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import GRAMMAR_FILE, SUMMARY_FILE, LangDir
 from snowfall_like.graphs.ragged import check_arcs
+from snowfall_like.graphs.token_table import TokenTable
 from snowfall_like.lang.lexicon import Lexicon, check_entry
 from snowfall_like.lang.lexicon_file import Entry
 from snowfall_like.lang.new_words import guesser, read_new_words
@@ -79,9 +81,10 @@ def adapt_lang(
 
     from snowfall_like.graphs.build_lang import write_lang
 
-    entries = [] if words_file is None else read_new_words(words_file, lang.lexicon)
+    guess = _guesser(lang.lexicon)
+    entries = [] if words_file is None else read_new_words(words_file, lang.lexicon, guess)
     lexicon = lang.lexicon.extended(entries)
-    lexicon = lexicon.extended(_guessed(phrases, lexicon, boost_file))
+    lexicon = lexicon.extended(_guessed(phrases, lexicon, guess, boost_file))
     phrases = [p._replace(words=[lexicon.resolve(word) for word in p.words]) for p in phrases]
     ids = {word: index for index, word in enumerate(lang.words)}
     listed = [lexicon.resolve(word) for word, *_ in entries]
@@ -131,15 +134,40 @@ def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
     return phrases
 
 
-def _guessed(phrases: Sequence[Phrase], lexicon: Lexicon, path: StrPath | None) -> list[Entry]:
-    guess: Callable[[str], list[str]] | None = None
+def _guesser(lexicon: Lexicon) -> Callable[[str], list[str]]:
+    """New words are spelt as `lang --tokens` spelt the others, if it did. Else they are guessed."""
+    table = TokenTable(lexicon.tokens, list(range(len(lexicon.tokens))))
+    spelt = all(
+        table.spelling(word) == [lexicon.tokens[token] for token in variant.tokens]
+        for word in lexicon.words
+        if word != lexicon.unknown
+        for variant in lexicon.pronunciations(word)
+    )
+    trained = functools.cache(
+        functools.partial(guesser, lexicon)
+    )  # slow for phones, and often not needed
+
+    def guess(word: str) -> list[str]:
+        tokens = table.spelling(word) if spelt else trained()(word)
+        if not tokens:
+            raise InputError(f"the model's tokens cannot spell {word!r}; give its tokens after it")
+        return tokens
+
+    return guess
+
+
+def _guessed(
+    phrases: Sequence[Phrase],
+    lexicon: Lexicon,
+    guess: Callable[[str], list[str]],
+    path: StrPath | None,
+) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for phrase in phrases:
         for word in phrase.words:
             if word in lexicon and lexicon.pronunciations(word):
                 continue
             try:
-                guess = guess or guesser(lexicon)
                 entry = Entry(word, guess(word), line=phrase.line)
             except InputError as error:
                 raise InputError(f"{error} (in a --words file)", path, phrase.line) from None

@@ -24,9 +24,8 @@ from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
 
 logger = logging.getLogger(__name__)
 
-_BPE_SENTENCES = (
-    1_000_000  # sentencepiece holds them all, and learns nothing more from further ones
-)
+# sentencepiece holds them all, and learns nothing more from further ones.
+_BPE_SENTENCES = 1_000_000
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ class SearchGraph:
             and all(getattr(self, name).shape == (self.num_arcs,) for name in _ARC_TYPES)
             and (starts[0], starts[-1]) == (0, self.num_arcs)
             and (starts[1:] >= starts[:-1]).all()
+            and self.scores.max() < np.inf  # NaN fails this too
+            and self.final_scores.max() < np.inf
             and all(
                 getattr(self, name).min() >= 0 and getattr(self, name).max() < bound
                 for name, bound in bounds.items()

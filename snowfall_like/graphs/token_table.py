@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from snowfall_like import limits
 from snowfall_like.errors import InputError
@@ -35,20 +36,29 @@ class TokenTable:
             return 0
         return _find((*_SEPARATORS, _WORD_START), self.tokens) or 0
 
-    def spell(self, words: Iterable[str]) -> Lexicon:
-        """A lexicon of those of `words` that the tokens can spell, in as few tokens as possible."""
+    def spelling(self, word: str) -> list[str]:
+        """`word` in as few tokens as possible, and then the separator. Empty if there is no way."""
+        ids, prefix, ending, longest = self._rules
+        cases = dict.fromkeys([word.lower(), word, word.upper()])
+        options = (_fewest_pieces(prefix + case, ids, longest) for case in cases)
+        pieces = min(filter(None, options), key=len, default=None)
+        return [*pieces, *ending] if pieces else []
+
+    @cached_property
+    def _rules(self) -> tuple[dict[str, int], str, list[str], int]:
         ids = {token: index for index, token in enumerate(self.tokens) if index}
         ending = [self.tokens[self.separator]] if self.separator else []
         marked = not ending and any(token.startswith(_WORD_START) for token in ids)
-        prefix, longest = _WORD_START if marked else "", max(map(len, ids))
+        return ids, _WORD_START if marked else "", ending, max(map(len, ids))
+
+    def spell(self, words: Iterable[str]) -> Lexicon:
+        """A lexicon of those of `words` that the tokens can spell."""
         entries, lost = [], []
         for word in words:
             if is_reserved_word(word) or word.lower() == "<unk>":
                 continue
-            cases = dict.fromkeys([word.lower(), word, word.upper()])
-            options = (_fewest_pieces(prefix + case, ids, longest) for case in cases)
-            if pieces := min(filter(None, options), key=len, default=None):
-                entries.append((word, [*pieces, *ending]))
+            if pieces := self.spelling(word):
+                entries.append((word, pieces))
             else:
                 lost.append(word)
         if len(lost) >= len(entries):

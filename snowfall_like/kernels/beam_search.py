@@ -20,6 +20,8 @@ import numpy as np
 from numba import njit
 
 PARENT, ARC, FRAME = 0, 1, 2
+# As in Kaldi, a narrowed beam is this much wider than its frame needed, so that it can grow back.
+BEAM_DELTA = 0.5
 _SMALLEST_TABLE = 1 << 10
 _SMALLEST_HISTORY = 1 << 10
 
@@ -113,11 +115,10 @@ def _prune(
     for i in range(count):
         inside += scores[i] >= cutoff
     if inside > max_active:
-        cutoff = _largest(scores, max_active)
-        # As in Kaldi, a little wider than this frame needed, so that the beam can grow back.
-        width = min(width, scores[best] - cutoff + 0.5)
+        cutoff = largest(scores, max_active)
+        width = min(width, scores[best] - cutoff + BEAM_DELTA)
     elif inside < min_active:
-        cutoff, width = _largest(scores, min(min_active, count)), np.inf
+        cutoff, width = largest(scores, min(min_active, count)), np.inf
     survivors = np.empty(count + 1, np.int32)
     survivors[0], kept = best, 1
     for i in range(count):
@@ -127,7 +128,7 @@ def _prune(
 
 
 @njit(cache=True, nogil=True)
-def _largest(scores: np.ndarray, rank: int) -> float:
+def largest(scores: np.ndarray, rank: int) -> float:
     """The score in place `rank`, from 1. Quickselect, as `np.partition` is slow to compile."""
     values = scores.copy()
     low, high, place = 0, len(values) - 1, rank - 1

@@ -15,6 +15,8 @@ whenever it fills. Memory then follows the lattice and not the number of arcs tr
 import numpy as np
 from numba import njit
 
+from snowfall_like.kernels.beam_search import BEAM_DELTA, largest
+
 NODE = np.dtype([("forward", np.float64), ("state", np.int32), ("frame", np.int32)])
 LINK = np.dtype(
     [("arrival", np.float64), ("source", np.int32), ("target", np.int32), ("arc", np.int64)]
@@ -129,9 +131,9 @@ def _cutoff(nodes: np.ndarray, beam: float, active: tuple[int, int]) -> tuple[in
         return best, forward[best] - beam, beam
     if len(nodes) <= least:
         return best, -np.inf, np.inf
-    rank = len(nodes) - (most if within > most else least)
-    cutoff = np.sort(forward)[rank]
-    return best, cutoff, forward[best] - cutoff
+    cutoff = largest(forward, most if within > most else least)
+    needed = forward[best] - cutoff + BEAM_DELTA
+    return best, cutoff, min(beam, needed) if within > most else needed
 
 
 @njit(cache=True, nogil=True)

@@ -204,7 +204,9 @@ def _ngram_step(
         if history[level - 1] < 0:
             continue
         if word >= 0:
-            found[level] = _find(ngrams.keys[level], history[level - 1] * len(ngrams.keys[0]) + word)
+            found[level] = _find(
+                ngrams.keys[level], history[level - 1] * len(ngrams.keys[0]) + word
+            )
         if found[level] >= 0:
             score = np.float64(ngrams.log_probs[level][found[level]])
         else:

@@ -23,7 +23,10 @@ def spoken(text):
     """Logits for `text`, with a blank after each letter. `?` is M, or a little less likely S."""
     rows = []
     for letter in text.replace(" ", "|"):
-        for scores in ({"M": 12.0, "S": 11.0} if letter == "?" else {letter: 12.0}, {"<pad>": 12.0}):
+        for scores in (
+            {"M": 12.0, "S": 11.0} if letter == "?" else {letter: 12.0},
+            {"<pad>": 12.0},
+        ):
             rows.append([scores.get(token, 0.0) for token in TOKENS])
     return np.array(rows, np.float32).reshape(-1, len(TOKENS))
 
@@ -63,7 +66,9 @@ def test_every_method_in_one_call(decode, search, request):
         request.getfixturevalue("k2")
     errors = {"best-path": 1, "lexicon-free": 1, "oracle": 0}
     errors |= {"nbest-rescore": 0, "lattice-rescore": 0, "consensus": 0}
-    result = decode(f"--ref ref --search {search} --rescore-lm big.arpa --method {','.join(errors)}")
+    result = decode(
+        f"--ref ref --search {search} --rescore-lm big.arpa --method {','.join(errors)}"
+    )
     assert {method: summary(f"out/{method}")["errors"] for method in errors} == errors
     assert result.stdout.startswith("%WER 10.00 [ 1 / 10, 0 ins, 0 del, 1 sub ] best-path")
     assert len(result.stdout.splitlines()) == len(errors)
@@ -87,6 +92,17 @@ def test_a_sweep_equals_separate_decodes(decode):
     assert [point["errors"] for point in swept["sweep"]] == [1, 1, 0, 0]
     decode("--ref ref --rescore-lm big.arpa --lm-scale 0.01")
     assert summary("out")["errors"] == 1
+
+
+def test_a_best_path_sweep_reads_one_set_of_lattices(decode):
+    np.save("scores/two", spoken("THE CAT IS HERE").clip(max=6.0))
+    decode("--ref ref --word-penalty 0,20 output_beam=200 search_beam=200")
+    swept = summary("out")
+    assert "lattices" in swept["stage_seconds"]
+    for point in swept["sweep"]:
+        decode(f"--ref ref --word-penalty {point['word_penalty']} search_beam=200")
+        assert summary("out")["errors"] == point["errors"]
+    assert swept["sweep"][0]["errors"] < swept["sweep"][1]["errors"]
 
 
 def test_saved_lattices_compile_and_hold_the_best_path(decode, tmp_path):
@@ -202,7 +218,9 @@ def test_a_model_is_tuned_on_some_speakers_and_keeps_the_values(demo_run, tmp_pa
     command += ["--method", "best-path,consensus,lexicon-free"]
     tuned = cli(*command, "--lm-scale", "0.9,40", "--word-penalty", "0.25", "--save-best")
     assert "nobody" in tuned.stderr
-    assert set(read_transcripts(out / "hyp.txt")) == {k for k, v in everyone.items() if v == [speaker]}
+    assert set(read_transcripts(out / "hyp.txt")) == {
+        k for k, v in everyone.items() if v == [speaker]
+    }
     assert cli(*command).stdout == tuned.stdout
     assert tuned.stdout.count("lm_scale=0.9 word_penalty=0.25") == 3
     assert summary(out)["wer"] < 30 and summary(out)["audio_seconds"] > 1

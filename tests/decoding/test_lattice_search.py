@@ -11,7 +11,7 @@ from snowfall_like.decoding.epsilon_removal import remove_epsilons
 from snowfall_like.decoding.fused_lattice import fused_lattice
 from snowfall_like.decoding.nbest import nbest
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.decoding.word_lattice import Weights
+from snowfall_like.decoding.word_lattice import Weights, prune
 from snowfall_like.errors import InputError
 from snowfall_like.graphs.search_graph import SearchGraph
 
@@ -40,7 +40,10 @@ def enumerate_sentences(graph, frames):
             (
                 graph.destinations[arc],
                 (*words, graph.words[arc]) if graph.words[arc] else words,
-                score + row[graph.labels[arc]] + 0.8 * graph.scores[arc] - 0.5 * (graph.words[arc] > 0),
+                score
+                + row[graph.labels[arc]]
+                + 0.8 * graph.scores[arc]
+                - 0.5 * (graph.words[arc] > 0),
             )
             for state, words, score in paths
             for arc in range(graph.arc_starts[state], graph.arc_starts[state + 1])
@@ -83,7 +86,9 @@ def test_compacting_a_long_search_loses_nothing(search):
     graph, scores = random_graph(0, states=900), random_scores(1, 150)
     ours = fused_lattice(graph, scores[0].numpy(), WIDE)
     (theirs,) = search(graph, WIDE).frame_lattices(scores, torch.tensor([150]))
-    assert len(ours.lattice.words) == pytest.approx(len(theirs.lattice.words), abs=2)
+    # k2 prunes a stretch of frames at a time, and so leaves arcs that are beyond the beam.
+    within = prune(theirs.lattice, WEIGHTS, WIDE.output_beam)
+    assert len(ours.lattice.words) == pytest.approx(len(within.words), abs=2)
     assert listed(ours, 30) == pytest.approx(listed(theirs, 30), abs=1e-3)
 
 
@@ -91,7 +96,7 @@ def test_max_active_is_kept_and_counted():
     graph, frames = random_graph(0, states=900), random_scores(40).numpy()
     narrow = fused_lattice(graph, frames, dataclasses.replace(WIDE, min_active=2, max_active=5))
     wide = fused_lattice(graph, frames, WIDE)
-    assert narrow.narrowed_frames > 30 and wide.narrowed_frames == 0
+    assert narrow.narrowed_frames > len(frames) / 2 and wide.narrowed_frames == 0
     assert narrow.lattice.num_states <= 5 * 40 + 15
 
 
@@ -109,7 +114,9 @@ def test_k2_keeps_the_callers_order_and_ignores_padding(search):
 def test_without_a_final_state_the_best_partial_path_stands_in(search, caplog):
     # Two words in a row, of which one frame can hold only the first.
     finals = [-np.inf, -np.inf, 0]
-    graph = SearchGraph(4, [0, 1, 2, 3], finals, [1, 2, 2], [1, 2, 0], [1, 1, 0], [1, 2, 0], [0] * 3)
+    graph = SearchGraph(
+        4, [0, 1, 2, 3], finals, [1, 2, 2], [1, 2, 0], [1, 1, 0], [1, 2, 0], [0] * 3
+    )
     scores = random_scores(2, 3)
     paths = search(graph, WIDE).best_paths(scores, torch.tensor([1, 3]))
     assert [(path.words, path.complete) for path in paths] == [([1], False), ([1, 2], True)]

@@ -19,7 +19,13 @@ from snowfall_like.lang.lexicon import Lexicon
 
 WEIGHTS = Weights(1.0, 0.0)
 # Each word has one pronunciation, so that a sentence's pronunciation score is known.
-ENTRIES = [("A", "a", 0.5), ("B", "b", 1.0), ("BE", "b", 0.25), ("CAB", "c a b", 0.8), ("C", "c", 1.0)]
+ENTRIES = [
+    ("A", "a", 0.5),
+    ("B", "b", 1.0),
+    ("BE", "b", 0.25),
+    ("CAB", "c a b", 0.8),
+    ("C", "c", 1.0),
+]
 
 
 def text(seed, count):
@@ -47,7 +53,9 @@ def first_pass(lang):
     scores = 2 * torch.randn(1, 9, len(lang.tokens), generator=torch.Generator().manual_seed(1))
     scores[..., lang.tokens.index("SPN")] = -100
     decoder = Decoder(lang, DecodeConfig(search_beam=50.0, output_beam=9.0))
-    return decoder.decode_all(scores.log_softmax(-1), torch.tensor([9]), keep_lattices=True).lattices[0]
+    return decoder.decode_all(
+        scores.log_softmax(-1), torch.tensor([9]), keep_lattices=True
+    ).lattices[0]
 
 
 def rescorer_for(lang, model, base=None):
