@@ -51,7 +51,9 @@ class LossBench:
         if own is not None:
             narrow = replace(REFERENCE, **{name: getattr(own, name) for name in _BEAMS})
             wide = replace(own, **{name: getattr(REFERENCE, name) for name in _BEAMS})
-            yield self._race("MMI + MBR, recipe's beams", "peaked", self._engines(narrow, REFERENCE))
+            yield self._race(
+                "MMI + MBR, recipe's beams", "peaked", self._engines(narrow, REFERENCE)
+            )
             yield self._race("the recipe's loss", "peaked", self._engines(own, wide))
 
     def pieces(self, size: int = 500) -> Iterator[Row]:

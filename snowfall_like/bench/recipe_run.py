@@ -1,4 +1,4 @@
-"""The figures that need a finished recipe: the search on its HLG, and the loss's share of a step."""
+"""Figures that need a finished recipe: the search on its HLG, and the loss's share of a step."""
 
 import json
 from pathlib import Path

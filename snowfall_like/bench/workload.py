@@ -55,7 +55,7 @@ class Workload:
     draw: Callable[[int], list[Utterance]]
 
     def with_pieces(self, size: int) -> "Workload":
-        """The same texts and lengths over `size` BPE pieces. No model has them: scores are drawn."""
+        """The same texts and lengths over `size` BPE pieces, with drawn scores."""
         words = {word for text in self.transcripts for word in text.split()}
         lexicon = bpe_lexicon(words, self.transcripts, size)
 

@@ -43,7 +43,9 @@ def command(
     from snowfall_like.training.device import choose_device
 
     if run is None and {"recipe", "search"}.intersection(only):
-        raise click.UsageError("the jobs `recipe` and `search` need RUN, a finished recipe's folder")
+        raise click.UsageError(
+            "the jobs `recipe` and `search` need RUN, a finished recipe's folder"
+        )
     jobs, where = only or _JOBS, choose_device(device)
     torch.set_num_threads(threads or torch.get_num_threads())
     torch.manual_seed(0)

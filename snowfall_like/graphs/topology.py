@@ -55,7 +55,8 @@ def expand(graph: TokenGraph, topology: Topology) -> FrameGraph:
     fan_out = np.bincount(graph.source, minlength=nodes)
     copies = fan_out[node]
     if copies.sum() > limits.MAX_GRAPH_ARCS:
-        message = f"the graph would have {copies.sum():,} arcs, over the limit of {limits.MAX_GRAPH_ARCS:,}"
+        message = f"the graph would have {copies.sum():,} arcs, "
+        message += f"over the limit of {limits.MAX_GRAPH_ARCS:,}"
         raise InputError(f"{message}; use fewer tokens")
     source = np.repeat(states, copies)
     shift = (np.cumsum(fan_out) - fan_out)[node] - (np.cumsum(copies) - copies)

@@ -54,7 +54,7 @@ class Transitions(NamedTuple):
 def denominator_sweep(
     scores: np.ndarray, transitions: Transitions, occupancy: np.ndarray, onsets: np.ndarray | None
 ) -> float:
-    """The total for (T, V) `scores`. Fills the (T, V) posteriors by token, and by onset if given."""
+    """The total for (T, V) `scores`. Fills the posteriors by token, and by onset if given."""
     shifted, offset, _ = shift_frames(scores)
     none = occupancy[:0]
     wanted = none if onsets is None else onsets

@@ -14,7 +14,7 @@ LANES = 48
 
 @njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz", "reassoc"})
 def shift_frames(scores: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """Finite (T, V) scores less each frame's best, the sum of those bests, and the lowest result."""
+    """Finite (T, V) scores less each frame's best, the sum of those bests, and the lowest left."""
     shifted = np.empty(scores.shape, np.float64)
     offset, lowest = 0.0, 0.0
     for t in range(scores.shape[0]):

@@ -7,13 +7,14 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`[function(item) for item in items]`. A free thread takes the next item, so put long ones first."""
+    """`[function(item) for item in items]`. Threads take items in order: put long ones first."""
     tasks = list(enumerate(items))
     results: list[Any] = [None] * len(tasks)
     queue = iter(tasks)
@@ -32,6 +33,17 @@ def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> li
             if not helper.cancel():
                 helper.result()
     return results
+
+
+def map_products(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`map_threads` for work with numpy's matrix products, which then take one thread each."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        return map_threads(function, items)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 @cache

@@ -54,7 +54,7 @@ def put(
 
 @njit(cache=True, nogil=True)
 def sum_by_label(arcs: np.ndarray, values: np.ndarray, label: int, out: np.ndarray) -> None:
-    """Add each arc's value to `out[frame, arc's entry in column label]`. Final arcs are left out."""
+    """Add each arc's value to `out[frame, arc's entry in column label]`. Final arcs add nothing."""
     for i in range(len(values)):
         if arcs[i, TOKEN] >= 0:
             out[arcs[i, FRAME], arcs[i, label]] += values[i]
@@ -87,7 +87,7 @@ def cost_gradient(
 
 
 def best_sequences(trellis: Trellis, words: np.ndarray, count: int) -> list[list[int]]:
-    """The `count` distinct word sequences with the likeliest best paths. `words` has one id an arc, or -1."""
+    """The `count` distinct word sequences with the best paths. `words` has an arc's id, or -1."""
     if len(trellis.posterior) == 0:
         return []
     ends, history = _best_histories(*trellis, words, count)

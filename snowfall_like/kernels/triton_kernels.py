@@ -40,11 +40,7 @@ def _merge_rows(so_far, so_far_cost, masses, costs):
 
 @triton.jit
 def _cost(pointer, WITH_COST: tl.constexpr):
-    if WITH_COST:
-        value = tl.load(pointer)
-    else:
-        value = tl.zeros(pointer.shape, tl.float64)
-    return value
+    return tl.load(pointer) if WITH_COST else tl.zeros(pointer.shape, tl.float64)
 
 
 @triton.jit
@@ -74,16 +70,22 @@ def forward_kernel(
                 arc = (graph + i[:, None]) * width + column + tl.arange(0, ARCS)[None, :]
                 source = now + tl.load(sources + arc)
                 masses = tl.load(alpha + source) + tl.load(weights + arc)
-                entered, entered_cost = _merge_rows(entered, entered_cost, masses, _cost(spent + source, WITH_COST))
+                entered, entered_cost = _merge_rows(
+                    entered, entered_cost, masses, _cost(spent + source, WITH_COST)
+                )
             entered_cost += _cost(cost + frame + token, WITH_COST)
 
             here = now + i
             stayed_cost = _cost(spent + here + INSIDE * nodes, WITH_COST)
             stayed_cost += _cost(cost + frame + token * stay_label, WITH_COST)
-            inside, inside_cost = _merge(entered, entered_cost, tl.load(alpha + here + INSIDE * nodes), stayed_cost)
+            inside, inside_cost = _merge(
+                entered, entered_cost, tl.load(alpha + here + INSIDE * nodes), stayed_cost
+            )
             inside += tl.load(scores + frame + token)
             after = tl.load(alpha + here + EITHER * nodes) + tl.load(scores + frame)
-            after_cost = _cost(spent + here + EITHER * nodes, WITH_COST) + _cost(cost + frame + token * 0, WITH_COST)
+            after_cost = _cost(spent + here + EITHER * nodes, WITH_COST) + _cost(
+                cost + frame + token * 0, WITH_COST
+            )
             either, either_cost = _merge(inside, inside_cost, after, after_cost)
 
             there = here + 4 * nodes
@@ -138,7 +140,9 @@ def backward_kernel(
             reading_cost = _cost(owed + later + INSIDE * nodes + i, WITH_COST)
             staying_cost = reading_cost + _cost(cost + frame + token * stay_label, WITH_COST)
             after = tl.load(scores + frame) + tl.load(beta + later + AFTER * nodes + i)
-            after_cost = _cost(owed + later + AFTER * nodes + i, WITH_COST) + _cost(cost + frame + token * 0, WITH_COST)
+            after_cost = _cost(owed + later + AFTER * nodes + i, WITH_COST) + _cost(
+                cost + frame + token * 0, WITH_COST
+            )
 
             at = here + (4 + ENTERED) * nodes
             excess = _cost(spent + at, WITH_COST) + reading_cost - mean
@@ -159,10 +163,18 @@ def backward_kernel(
                 arc = (graph + i[:, None]) * width + column + tl.arange(0, ARCS)[None, :]
                 target, plane = tl.load(targets + arc), tl.load(planes + arc)
                 read = frame + tl.load(tokens + graph + target)
-                masses = tl.load(weights + arc) + tl.load(scores + read) + tl.load(beta + later + INSIDE * nodes + target)
-                costs = _cost(cost + read, WITH_COST) + _cost(owed + later + INSIDE * nodes + target, WITH_COST)
+                masses = (
+                    tl.load(weights + arc)
+                    + tl.load(scores + read)
+                    + tl.load(beta + later + INSIDE * nodes + target)
+                )
+                costs = _cost(cost + read, WITH_COST) + _cost(
+                    owed + later + INSIDE * nodes + target, WITH_COST
+                )
                 after, after_cost = _merge_rows(after, after_cost, masses, costs)
-                inside, inside_cost = _merge_rows(inside, inside_cost, tl.where(plane == EITHER, masses, NEVER), costs)
+                inside, inside_cost = _merge_rows(
+                    inside, inside_cost, tl.where(plane == EITHER, masses, NEVER), costs
+                )
                 if WITH_ARCS:
                     origin = here[:, None] + plane * nodes
                     arc_excess = _cost(spent + origin, WITH_COST) + costs - mean

@@ -46,10 +46,16 @@ class Sweep(NamedTuple):
 class DeviceGraphs:
     """One graph for each utterance, or one `shared` by all, padded and on the device."""
 
-    def __init__(self, graphs: Sequence[NodeGraph], modified: bool, shared: bool, device: torch.device) -> None:
+    def __init__(
+        self, graphs: Sequence[NodeGraph], modified: bool, shared: bool, device: torch.device
+    ) -> None:
         self.shared = shared
         self.nodes = _round_up(max(len(graph.token) for graph in graphs), NODE_BLOCK)
-        degree = max(np.bincount(ends, minlength=1).max() for graph in graphs for ends in (graph.source, graph.target))
+        degree = max(
+            np.bincount(ends, minlength=1).max()
+            for graph in graphs
+            for ends in (graph.source, graph.target)
+        )
         self.arc_block = NARROW_ARC_BLOCK if degree <= WIDE_ARC_BLOCK else WIDE_ARC_BLOCK
         self.width = _round_up(max(int(degree), 1), self.arc_block)
 
@@ -59,12 +65,16 @@ class DeviceGraphs:
             nodes, arcs = len(graph.token), len(graph.source)
             tokens[n, :nodes] = graph.token
             end_weight[n, :nodes], end_cell[n, :nodes] = graph.weight[arcs:], graph.cell[arcs:]
-        self.tokens, self.end_weight, self.end_cell = (torch.from_numpy(a).to(device) for a in (tokens, end_weight, end_cell))
+        self.tokens, self.end_weight, self.end_cell = (
+            torch.from_numpy(a).to(device) for a in (tokens, end_weight, end_cell)
+        )
         self.incoming = self._rows(graphs, True, modified, device)
         self.outgoing = self._rows(graphs, False, modified, device)
         self.cells = torch.cat([self.outgoing.cell.flatten(1), self.end_cell], dim=1)
 
-    def _rows(self, graphs: Sequence[NodeGraph], incoming: bool, modified: bool, device: torch.device) -> Rows:
+    def _rows(
+        self, graphs: Sequence[NodeGraph], incoming: bool, modified: bool, device: torch.device
+    ) -> Rows:
         shape = (len(graphs), self.nodes, self.width)
         node, plane = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
         weight, cell = np.full(shape, -np.inf), np.zeros(shape, np.int64)
@@ -79,7 +89,12 @@ class DeviceGraphs:
 
 
 def sweep(
-    scores: Tensor, lengths: Tensor, graphs: DeviceGraphs, bigram: Tensor, cost: Tensor | None = None, by_onset: bool = False
+    scores: Tensor,
+    lengths: Tensor,
+    graphs: DeviceGraphs,
+    bigram: Tensor,
+    cost: Tensor | None = None,
+    by_onset: bool = False,
 ) -> Sweep:
     """Both kernels on (N, T, V) `scores`. `cost` is (N, T, V), by onset or by token."""
     count, frames, size = scores.shape
@@ -87,20 +102,26 @@ def sweep(
     into, out_of, nodes = graphs.incoming, graphs.outgoing, graphs.nodes
     into_weight, out_weight, end_weight = (
         (weight + cells[cell]).clamp(min=_NEVER)
-        for weight, cell in ((into.weight, into.cell), (out_of.weight, out_of.cell), (graphs.end_weight, graphs.end_cell))
+        for weight, cell in (
+            (into.weight, into.cell),
+            (out_of.weight, out_of.cell),
+            (graphs.end_weight, graphs.end_cell),
+        )
     )
     alpha = scores.new_empty(count, frames + 1, 4, nodes)
     alpha[:, 0] = _NEVER
     alpha[:, 0, kernels.AFTER.value, 0] = alpha[:, 0, kernels.EITHER.value, 0] = 0.0
     # Without a cost the kernels touch neither of these.
-    costs, spent = (scores, alpha) if cost is None else (cost.double().contiguous(), torch.zeros_like(alpha))
+    costs, spent = (
+        (scores, alpha) if cost is None else (cost.double().contiguous(), torch.zeros_like(alpha))
+    )
     sizes = (frames, size, nodes, graphs.width, int(not graphs.shared), int(not by_onset))
     options = {"WITH_COST": cost is not None, "NODES": NODE_BLOCK, "ARCS": graphs.arc_block}
 
     with torch.cuda.device(scores.device) if scores.is_cuda else nullcontext():
         kernels.forward_kernel[(count,)](
-            scores, costs, lengths, graphs.tokens, into.plane * nodes + into.node, into_weight, alpha, spent,
-            *sizes, **options,
+            scores, costs, lengths, graphs.tokens, into.plane * nodes + into.node, into_weight,
+            alpha, spent, *sizes, **options,
         )  # fmt: skip
         last = (torch.arange(count, device=scores.device), lengths, kernels.EITHER.value)
         endings = alpha[last] + end_weight
@@ -112,10 +133,14 @@ def sweep(
             by_end = by_end * (spent[last] - expected[:, None])
 
         beta = end_weight[:, None, None].expand(count, 2, 2, nodes).contiguous()
-        tokens, onsets, by_arc = torch.zeros_like(scores), torch.zeros_like(scores), torch.zeros_like(out_weight)
+        tokens, onsets, by_arc = (
+            torch.zeros_like(scores),
+            torch.zeros_like(scores),
+            torch.zeros_like(out_weight),
+        )
         kernels.backward_kernel[(count,)](
-            scores, costs, lengths, graphs.tokens, out_of.node, out_of.plane, out_weight, alpha, spent,
-            totals, expected, beta, torch.zeros_like(beta), tokens, onsets, by_arc,
+            scores, costs, lengths, graphs.tokens, out_of.node, out_of.plane, out_weight,
+            alpha, spent, totals, expected, beta, torch.zeros_like(beta), tokens, onsets, by_arc,
             *sizes, WITH_ARCS=not graphs.shared, **options,
         )  # fmt: skip
     by_cell = by_end[:, :0] if graphs.shared else torch.cat([by_arc.flatten(1), by_end], dim=1)

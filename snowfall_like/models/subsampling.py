@@ -1,19 +1,23 @@
 """The front end: from feature frames to fewer, wider frames."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from snowfall_like.models.streaming import State, slide
 
-Convolve = Callable[[nn.Conv2d, Tensor], Tensor]
 
+class Operators:
+    """The front end's costly steps, which a model may replace with faster ones."""
 
-def convolve_and_relu(conv: nn.Conv2d, inputs: Tensor) -> Tensor:
-    """From and to (N, T, F, C), the layout in which oneDNN and cuDNN are fastest."""
-    return F.relu(conv(inputs.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
+    @staticmethod
+    def convolve_and_relu(conv: nn.Conv2d, inputs: Tensor) -> Tensor:
+        """From and to (N, T, F, C), the layout in which oneDNN and cuDNN are fastest."""
+        return F.relu(conv(inputs.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
+
+    @staticmethod
+    def project(linear: nn.Linear, inputs: Tensor) -> Tensor:
+        return linear(inputs)
 
 
 class Subsampler(nn.Module):
@@ -45,14 +49,14 @@ class Subsampler(nn.Module):
         self.lookahead = 0 if causal else self.overlap // 2
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, inputs: Tensor, convolve: Convolve = convolve_and_relu) -> Tensor:
+    def forward(self, inputs: Tensor, operators: type[Operators] = Operators) -> Tensor:
         """(N, T, F) to (N, T // factor + 1, width).
 
         The extra frame is padding. It spares every later layer the case of no frames, without a
         branch that tracing would freeze.
         """
         margins = (0, 0, self.overlap - self.lookahead, self.lookahead + self.factor)
-        return self._embed(F.pad(inputs, margins), convolve)
+        return self._embed(F.pad(inputs, margins), operators)
 
     def zero_state(self, batch_size: int) -> State:
         """The last input frames, their paddings, and how many of them began an unfinished group."""
@@ -74,13 +78,14 @@ class Subsampler(nn.Module):
         state = frames, last_paddings, (state[2] + inputs.shape[1]) % self.factor
         if not torch.jit.is_tracing() and paddings.shape[1] == 0:
             return window.new_zeros(len(window), 0, self.project.out_features), paddings, state
-        return self._embed(window[:, start:], convolve_and_relu), paddings, state
+        return self._embed(window[:, start:], Operators), paddings, state
 
-    def _embed(self, window: Tensor, convolve: Convolve) -> Tensor:
+    def _embed(self, window: Tensor, operators: type[Operators]) -> Tensor:
         if self.channels:
+            convolve = operators.convolve_and_relu
             hidden = convolve(self.second, convolve(self.first, window[:, :, :, None])).flatten(2)
         else:
             groups = torch.div(window.shape[1], self.factor, rounding_mode="floor")
             hidden = window[:, : groups * self.factor]
             hidden = hidden.reshape(window.shape[0], -1, self.project.in_features)
-        return self.norm(self.project(hidden).to(window.dtype))
+        return self.norm(operators.project(self.project, hidden).to(window.dtype))

@@ -85,9 +85,9 @@ class Tdnn(AcousticModel):
         dtype = self._fused_dtype(features, out_lengths)
         if dtype is None:
             return super()._encode(features, out_lengths)
-        from snowfall_like.models.tdnn_fused import convolve_and_relu, run_blocks
+        from snowfall_like.models.tdnn_fused import FusedOperators, run_blocks
 
-        hidden = self.front(features, convolve_and_relu)
+        hidden = self.front(features, FusedOperators)
         blocks = [block for block in self.layers.children() if isinstance(block, TdnnBlock)]
         return run_blocks(blocks, hidden, padding_mask(out_lengths, hidden.shape[1]), dtype)
 

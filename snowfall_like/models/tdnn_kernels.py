@@ -3,8 +3,7 @@
 Frames are packed: utterance n owns rows `offsets[n]` to `offsets[n + 1]` of an (M, C) array.
 The residual stream and all sums are float32. Arrays that enter or leave a matrix product are
 float32 or bfloat16; numpy has no bfloat16, so those arrive as int16 and go through `_load` and
-`_store`. The kernels are bound by memory and take a fraction of a millisecond, so they use one
-thread. `TdnnBlock.forward` is the reference for all of them.
+`_store`. Each call uses one thread. `TdnnBlock.forward` is the reference for all of them.
 """
 
 from typing import Any

@@ -13,7 +13,7 @@ from snowfall_like.objectives.output import LossOutput, UsableBatch
 def ctc_loss(
     lexicon: Lexicon, log_probs: Tensor, lengths: Tensor, texts: Sequence[str]
 ) -> LossOutput:
-    """torch's CTC loss on each word's first pronunciation, in `total`. Drops what MMI would drop."""
+    """torch's CTC loss on each word's first pronunciation, in `total`. Drops what does not fit."""
     batch = UsableBatch.of(log_probs, lengths, texts, len(lexicon.tokens))
     targets = [ctc_targets(lexicon, text) for text in batch.texts]
     kept = [

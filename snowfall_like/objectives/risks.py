@@ -31,7 +31,7 @@ def frame_errors(reference: Tensor, hypothesis: Tensor, tolerance: int) -> Tenso
 
 
 def token_errors(reference: Tensor, hypothesis: Tensor, tolerance: int) -> Tensor:
-    """MPE: the expected number of tokens that begin in only one of the two, give or take some frames.
+    """MPE: the expected number of tokens that begin in only one of the two, within a tolerance.
 
     Both are (N, T, V) posteriors by onset. The reference is a constant.
     """
@@ -59,7 +59,7 @@ def _sum(values: Tensor) -> Tensor:
 
 
 def _window_sums(values: Tensor, tolerance: int) -> Tensor:
-    """(N, T + 2 * tolerance, V) sums over every window that touches a frame, so padding changes none."""
+    """(N, T + 2 * tolerance, V) sums of all windows that touch a frame: padding changes none."""
     if tolerance == 0:
         return values
     width, frames = 2 * tolerance, values.shape[1]

@@ -20,12 +20,18 @@ except ImportError:
 
 
 class TritonEngine(FusedEngine):
-    def numerator(self, scores: Tensor, lengths: list[int], chains: Sequence[Chain], bigram: Tensor) -> "_DevicePaths":
+    def numerator(
+        self, scores: Tensor, lengths: list[int], chains: Sequence[Chain], bigram: Tensor
+    ) -> "_DevicePaths":
         graphs = []
         for chain in chains:
             arcs = chain.token_graph()
-            graphs.append(NodeGraph(chain.token, arcs.source, arcs.target, chain.weight, chain.cell))
-        return _DevicePaths(scores, lengths, DeviceGraphs(graphs, self._modified, False, scores.device), bigram)
+            graphs.append(
+                NodeGraph(chain.token, arcs.source, arcs.target, chain.weight, chain.cell)
+            )
+        return _DevicePaths(
+            scores, lengths, DeviceGraphs(graphs, self._modified, False, scores.device), bigram
+        )
 
     def denominator(self, scores: Tensor, lengths: list[int], bigram: Tensor) -> "_DevicePaths":
         graphs = _every_pair(len(bigram), self._modified, scores.device)
@@ -37,11 +43,15 @@ def _every_pair(size: int, modified: bool, device: torch.device) -> DeviceGraphs
     token = np.arange(size)
     source, target = np.repeat(token, size - 1), np.tile(token[1:], size)
     cell = np.concatenate([source * size + target, token * size])
-    return DeviceGraphs([NodeGraph(token, source, target, np.zeros(len(cell)), cell)], modified, True, device)
+    return DeviceGraphs(
+        [NodeGraph(token, source, target, np.zeros(len(cell)), cell)], modified, True, device
+    )
 
 
 class _DevicePaths:
-    def __init__(self, scores: Tensor, lengths: list[int], graphs: DeviceGraphs, bigram: Tensor) -> None:
+    def __init__(
+        self, scores: Tensor, lengths: list[int], graphs: DeviceGraphs, bigram: Tensor
+    ) -> None:
         self._scores, self._bigram = scores, bigram.to(scores.device)
         self._problem = (scores, torch.tensor(lengths, device=scores.device), graphs, self._bigram)
         self._graphs, self._sweep = graphs, sweep(*self._problem)
@@ -49,13 +59,20 @@ class _DevicePaths:
     def _gradients(self, result: Sweep, weights: Tensor) -> tuple[Tensor, Tensor]:
         to_bigram = result.by_cell.new_zeros(self._bigram.numel())
         if not self._graphs.shared:
-            to_bigram.index_add_(0, self._graphs.cells.flatten(), (result.by_cell * weights[:, None]).flatten())
+            to_bigram.index_add_(
+                0, self._graphs.cells.flatten(), (result.by_cell * weights[:, None]).flatten()
+            )
         to_scores = result.by_token * weights[:, None, None]
         return to_scores.to(self._scores), to_bigram.view_as(self._bigram).to(self._bigram)
 
     @property
     def totals(self) -> Tensor:
-        return WithGradient.apply(self._sweep.totals, lambda g: self._gradients(self._sweep, g), self._scores, self._bigram)
+        return WithGradient.apply(
+            self._sweep.totals,
+            lambda g: self._gradients(self._sweep, g),
+            self._scores,
+            self._bigram,
+        )
 
     def occupancy(self) -> Tensor:
         return self._sweep.by_token.to(self._scores)

@@ -26,7 +26,9 @@ def as_text(arms: Sequence[Arm], control: str, winner: str) -> str:
         result = compare(pairs[control, arm.seed], pairs[arm.name, arm.seed])
         role = {control: " (control)", winner: " (winner)"}.get(arm.name, "")
         change = ["", "", ""] if arm.name == control else _change(result)
-        rows.append([arm.name + role, arm.seed, f"{arm.tuning_wer:.2f}", f"{result.wer_b:.2f}", *change])
+        rows.append(
+            [arm.name + role, arm.seed, f"{arm.tuning_wer:.2f}", f"{result.wer_b:.2f}", *change]
+        )
 
     seeds = [arm.seed for arm in arms if arm.name == control]
     pooled: list[Pairs] = [

@@ -8,11 +8,14 @@ Keller Jordan's; scaling the update to AdamW's size follows Moonshot AI's varian
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from snowfall_like.kernels.threads import map_products
 from snowfall_like.training.device import has_bfloat16
 
 _QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -30,11 +33,26 @@ def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
         return orthogonalise(matrices.transpose(1, 2), iterations).transpose(1, 2)
     norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp_min(1e-20)
     x = (matrices / norms).to(torch.bfloat16 if has_bfloat16(matrices.device) else torch.float32)
+    if x.dtype == torch.float32 and not x.is_cuda:
+        # numpy halves the work of a matrix times its own transpose, and is fast on any processor.
+        return torch.from_numpy(np.stack(map_products(partial(_iterate, iterations), x.numpy())))
     linear, cubic, quintic = _QUINTIC
     for _ in range(iterations):
         gram = x @ x.transpose(1, 2)
         polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
         polynomial.diagonal(dim1=1, dim2=2).add_(linear)
+        x = polynomial @ x
+    return x
+
+
+def _iterate(iterations: int, x: np.ndarray) -> np.ndarray:
+    linear, cubic, quintic = _QUINTIC
+    for _ in range(iterations):
+        gram = x @ x.T
+        polynomial = gram @ gram.T
+        polynomial *= quintic
+        polynomial += cubic * gram
+        polynomial.flat[:: len(gram) + 1] += linear
         x = polynomial @ x
     return x
 

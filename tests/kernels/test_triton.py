@@ -36,7 +36,11 @@ def compare(device, engine, topology, spread, settings, tolerance=1e-8):
     config = LossConfig(lattice_beam=1e3, search_beam=1e3, output_beam=1e3, **settings)
     results = []
     for where, name in (("cpu", "fused"), (device, engine)):
-        criterion = MmiMbrLoss(compiler, config, "fused" if name == "interpreter" else name).double().to(where)
+        criterion = (
+            MmiMbrLoss(compiler, config, "fused" if name == "interpreter" else name)
+            .double()
+            .to(where)
+        )
         if name == "interpreter":
             from snowfall_like.objectives.triton_engine import TritonEngine
 
@@ -46,7 +50,9 @@ def compare(device, engine, topology, spread, settings, tolerance=1e-8):
         out.total.backward()
         assert out.dropped_indices == (2,)
         assert out.total.device == scores.grad.device == scores.device
-        results.append([t.cpu() for t in (out.mmi, out.mbr, scores.grad, criterion.bigram.logits.grad)])
+        results.append(
+            [t.cpu() for t in (out.mmi, out.mbr, scores.grad, criterion.bigram.logits.grad)]
+        )
     torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
 
 
@@ -57,12 +63,20 @@ def compile_for(capability):
     from snowfall_like.kernels import triton_kernels, triton_sweep
 
     kinds = dict.fromkeys(["tokens", "sources", "targets", "planes"], "*i32") | {"lengths": "*i64"}
-    kinds |= dict.fromkeys(["frames", "size", "nodes", "width", "graph_stride", "stay_label"], "i32")
+    kinds |= dict.fromkeys(
+        ["frames", "size", "nodes", "width", "graph_stride", "stay_label"], "i32"
+    )
     for kernel in (triton_kernels.forward_kernel, triton_kernels.backward_kernel):
-        for flag, arcs in ((False, triton_sweep.WIDE_ARC_BLOCK), (True, triton_sweep.NARROW_ARC_BLOCK)):
+        for flag, arcs in (
+            (False, triton_sweep.WIDE_ARC_BLOCK),
+            (True, triton_sweep.NARROW_ARC_BLOCK),
+        ):
             options = dict(WITH_COST=flag, WITH_ARCS=flag, NODES=triton_sweep.NODE_BLOCK, ARCS=arcs)
             constants = {name: options[name] for name in kernel.arg_names if name in options}
-            signature = {name: "constexpr" if name in options else kinds.get(name, "*fp64") for name in kernel.arg_names}
+            signature = {
+                name: "constexpr" if name in options else kinds.get(name, "*fp64")
+                for name in kernel.arg_names
+            }
             source = triton.compiler.ASTSource(kernel, signature, constants)
             compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32))
             assert f"sm_{capability}" in compiled.asm["ptx"] and compiled.asm["cubin"]
@@ -71,7 +85,13 @@ def compile_for(capability):
 def in_own_process(call, **environment):
     code = f"from tests.kernels.test_triton import *; {call}"
     root = Path(__file__).parents[2]
-    done = subprocess.run([sys.executable, "-c", code], cwd=root, env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=root,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr
 
 
@@ -82,7 +102,9 @@ def test_interpreted_kernels_equal_the_cpu_kernels():
 
 @needs_triton
 def test_kernels_compile_for_sm_80_and_sm_90(tmp_path):
-    in_own_process("compile_for(80); compile_for(90)", TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path))
+    in_own_process(
+        "compile_for(80); compile_for(90)", TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path)
+    )
 
 
 @pytest.mark.gpu

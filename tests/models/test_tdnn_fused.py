@@ -39,6 +39,8 @@ def fused_calls(monkeypatch):
         return run_blocks(*arguments)
 
     monkeypatch.setattr(tdnn_fused, "run_blocks", spy)
+    # Three pieces, which are cut inside utterances, on any machine.
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     return calls
 
 

@@ -10,7 +10,7 @@ import torch
 
 from snowfall_like import Lexicon
 
-# Two pronunciations with probabilities, homophones, a prefix, and doubled tokens in and across words.
+# Two pronunciations with probabilities, homophones, a prefix, doubled tokens in and across words.
 ENTRIES = [
     ("A", ["a"], 1.0),
     ("AB", ["a", "b"], 0.7),
