@@ -19,7 +19,9 @@ def stage_options(function: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.argument("overrides", nargs=-1, metavar="[SECTION.KEY=VALUE]..."),
         click.option("--stop-stage", type=_NUMBER, metavar="M", help="The last stage to run."),
-        click.option("--stage", type=_NUMBER, default=0, metavar="N", help="The first stage to run."),
+        click.option(
+            "--stage", type=_NUMBER, default=0, metavar="N", help="The first stage to run."
+        ),
     ):
         function = option(function)
     return function

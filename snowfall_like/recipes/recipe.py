@@ -134,7 +134,9 @@ class Recipe:
 
     def as_yaml(self) -> str:
         """A config that reads back as this recipe."""
-        return yaml.safe_dump({"recipe": dataclasses.asdict(self.config), **self.train_settings}, sort_keys=False)
+        return yaml.safe_dump(
+            {"recipe": dataclasses.asdict(self.config), **self.train_settings}, sort_keys=False
+        )
 
     def decode(self, valid: str, tests: Sequence[str], rescore_lm: Path | None = None) -> Stage:
         """Tune on `valid` and store the weights, then decode `tests`.

@@ -2,8 +2,6 @@ import hashlib
 import io
 import random
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from click.testing import CliRunner
@@ -15,35 +13,9 @@ CONTENT = random.Random(0).randbytes(50_000)
 MD5 = hashlib.md5(CONTENT).hexdigest()
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server = self.server
-        asked = self.headers.get("Range")
-        server.requests.append(asked)
-        content = server.files.get(self.path)
-        start = int(asked[6:-1]) if asked and server.ranges else 0
-        if content is None or start >= len(content):
-            self.send_error(404 if content is None else 416)
-            return
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(content) - start))
-        self.end_headers()
-        self.wfile.write(content[start:][: server.cut_after])
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.requests = {"/file": CONTENT}, []
-        server.ranges, server.cut_after = True, None
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
+@pytest.fixture(autouse=True)
+def serve_content(server):
+    server.files["/file"] = CONTENT
 
 
 def test_a_broken_transfer_resumes_within_and_across_runs(server, tmp_path):
