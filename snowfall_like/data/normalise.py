@@ -1,9 +1,13 @@
 """The rules by which `prepare` normalises a transcript. docs/data.md states them for users."""
 
+import html
 import re
 import unicodedata
 
 _TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
+_FORMATTING = re.compile(r"<(/?)(b|i|u|em|strong|font|span|p|br)(?:\s[^<>]*)?/?>", re.IGNORECASE)
+_ENTITY = re.compile(r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x[\da-fA-F]{1,6});")
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _INSIDE_NUMBER = re.compile(r"((?<=\d)[.,:](?=\d))")
 _APOSTROPHES = "'’‘ʼ"
 # Unicode calls these punctuation, but people say them or spell with them.
@@ -30,7 +34,7 @@ _REPLACEMENTS = _Replacements()
 def normalise_text(text: str) -> str:
     """Upper-case words without punctuation, separated by single spaces."""
     words = []
-    for word in unicodedata.normalize("NFC", text).split():
+    for word in unicodedata.normalize("NFC", _without_markup(text)).split():
         if _TAG.fullmatch(word):
             words.append(word)
             continue
@@ -38,6 +42,15 @@ def normalise_text(text: str) -> str:
         pieces[::2] = [piece.translate(_REPLACEMENTS) for piece in pieces[::2]]
         words += "".join(pieces).split()
     return unicodedata.normalize("NFC", " ".join(_unquote(words)))
+
+
+def _without_markup(text: str) -> str:
+    """Drop what subtitles, web pages and terminals leave in a text."""
+    # A <b> that nothing closes may be a corpus's own tag, for a breath.
+    closed = {name.lower() for slash, name in _FORMATTING.findall(text) if slash}
+    gaps = {name: " " if name == "p" else "" for name in closed} | {"br": " "}
+    text = _FORMATTING.sub(lambda tag: gaps.get(tag[2].lower(), tag[0]), _COLOUR_CODE.sub("", text))
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 
 def _replace(character: str) -> str:

@@ -21,6 +21,8 @@ from snowfall_like.data.normalise import normalise_text
         ("می\u200cخواهم؟ \u200fשלום", "می\u200cخواهم שלום"),
         ("น้ำ გამარჯობა", "น้ำ გამარჯობა"),
         ("... ' !", ""),
+        ("<i>It&#39;s</i>&nbsp;<font color=red>so</font><br/>R&amp;D", "IT'S SO R&D"),
+        ("\x1b[32mgreen\x1b[0m <b> AT&T;", "GREEN <b> AT&T"),
     ],
 )
 def test_rules(text, expected):

@@ -186,6 +186,8 @@ TABLES = {
     'ann;clips\\a.wav;"One;\ntwo"\n;;\n bob ; clips/b c.flac ; Thré',
     "validated.tsv": "client_id\tpath\tsentence_id\tsentence\tup_votes\tage\n"
     'ann\ta.wav\t7\t"One two\t2\t\nbob\tb c.flac\t8\tThré"\t2\n',
+    "excel.tsv": 'speaker\taudio\ttext\nann\tclips/a.wav\t"One\n\n""two"""\n'
+    'bob\tclips/b c.flac\t"\tThré\t."',
     "nemo.json": '{"audio_filepath": "clips/a.wav", "duration": 1, "text": "one two", '
     '"speaker": "ann"}\n{"audio_filepath": "clips/b c.flac", "text": "thré", "speaker": "bob"}',
 }
@@ -221,6 +223,8 @@ def test_rows_that_are_parts_of_a_file(run_prepare, root):
         ("audio,text\n,one\n", 2, "no audio"),
         ("audio,text\nclips/a.wav,one\nclips/a.wav,two\n", 3, "something else"),
         ('{"audio": "clips/a.wav", "text": "x"}\n{"audio": \n', 2, "not valid JSON"),
+        ('audio,text,end\nclips/a.wav,one,"1,250"\n', 2, "1.250 or 1250"),
+        ("audio\ttext\nclips/a.wav\tone\ntwo\n", 3, "1 cell(s)"),
         ('{"audio": "clips/a.wav", "text": ["x"]}', 1, "string"),
         ('{"audio": "clips/a.wav", "text": "\\ud800"}', 1, "escape"),
     ],
@@ -228,6 +232,11 @@ def test_rows_that_are_parts_of_a_file(run_prepare, root):
 def test_table_errors(run_prepare, root, content, line, cause):
     message = run_prepare(write(root, {"list": content}) / "list", status=2)
     assert f"list:{line}:" in message and cause in message
+
+
+def test_a_json_manifest_is_not_taken_for_a_table(run_prepare, root):
+    files = {"list.jsonl": '// exported\n{"audio": "clips/a.wav", "text": "x"}'}
+    assert "list.jsonl:1: not valid JSON" in run_prepare(write(root, files), status=2)
 
 
 @pytest.fixture(scope="module")

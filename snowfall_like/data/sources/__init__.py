@@ -44,7 +44,8 @@ def _read_manifest(path: Path, left_out: LeftOut) -> Iterator[Utterance]:
     if path.suffix.lower() in AUDIO_SUFFIXES:
         raise InputError("is one audio file; give its folder or a manifest as SOURCE", path)
     _, line = next(read_lines(path), (0, ""))
-    if not re.match(r"\s*(\{|\[\s*(\{|\]|$))", line):
+    named_json = re.search(r"\.jsonl?(\.gz|\.xz)?$", path.name, re.IGNORECASE)
+    if not named_json and not re.match(r"\s*(\{|\[\s*(\{|\]|$))", line):
         return read_delimited(path)
     first, _ = next(json_objects(path), ({}, None))
     if first.get("type") in CUT_TYPES:

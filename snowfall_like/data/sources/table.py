@@ -3,7 +3,9 @@
 import csv
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -36,6 +38,8 @@ _COLUMNS = {
 }
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 30
+_LINES_IN_A_ROW = 20
+_DECIMAL_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 
 Fields = tuple[dict[str, Any], Origin]
@@ -97,13 +101,34 @@ def _delimited_rows(path: Path) -> Iterator[Fields]:
     places = {field: header.index(name) for field, name in _match_columns(header).items()}
     width = max(place for place, name in enumerate(header) if name) + 1
     lines = islice(read_lines(path, keep_blank=True, compose=False), header_line, None)
-    for cells, origin in _split_rows(path, lines, delimiter, header_line):
+
+    def fits(cells: list[str]) -> bool:
+        return len(cells) > max(places.values()) and not any(cells[len(header) :])
+
+    if delimiter in "\t|":
+        rows = _loosely_quoted_rows(path, lines, delimiter, fits)
+    else:
+        rows = _csv_rows(path, lines, delimiter, header_line)
+    for cells, origin in rows:
         if not any(cells) or cells == header:
             continue
-        if any(cells[len(header) :]) or len(cells) <= max(places.values()):
+        if not fits(cells):
             message = f"{len(cells)} cell(s) under a header of {width}; put one utterance on each"
             raise InputError(f"{message} row, and quotes around text with {delimiter!r}", *origin)
-        yield {field: cells[place] for field, place in places.items()}, origin
+        fields = {field: cells[place] for field, place in places.items()}
+        # Spreadsheets separate by semicolons just where the comma is the decimal mark.
+        if delimiter != ";" and ("start" in fields or "end" in fields):
+            _check_commas(fields, origin)
+        yield fields, origin
+
+
+def _check_commas(fields: Mapping[str, str], origin: Origin) -> None:
+    for name in ("start", "end", "duration"):
+        if _DECIMAL_OR_THOUSANDS.fullmatch(value := fields.get(name, "")):
+            readings = f"{value.replace(',', '.')} or {value.replace(',', '')}"
+            raise InputError(
+                f"the {name}, {value}, can be read two ways; write {readings}", *origin
+            )
 
 
 def _find_header(path: Path) -> tuple[int, str, list[str]]:
@@ -126,15 +151,40 @@ def _find_header(path: Path) -> tuple[int, str, list[str]]:
     return -negated_number, delimiter, header
 
 
-def _split_rows(
+def _loosely_quoted_rows(
+    path: Path, lines: Iterator[tuple[int, str]], delimiter: str, fits: Callable[[list[str]], bool]
+) -> Iterator[tuple[list[str], Origin]]:
+    """A row a line, unless only reading it as quoted cells makes it fit under the header.
+
+    Common Voice leaves quotation marks unpaired, and a CSV reader would join rows at them.
+    Spreadsheets quote a cell that holds a tab or a line break.
+    """
+
+    def split(line: str) -> list[str]:
+        return [_unquote(cell.strip()) for cell in line.split(delimiter)]
+
+    ahead = deque(islice(lines, _LINES_IN_A_ROW))
+    while ahead:
+        number, line = ahead[0]
+        cells, used = split(line), 1
+        if '"' in line:
+            reader = csv.reader(
+                (text + "\n" for _, text in ahead), delimiter=delimiter, strict=True
+            )
+            with suppress(csv.Error):
+                quoted = [cell.strip() for cell in next(reader)]
+                alone = (split(text) for _, text in islice(ahead, reader.line_num))
+                if fits(quoted) and not all(map(fits, filter(any, alone))):
+                    cells, used = quoted, reader.line_num
+        yield cells, Origin(str(path), number)
+        for _ in range(used):
+            ahead.popleft()
+        ahead.extend(islice(lines, used))
+
+
+def _csv_rows(
     path: Path, lines: Iterator[tuple[int, str]], delimiter: str, header_line: int
 ) -> Iterator[tuple[list[str], Origin]]:
-    if delimiter in "\t|":
-        # Common Voice leaves quotation marks unpaired, and a CSV reader would join rows at them.
-        for number, line in lines:
-            cells = [_unquote(cell.strip()) for cell in line.split(delimiter)]
-            yield cells, Origin(str(path), number)
-        return
     text = (line.rstrip() + "\n" for _, line in lines)
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = header_line + 1
