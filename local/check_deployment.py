@@ -31,9 +31,17 @@ from snowfall_like.export.sherpa import GRAPH, MODEL, TOKENS, WORDS, export
 from snowfall_like.scoring.wer import GAP, Score, align_words, score_utterance
 
 TIMED_SECONDS, TIMED_RUNS = 10, 3
+MAX_ACTIVE = 3000  # sherpa-onnx's default
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 Chapter = list[tuple[Path, list[str]]]  # each utterance's audio and words, in reading order
+
+
+class Setup(NamedTuple):
+    exp: Path
+    exported: Path
+    max_active: int
+    deadline: float  # by time.time(), which processes share
 
 
 class Measured(NamedTuple):
@@ -70,12 +78,17 @@ def area_under_roc(scores: Sequence[float], right: Sequence[bool]) -> float:
     return float(np.mean(below + up_to) / (2 * len(wrong)))
 
 
-def sherpa_recognizer(exported: Path) -> Callable[[np.ndarray], list[str]]:
+def sherpa_recognizer(
+    exported: Path, max_active: int = MAX_ACTIVE
+) -> Callable[[np.ndarray], list[str]]:
     """sherpa-onnx on the folder that `export` wrote: 16 kHz samples to words."""
     import sherpa_onnx
 
     recognizer = sherpa_onnx.OfflineRecognizer.from_zipformer_ctc(
-        str(exported / MODEL), str(exported / TOKENS), ctc_graph=str(exported / GRAPH)
+        str(exported / MODEL),
+        str(exported / TOKENS),
+        ctc_graph=str(exported / GRAPH),
+        ctc_max_active=max_active,
     )
     words = (exported / WORDS).read_text("utf-8").split()[::2]
 
@@ -89,13 +102,16 @@ def sherpa_recognizer(exported: Path) -> Callable[[np.ndarray], list[str]]:
 
 
 @cache
-def _recognizers(exp: Path, exported: Path) -> tuple[Recognizer, Callable[[np.ndarray], list[str]]]:
+def _recognizers(setup: Setup) -> tuple[Recognizer, Callable[[np.ndarray], list[str]]]:
     torch.set_num_threads(1)
-    return Recognizer.load(exp, device="cpu"), sherpa_recognizer(exported)
+    ours = Recognizer.load(setup.exp, device="cpu", max_active=setup.max_active)
+    return ours, sherpa_recognizer(setup.exported, setup.max_active)
 
 
-def measure(exp: Path, exported: Path, chapter: Chapter) -> Measured:
-    ours, sherpa = _recognizers(exp, exported)
+def measure(setup: Setup, chapter: Chapter) -> Measured | None:
+    if time.time() > setup.deadline:
+        return None
+    ours, sherpa = _recognizers(setup)
     apart = theirs = Score()
     parts, confidences, right = [], [], []
     for path, spoken in chapter:
@@ -135,6 +151,8 @@ def transcribe_seconds(exp: Path, chapter: Chapter, clip: Path) -> list[float]:
 @click.argument("prepared", type=_FOLDER)
 @click.option("--speakers", type=click.Path(path_type=Path), help="Only those listed in this file.")
 @click.option("--chapter", "wanted", multiple=True, help="Only this chapter; may be repeated.")
+@click.option("--max-active", default=MAX_ACTIVE, show_default=True, help="For both searches.")
+@click.option("--minutes", default=2.5, show_default=True, help="No chapter is begun after this.")
 @click.option("--jobs", type=click.IntRange(1), help="Processes. [default: one a core]")
 def main(
     exp: Path,
@@ -142,27 +160,31 @@ def main(
     prepared: Path,
     speakers: Path | None,
     wanted: tuple[str, ...],
+    max_active: int,
+    minutes: float,
     jobs: int | None,
 ) -> None:
     """Measure EXP on SOURCE, a folder of audio for each chapter, with the words of PREPARED."""
     found = read_chapters(source, prepared, speakers)
     if strangers := set(wanted) - set(found):
         raise InputError(f"has no chapter {min(strangers)}; give one such as {min(found)}", source)
-    # The longest go first, so that no process is left alone with one at the end.
-    chapters = sorted((found[name] for name in wanted or found), key=len, reverse=True)
+    chapters = [found[name] for name in wanted or found]
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         exported = Path(folder, "export")
         difference = export(exp, exported)
+        setup = Setup(exp, exported, max_active, time.time() + 60 * minutes)
         with ProcessPoolExecutor(jobs or torch.get_num_threads(), context) as pool:
-            results = list(pool.map(partial(measure, exp, exported), chapters))
+            results = [result for result in pool.map(partial(measure, setup), chapters) if result]
+        if not results:
+            raise InputError("the time ran out before the first chapter; raise --minutes")
         # Last, when the kernels are compiled and the files are in the system's cache.
         seconds = transcribe_seconds(exp, chapters[0], Path(folder, "clip.wav"))
 
     apart, joined, sherpa, confidences, right = (
         sum(parts[1:], parts[0]) for parts in zip(*results, strict=True)
     )
-    click.echo(f"{len(chapters)} chapters, {sum(map(len, chapters))} utterances")
+    click.echo(f"{len(results)} of {len(chapters)} chapters, max_active {max_active}")
     click.echo(f"utterances       {apart.kaldi_line()}")
     for name, score in (("joined chapters", joined), ("sherpa-onnx", sherpa)):
         click.echo(f"{name:16} {score.kaldi_line()} {score.wer - apart.wer:+.2f}")

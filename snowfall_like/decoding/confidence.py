@@ -30,7 +30,8 @@ def word_confidences(
     config: RecognizerConfig,
 ) -> list[float]:
     """For the words of a path through `log_probs` (T, V) that reads `tokens` (T,)."""
-    wide = dataclasses.replace(config, output_beam=config.confidence_beam)
+    max_active = max(min(config.max_active, config.confidence_max_active), config.min_active + 1)
+    wide = dataclasses.replace(config, output_beam=config.confidence_beam, max_active=max_active)
     lattice = fused_lattice(graph, log_probs, wide).lattice
     scores = lattice.scores(Weights(config.lm_scale, config.word_penalty))
     posteriors, frames = _arc_posteriors(

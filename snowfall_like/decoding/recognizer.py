@@ -15,10 +15,12 @@ from snowfall_like.decoding.audio_scores import AudioScorer, feature_blocks
 from snowfall_like.decoding.forced_alignment import force_alignment
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.segmented_search import SegmentedSearch
+from snowfall_like.decoding.spellings import Spellings
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.decoding.word_times import Span, timed_words
+from snowfall_like.decoding.word_times import Span, onset_time, timed_words
 from snowfall_like.errors import InputError
 from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.lang.lexicon import UNKNOWN_WORD
 from snowfall_like.textio import StrPath
 from snowfall_like.training.device import choose_device
 from snowfall_like.training.experiment import Experiment
@@ -41,6 +43,7 @@ class Recognizer:
         self, model: torch.nn.Module, lang: LangDir, config: RecognizerConfig, device: torch.device
     ) -> None:
         self._model, self._lang, self._config = model, lang, config
+        self._spellings = Spellings(lang)
         self._scorer = AudioScorer(model, len(lang.tokens), config, device)
 
     @classmethod
@@ -61,8 +64,7 @@ class Recognizer:
         chosen = choose_device(device)
         loaded = Experiment.load(experiment, chosen)
         config = RecognizerConfig.from_stored(loaded.decoding, **settings)
-        lang = LangDir(loaded.lang_dir)
-        lang.lexicon = loaded.lexicon  # reading it again would be a large part of the start-up
+        lang = loaded.lang
         if words is not None or boost is not None:
             from snowfall_like.graphs.adapt import adapt_lang
 
@@ -74,7 +76,7 @@ class Recognizer:
     ) -> Transcript:
         """A file is read piece by piece, however long it is. `sample_rate` is an array's."""
         blocks = _Counted(_blocks(audio, sample_rate))
-        search = SegmentedSearch(self._lang, self._config, self._scorer.frame_seconds, confidence)
+        search = self._search(confidence)
         spans = []
         for scores in self._scorer.windowed(feature_blocks(blocks)):
             spans += search.advance(scores)
@@ -95,11 +97,11 @@ class Recognizer:
                 "train one with model.options.causal=true"
             )
         blocks = _Counted(_samples(chunk) for chunk in chunks)
-        search = SegmentedSearch(self._lang, self._config, self._scorer.frame_seconds, confidence)
+        search = self._search(confidence)
         shown = ""
         for scores in self._scorer.streamed(feature_blocks(blocks)):
             if settled := search.advance(scores):
-                limit = search.settled_frames * self._scorer.frame_seconds
+                limit = onset_time(search.settled_frames, self._scorer.frame_seconds, self._config)
                 yield True, self._transcript(settled, limit, True)
                 shown = ""
             partial = self._transcript(search.unsettled(), blocks.seconds, False)
@@ -112,6 +114,10 @@ class Recognizer:
     def align(self, audio: Audio, text: str, sample_rate: int = SAMPLE_RATE) -> Transcript:
         """The times of the words of `text` and their phones. InputError if they do not fit."""
         return self._align_samples(_blocks(audio, sample_rate), text)
+
+    def _search(self, confidence: bool) -> SegmentedSearch:
+        frame_seconds = self._scorer.frame_seconds
+        return SegmentedSearch(self._lang, self._spellings, self._config, frame_seconds, confidence)
 
     def _align_samples(self, samples: Iterable[np.ndarray], text: str) -> Transcript:
         blocks = _Counted(samples)
@@ -137,7 +143,7 @@ class Recognizer:
         )
 
     def _transcript(self, spans: list[Span], seconds: float, complete: bool) -> Transcript:
-        names = [*self._lang.tokens, self._lang.lexicon.unknown]
+        names = [*self._lang.tokens, UNKNOWN_WORD]
         words = timed_words(spans, names, self._scorer.frame_seconds, seconds, self._config)
         return Transcript(words, seconds, complete)
 

@@ -30,6 +30,7 @@ class RecognizerConfig(SearchConfig):
     hold_seconds: float = 0.08
 
     confidence_beam: float = 12.0
+    confidence_max_active: int = 2000  # a word that so narrow a search loses is a doubtful one
     confidence_scale: float = 0.6  # of path scores; under 1, as frames are not independent
     confidence_slack_seconds: float = 0.1
     confidence_mismatch_weight: float = 0.3
@@ -47,7 +48,8 @@ class RecognizerConfig(SearchConfig):
         for name, value in vars(self).items():
             if name not in inherited and not 0 <= value < math.inf:
                 raise InputError(f"{name} must be finite and not negative, not {value}")
-        for name in ("confidence_beam", "confidence_scale", "mismatch_tokens", "align_beam"):
+        confidence = "confidence_beam", "confidence_max_active", "confidence_scale"
+        for name in (*confidence, "mismatch_tokens", "align_beam"):
             if getattr(self, name) == 0:
                 raise InputError(f"{name} must be above 0")
         if self.window_seconds < 2 * self.context_seconds + 1:

@@ -10,6 +10,7 @@ import numpy as np
 
 from snowfall_like.decoding.best_path import BestPath, StreamingSearch
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
+from snowfall_like.decoding.spellings import Spellings
 from snowfall_like.decoding.word_times import Span, word_spans
 from snowfall_like.graphs.lang_dir import LangDir
 
@@ -18,9 +19,14 @@ class SegmentedSearch:
     """Spans count frames from the start of the stream. How it is split changes nothing."""
 
     def __init__(
-        self, lang: LangDir, config: RecognizerConfig, frame_seconds: float, confidence: bool
+        self,
+        lang: LangDir,
+        spellings: Spellings,
+        config: RecognizerConfig,
+        frame_seconds: float,
+        confidence: bool,
     ) -> None:
-        self._lang, self._config = lang, config
+        self._lang, self._spellings, self._config = lang, spellings, config
         self._frame_seconds, self._confidence = frame_seconds, confidence
         self._capacity = max(round(config.segment_seconds / frame_seconds), 2)
         self.settled_frames = 0
@@ -62,8 +68,7 @@ class SegmentedSearch:
     def _spans(self, path: BestPath) -> list[Span]:
         lang = self._lang
         words = [lang.words[word] for word in path.words]
-        spellings = [[each.tokens for each in lang.lexicon.pronunciations(word)] for word in words]
-        return word_spans(path, words, spellings, lang.separator)
+        return word_spans(path, words, [*map(self._spellings, words)], lang.separator)
 
     def _settle_to_pause(self) -> list[Span]:
         latest = self._capacity - round(self._config.lookahead_seconds / self._frame_seconds)

@@ -63,6 +63,12 @@ def word_spans(
     return spans[::-1]
 
 
+def onset_time(frame: int, frame_seconds: float, config: RecognizerConfig) -> float:
+    """When the sound of a token that begins on `frame` began."""
+    lag = min(config.onset_lag_seconds, frame * frame_seconds / 2)
+    return round(frame * frame_seconds - lag, 3)
+
+
 def timed_words(
     spans: Sequence[Span],
     token_names: Sequence[str],
@@ -73,8 +79,7 @@ def timed_words(
     """Words that do not overlap and end by `limit` seconds. A word's phones fill it."""
 
     def seconds(frame: int) -> float:
-        lag = min(config.onset_lag_seconds, frame * frame_seconds / 2)
-        return round(frame * frame_seconds - lag, 3)
+        return onset_time(frame, frame_seconds, config)
 
     words = []
     for index, span in enumerate(spans):

@@ -10,7 +10,6 @@ from snowfall_like.data.features import NUM_MEL
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.errors import InputError
 from snowfall_like.export.onnx_model import write_onnx
-from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.graphs.search_graph import SearchGraph
 from snowfall_like.storage import atomic_path, write_json, write_text
 from snowfall_like.textio import StrPath
@@ -25,7 +24,7 @@ def export(experiment: StrPath, out: StrPath) -> float:
     """Write the folder `out`. Returns the largest difference between ONNX and torch."""
     _check_replaceable(Path(out))
     loaded = Experiment.load(experiment)
-    lang, config = LangDir(loaded.lang_dir), DecodeConfig.from_stored(loaded.decoding)
+    lang, config = loaded.lang, DecodeConfig.from_stored(loaded.decoding)
     with atomic_path(out) as folder:
         folder.mkdir()
         difference = write_onnx(loaded.model, len(lang.tokens), folder / MODEL)

@@ -124,14 +124,16 @@ def test_a_wrong_setting_is_named(cli, exp, files):
 
 
 def test_a_long_file_is_recognised_like_its_parts(recognizer, files, tmp_path):
-    parts = [path for path in files if path.parent == files[0].parent] * 3
-    soundfile.write(tmp_path / "long.wav", np.concatenate([*map(load_audio, parts)]), 16000)
+    # One voice at one level and noise, as in a chapter. The corpus draws them for each utterance.
+    sentences = [truth(path) for path in files[:24]]
+    parts = [samples * (0.03 / samples.std()) for samples in (say(s, 0) for s in sentences)]
+    soundfile.write(tmp_path / "long.wav", np.concatenate(parts), 16000)
     whole = recognizer.transcribe(tmp_path / "long.wav")
-    spoken = [word for path in parts for word in truth(path)]
-    apart = [word for path in parts for word in recognizer.transcribe(path).text.split()]
-    assert whole.duration > 60
+    spoken = [word for sentence in sentences for word in sentence]
+    apart = [word for part in parts for word in recognizer.transcribe(part).text.split()]
+    assert whole.duration > 50
     errors = [score_utterance(spoken, words).errors for words in (whole.text.split(), apart)]
-    assert errors[0] <= errors[1] + 0.03 * len(spoken)
+    assert errors[0] <= errors[1] + 0.02 * len(spoken) < 0.1 * len(spoken)
 
 
 def test_a_new_word_is_recognised_after_words(cli, exp, tmp_path, monkeypatch):

@@ -15,8 +15,10 @@ from snowfall_like.decoding.forced_alignment import force_alignment
 from snowfall_like.decoding.recognizer import Recognizer
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.segmented_search import SegmentedSearch
+from snowfall_like.decoding.spellings import Spellings
 from snowfall_like.errors import InputError
 from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
 
@@ -41,7 +43,7 @@ def scores(frames):
 
 
 def search(lang, log_probs, config=CONFIG, step=10**6, confidence=False):
-    searcher, spans = SegmentedSearch(lang, config, FRAME, confidence), []
+    searcher, spans = SegmentedSearch(lang, Spellings(lang), config, FRAME, confidence), []
     for start in range(0, len(log_probs), step):
         spans += searcher.advance(log_probs[start : start + step])
     return spans + searcher.finish()
@@ -65,6 +67,20 @@ def test_words_get_the_frames_of_their_own_pronunciation(lang):
     ]
 
 
+def test_spellings_are_the_lexicons_and_a_changed_file_is_named(tmp_path):
+    words = ["A", "A'B", "A!", "AB", "ÉA", "Z", "語"]
+    lexicon = Lexicon.from_entries([(w, "a " * n + "b") for n, w in enumerate([*words, "A"])])
+    lang = build_lang(tmp_path, lexicon, train_ngram([words], 1))
+    spellings = Spellings(fresh := LangDir(tmp_path))
+    for word in words:
+        assert spellings(word) == [each.tokens for each in lexicon.pronunciations(word)]
+    assert "lexicon" not in vars(fresh)
+    with open(lang.folder / "lexicon.txt", "a") as file:
+        file.write("B 1.0 b\n")
+    with pytest.raises(InputError, match="was changed"):
+        Spellings(fresh)("A")
+
+
 @pytest.mark.parametrize("pauses", [[1], [1, 2, 9], [1, 40, 200]])
 @pytest.mark.parametrize("step", [7, 10**6])
 def test_no_word_is_lost_doubled_or_moved_at_the_joins(lang, pauses, step):
@@ -76,7 +92,7 @@ def test_no_word_is_lost_doubled_or_moved_at_the_joins(lang, pauses, step):
 
 def test_memory_does_not_grow_with_the_stream(lang):
     block = scores(speech(100, [1, 9])[0] + ".")
-    searcher, peaks = SegmentedSearch(lang, CONFIG, FRAME, False), []
+    searcher, peaks = SegmentedSearch(lang, Spellings(lang), CONFIG, FRAME, False), []
     searcher.advance(block)
     tracemalloc.start()
     for _ in range(20):
