@@ -34,6 +34,10 @@ def fbank(samples: np.ndarray) -> np.ndarray:
 class StreamingFbank:
     """`fbank` piece by piece. Each call returns the (frames, 80) that have become complete."""
 
+    _pending: np.ndarray
+    _samples: int
+    _frames: int
+
     def __init__(self) -> None:
         self._reset()
 
