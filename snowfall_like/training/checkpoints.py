@@ -92,6 +92,8 @@ class Checkpoints:
             try:
                 checkpoint = self.load(step)
             except InputError as error:
+                if str(error).endswith("upgrade snowfall-like"):  # newer, not damaged
+                    raise
                 logger.warning("%s. Trying the checkpoint before it", error)
                 damaged.append(self.path(step))
                 continue
