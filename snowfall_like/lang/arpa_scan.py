@@ -62,7 +62,7 @@ def _number(data: np.ndarray, begin: int, end: int) -> float:
             tens, ones = np.int64(data[end - 2]) - _ZERO, np.int64(data[end - 1]) - _ZERO
             if not (0 <= tens <= 4 and 0 <= ones <= 9):
                 return np.nan
-            shift += 10 * tens + ones
+            shift += int(10 * tens + ones)
             break
         else:
             return np.nan

@@ -81,7 +81,7 @@ class GraphemeToPhone:
         ranges = np.array(
             [*(self._ranges[letter] for letter in letters[::-1]), (END_ID, END_ID + 1)]
         )
-        for path in g2p_kernels.search(ranges, *self._tree, 1 + START_ID, self.config.beam_width):
+        for path in g2p_kernels.search(ranges, 1 + START_ID, self.config.beam_width, *self._tree):
             if phones := [phone for label in path.tolist() for phone in self._phones[label]]:
                 return phones[::-1]
         raise InputError(f"no letter of {word!r} is spoken; give its phones after it")

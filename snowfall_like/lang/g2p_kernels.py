@@ -92,13 +92,13 @@ def align(
 @njit(cache=True, nogil=True)
 def search(
     ranges: np.ndarray,
+    start: int,
+    width: int,
     children: np.ndarray,
     labels: np.ndarray,
     log_probs: np.ndarray,
     backoffs: np.ndarray,
     suffixes: np.ndarray,
-    start: int,
-    width: int,
 ) -> np.ndarray:
     """Up to `width` label sequences, best first, with label t in `ranges[t, 0]:ranges[t, 1]`.
 
