@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snowfall_like.decoding.arpa_cache import read_arpa_cached
 from snowfall_like.decoding.best_path import BestPath, fused_best_paths
 from snowfall_like.decoding.consensus import consensus_words
 from snowfall_like.decoding.decode_config import DecodeConfig
@@ -31,7 +32,6 @@ from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import GRAMMAR_FILE, LangDir
 from snowfall_like.graphs.search_graph import SearchGraph
 from snowfall_like.kernels.threads import map_threads
-from snowfall_like.lang.arpa import read_arpa
 
 if TYPE_CHECKING:
     from snowfall_like.decoding.lattice import LatticeSearch
@@ -129,10 +129,8 @@ class Decoder:
 
     def _stages(self, method: str) -> list[str]:
         rescored = ["lattices", "lattice_rescoring"] if self.config.rescore_lm else ["lattices"]
-        # A search for each point of a grid would cost many times what one lattice does.
-        swept = sum(trial.method == "best-path" for trial in self.trials) > 1
         stages: Mapping[str, list[str]] = {
-            "best-path": ["lattices"] if swept else [],
+            "best-path": ["lattices"] if self._best_path_from_lattices else [],
             "nbest-rescore": ["lattices", "nbest_rescoring"],
             "lattice-rescore": rescored,
             "neural-rescore": [*rescored, "neural_rescoring"],
@@ -140,6 +138,13 @@ class Decoder:
             "oracle": ["lattices"],
         }
         return stages.get(method, [])
+
+    @cached_property
+    def _best_path_from_lattices(self) -> bool:
+        """A sweep would need a search for each point, and lattices made anyway hold the answer."""
+        points = [trial.weights for trial in self.trials if trial.method == "best-path"]
+        made_anyway = bool(set(self.methods) - {"best-path", "lexicon-free"})
+        return len(points) > 1 or (made_anyway and points == [self.search_weights])
 
     def _load(self) -> None:
         """Read the graph and the models now, so that a fault shows early and is not timed."""
@@ -155,7 +160,7 @@ class Decoder:
         if self._wanted - {"lattices"}:
             base = self._base_lang
             grammar = Grammar.load(base.folder / GRAMMAR_FILE, len(base.words))
-            model = read_arpa(config.rescore_lm) if config.rescore_lm else None
+            model = read_arpa_cached(config.rescore_lm) if config.rescore_lm else None
             self._rescorer = Rescorer(self.lang.words, grammar, base.words, model)
         if self.methods != ["lexicon-free"]:
             self.lang.search_graph()

@@ -1,10 +1,12 @@
 """Network output on its way to a search, and the checks that a lattice search needs first."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like.errors import InputError
 
@@ -12,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 # Far outside any beam, yet small enough for float32 sums over an utterance to keep their order.
 LOG_ZERO = -1e4
+_BATCH_CELLS = 2**21
+_BATCH_UTTERANCES = 32
 
 
 class ScoredBatch(NamedTuple):
@@ -19,6 +23,31 @@ class ScoredBatch(NamedTuple):
     log_probs: Tensor  # (N, T, V)
     lengths: Tensor  # (N,)
     audio_seconds: float = 0.0  # 0 if not known
+
+
+class Scored(NamedTuple):
+    id: str
+    log_probs: Tensor  # (T, V)
+    audio_seconds: float = 0.0
+
+
+def search_batches(utterances: Iterable[Scored]) -> Iterator[ScoredBatch]:
+    """Batches with work for every thread. The longest come first, so that none waits at the end."""
+    pending: list[Scored] = []
+    for utterance in utterances:
+        pending.append(utterance)
+        cells = len(pending) * max(each.log_probs.numel() for each in pending)
+        if cells >= _BATCH_CELLS or len(pending) == _BATCH_UTTERANCES:
+            yield _padded(pending)
+            pending = []
+    if pending:
+        yield _padded(pending)
+
+
+def _padded(utterances: list[Scored]) -> ScoredBatch:
+    ids, rows, seconds = zip(*sorted(utterances, key=lambda u: -len(u.log_probs)), strict=True)
+    lengths = torch.tensor([len(frames) for frames in rows])
+    return ScoredBatch(list(ids), pad_sequence(list(rows), True), lengths, sum(seconds))
 
 
 def checked_scores(log_probs: Tensor, lengths: Tensor, num_tokens: int) -> tuple[Tensor, list[int]]:

@@ -9,7 +9,7 @@ from torch import nn
 from snowfall_like.data.features import FRAME_SHIFT
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.segments import select_segments
-from snowfall_like.decoding.frame_scores import ScoredBatch
+from snowfall_like.decoding.frame_scores import Scored, ScoredBatch, search_batches
 from snowfall_like.errors import InputError
 from snowfall_like.textio import StrPath, read_lines
 
@@ -20,6 +20,12 @@ def model_scores(
     model: nn.Module, prepared: PreparedSet, speakers: Collection[str] | None, device: torch.device
 ) -> Iterator[ScoredBatch]:
     """One sequence for each supervision of `speakers`, or of all. Perturbed copies are left out."""
+    return search_batches(_utterances(model, prepared, speakers, device))
+
+
+def _utterances(
+    model: nn.Module, prepared: PreparedSet, speakers: Collection[str] | None, device: torch.device
+) -> Iterator[Scored]:
     for batch in prepared.batches(speakers=speakers, perturbed=False):
         with torch.no_grad():
             output = model(batch.features.to(device), batch.lengths.to(device))
@@ -28,9 +34,8 @@ def model_scores(
             batch.supervisions,
             model.subsampling,  # type: ignore[arg-type]
         )
-        seconds = FRAME_SHIFT * sum(supervision.length for supervision in supervisions)
-        ids = [supervision.id for supervision in supervisions]
-        yield ScoredBatch(ids, log_probs, lengths.cpu(), seconds)
+        for supervision, rows, size in zip(supervisions, log_probs, lengths.tolist(), strict=True):
+            yield Scored(supervision.id, rows[:size], FRAME_SHIFT * supervision.length)
 
 
 def read_speaker_list(path: StrPath, known: Collection[str]) -> set[str]:

@@ -95,7 +95,7 @@ def _ngram_arrays(
     absent = [word for word, new in zip(words, is_new, strict=True) if not (new or word in model)]
     if absent:
         logger.info(
-            "the rescoring LM lacks %d of the graph's words, such as %s; they score as unknown",
+            "the rescoring LM lacks %d of the graph's words, such as %s; they are unknown to it",
             *(len(absent), " ".join(absent[:3])),
         )
     word_ids = np.where(is_new, NEW_WORD, [model.word_id(word) for word in words])

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
-from snowfall_like.decoding.frame_scores import LOG_ZERO, ScoredBatch
+from snowfall_like.decoding.frame_scores import LOG_ZERO, Scored, ScoredBatch, search_batches
 from snowfall_like.errors import InputError
 from snowfall_like.graphs.token_table import TokenTable, read_token_table
 from snowfall_like.scoring.transcripts import as_field
@@ -19,8 +18,6 @@ logger = logging.getLogger(__name__)
 
 _NOISE_TOKENS = ("spn", "<unk>", "[unk]")
 _SEPARATORS = ("|", "▁", "<space>")
-_BATCH_CELLS = 2**21
-_BATCH_UTTERANCES = 32
 
 
 def match_columns(table: TokenTable, graph_tokens: Sequence[str], path: StrPath) -> list[int]:
@@ -64,22 +61,17 @@ class SavedScores:
 
     def batches(self) -> Iterator[ScoredBatch]:
         """Unreadable files are named, left out and listed in `skipped`."""
-        pending: dict[str, torch.Tensor] = {}
+        return search_batches(self._readable())
+
+    def _readable(self) -> Iterator[Scored]:
         for name, file in self.files.items():
             try:
-                pending[name] = self._read(file)
+                yield Scored(name, self._read(file))
             except InputError as error:
                 self.skipped.append(name)
                 if len(self.skipped) == len(self.files):
                     raise
                 logger.warning("%s", error)
-                continue
-            cells = len(pending) * max(scores.numel() for scores in pending.values())
-            if cells >= _BATCH_CELLS or len(pending) == _BATCH_UTTERANCES:
-                yield _batch(pending)
-                pending = {}
-        if pending:
-            yield _batch(pending)
 
     def _read(self, file: Path) -> torch.Tensor:
         try:
@@ -104,8 +96,3 @@ class SavedScores:
         chosen = scores.log_softmax(1)[:, self._columns]
         chosen[:, self._columns < 0] = -math.inf
         return chosen.clamp(min=LOG_ZERO)
-
-
-def _batch(scores: dict[str, torch.Tensor]) -> ScoredBatch:
-    lengths = torch.tensor([len(rows) for rows in scores.values()])
-    return ScoredBatch(list(scores), pad_sequence(list(scores.values()), batch_first=True), lengths)

@@ -4,11 +4,8 @@ import functools
 import hashlib
 import logging
 import math
-import os
 import re
-import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -22,6 +19,7 @@ from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import GRAMMAR_FILE, SUMMARY_FILE, LangDir
 from snowfall_like.graphs.ragged import check_arcs
 from snowfall_like.graphs.token_table import TokenTable
+from snowfall_like.graphs.user_cache import NAME_LENGTH, cache_folder, forget_oldest, is_cached
 from snowfall_like.lang.lexicon import Lexicon, check_entry
 from snowfall_like.lang.lexicon_file import Entry
 from snowfall_like.lang.new_words import guesser, read_new_words
@@ -30,7 +28,6 @@ from snowfall_like.textio import StrPath, read_lines
 logger = logging.getLogger(__name__)
 
 _WEIGHTED = re.compile(r"(.*?)(?:\s+:|\s*\t\s*(?=[-+.\d]+$))\s*(\S+)")
-_CACHE_ENTRY = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
@@ -73,10 +70,9 @@ def adapt_lang(
     phrases = [] if boost_file is None else read_phrases(boost_file, config)
     lines = [] if words_file is None else [line.split() for _, line in read_lines(words_file)]
     key = (__version__, lang.digest, config, words_file is None, lines, [p[:2] for p in phrases])
-    folder = Path(cache or _user_cache()) / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
-    if (folder / SUMMARY_FILE).is_file():
-        with suppress(OSError):
-            os.utime(folder)
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:NAME_LENGTH]
+    folder = Path(cache or cache_folder("adapted")) / name
+    if is_cached(folder, SUMMARY_FILE):
         return LangDir(folder)
 
     from snowfall_like.graphs.build_lang import write_lang
@@ -108,7 +104,7 @@ def adapt_lang(
             message = f"cannot be written ({error}); set XDG_CACHE_HOME to a folder that can"
             raise InputError(message, folder) from None
         adapted = LangDir(folder)
-    _forget_oldest(folder.parent, config.cached_graphs)
+    forget_oldest(folder.parent, SUMMARY_FILE, config.cached_graphs)
     return adapted
 
 
@@ -227,17 +223,3 @@ def _with_boosts(grammar: Grammar, weights: dict[tuple[int, ...], float], size: 
         np.append(grammar.final_scores, np.full(added, -np.inf)),
         *map(np.concatenate, zip(*parts, strict=True)),
     )
-
-
-def _user_cache() -> Path:
-    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(root) / "snowfall-like" / "adapted"
-
-
-def _forget_oldest(cache: Path, kept: int) -> None:
-    with suppress(OSError):
-        ours = [path for path in cache.iterdir() if _CACHE_ENTRY.fullmatch(path.name)]
-        for path in sorted(ours, key=lambda path: path.stat().st_mtime)[:-kept]:
-            # Without its summary, what a killed process leaves here is not taken for whole.
-            (path / SUMMARY_FILE).unlink()
-            shutil.rmtree(path)

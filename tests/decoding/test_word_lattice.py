@@ -127,6 +127,5 @@ def test_openfst_reads_the_text_form():
     lattice = random_lattice(0)
     best = kaldifst.shortest_path(kaldifst.compile(openfst_text(lattice, WEIGHTS)))
     _, _, words, weight = kaldifst.get_linear_symbol_sequence(best)
-    assert (tuple(words), pytest.approx(-weight.value, abs=1e-3)) == next(
-        iter(sentences(lattice).items())
-    )
+    expected = next(iter(sentences(lattice).items()))
+    assert (tuple(words), pytest.approx(-weight.value, abs=1e-3)) == expected
