@@ -3,11 +3,12 @@ format_version: 1
 recipe:
   lm: {order: 2}
   decode:
-    lm_scales: [0.5, 1.0, 1.5, 2.0]
-    word_penalties: [-1.0, 0.0, 1.0]
+    # One pair: there is little to tune, and a sweep would have to compile the lattice kernels.
+    lm_scales: [1.0]
+    word_penalties: [0.0]
 model:
   name: tdnn
-  options: {width: 128, layers: 4, kernel: 5, subsampling: 3, front_channels: 8, dropout: 0.05}
+  options: {width: 128, layers: 4, kernel: 5, subsampling: 3, front_channels: 0, dropout: 0.05}
 data:
   batch_seconds: 30
   buckets: 8
@@ -18,12 +19,12 @@ loss:
   search_beam: 14
   mbr_weight: 0.1
 objective:
-  ctc_warmup: 0.15
+  ctc_warmup: 0.1
   mbr_start: 0.7
 optimizer:
   lr: 0.005
 training:
-  steps: 320
+  steps: 300
   log_steps: 20
   valid_steps: 100
   checkpoint_steps: 100
