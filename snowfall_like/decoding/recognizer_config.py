@@ -20,7 +20,8 @@ class RecognizerConfig(SearchConfig):
     context_seconds: float = 2.5
     silence_seconds: float = 0.5  # digital silence this long is kept from the network
 
-    # The search holds this much, then settles the words up to a pause before the look-ahead.
+    pause_seconds: float = 0.6  # this long without a token ends a sentence; 0 is never
+    # The search holds this much, then settles the words up to a gap before the look-ahead.
     segment_seconds: float = 24.0
     lookahead_seconds: float = 3.0
 
@@ -31,12 +32,12 @@ class RecognizerConfig(SearchConfig):
 
     confidence_beam: float = 12.0
     confidence_max_active: int = 2000  # a word that so narrow a search loses is a doubtful one
-    confidence_scale: float = 0.6  # of path scores; under 1, as frames are not independent
+    confidence_scale: float = 0.8  # of path scores; under 1, as frames are not independent
     confidence_slack_seconds: float = 0.1
-    confidence_mismatch_weight: float = 0.3
+    confidence_mismatch_weight: float = 0.02  # small: MMI leaves much to the graph
 
     # Mismatch is how far the network's own choice of tokens lies above a path, in nats a token.
-    max_mismatch: float = 3.0
+    max_mismatch: float = 2.0
     mismatch_tokens: int = 60  # it is averaged over each stretch of this many tokens
     align_beam: float = 100.0
     align_min_active: int = 1000

@@ -1,9 +1,9 @@
 """A search over any number of frames in bounded memory.
 
-When a segment is full, the words up to the longest pause in it are settled, and the frames after
-that pause are searched again as the start of a new sentence. Every frame belongs to exactly one
-settled stretch and no word crosses a cut, so none is lost or doubled; and every settled word was
-chosen with the look-ahead's frames in view.
+The graph holds one sentence, so a long pause ends it and begins another. When a segment fills up
+without one, the words up to its longest gap are settled, with the look-ahead's frames in view, and
+the frames after that gap are searched again. Every frame belongs to exactly one settled stretch and
+no word crosses a cut, so none is lost or doubled.
 """
 
 import numpy as np
@@ -29,20 +29,24 @@ class SegmentedSearch:
         self._lang, self._spellings, self._config = lang, spellings, config
         self._frame_seconds, self._confidence = frame_seconds, confidence
         self._capacity = max(round(config.segment_seconds / frame_seconds), 2)
+        self._pause = round(config.pause_seconds / frame_seconds)
+        self._blanks: int | None = None  # frames since the network last chose a token
         self.settled_frames = 0
         self._restart()
         self.complete = True
 
     def advance(self, log_probs: np.ndarray) -> list[Span]:
         """Read finite (T, V) scores. Returns the words that have become settled."""
-        settled = []
-        while len(log_probs):
-            if self._search.frames == self._capacity:
-                settled += self._settle_to_pause()
-            room = self._capacity - self._search.frames
-            self._read(log_probs[:room])
-            log_probs = log_probs[room:]
-        return settled
+        settled, start = [], 0
+        for frame, token in enumerate(log_probs.argmax(axis=1).tolist(), 1):
+            if token:
+                self._blanks = 0
+            elif self._blanks is not None:
+                self._blanks += 1
+                if self._blanks == self._pause:
+                    settled += self._fill(log_probs[start:frame]) + self._end_sentence()
+                    start = frame
+        return settled + self._fill(log_probs[start:])
 
     def unsettled(self) -> list[Span]:
         """The best guess at the words after the settled ones."""
@@ -51,11 +55,27 @@ class SegmentedSearch:
 
     def finish(self) -> list[Span]:
         """The remaining words. `complete` then says whether they end in a final state."""
-        if not self._search.frames:
+        # Made to end a sentence in what is left of a pause, the LM might rather invent a word.
+        rest = self._blanks - self._pause if self._blanks and self._pause else 0
+        if self._search.frames <= max(rest, 0):
             return []
         path = self._search.best_path(final=True)
         self.complete = path.complete
         return self._settle(path, self._spans(path), self._search.frames)
+
+    def _fill(self, log_probs: np.ndarray) -> list[Span]:
+        settled = []
+        while len(log_probs):
+            if self._search.frames == self._capacity:
+                settled += self._settle_to_gap()
+            room = self._capacity - self._search.frames
+            self._read(log_probs[:room])
+            log_probs = log_probs[room:]
+        return settled
+
+    def _end_sentence(self) -> list[Span]:
+        path = self._search.best_path(final=True)
+        return self._settle(path, self._spans(path), self._search.frames) if path.complete else []
 
     def _restart(self) -> None:
         self._search = StreamingSearch(self._lang.search_graph(), self._config)
@@ -70,7 +90,7 @@ class SegmentedSearch:
         words = [lang.words[word] for word in path.words]
         return word_spans(path, words, [*map(self._spellings, words)], lang.separator)
 
-    def _settle_to_pause(self) -> list[Span]:
+    def _settle_to_gap(self) -> list[Span]:
         latest = self._capacity - round(self._config.lookahead_seconds / self._frame_seconds)
         path = self._search.best_path(final=False)
         spans = self._spans(path)

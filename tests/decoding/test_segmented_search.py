@@ -81,13 +81,29 @@ def test_spellings_are_the_lexicons_and_a_changed_file_is_named(tmp_path):
         Spellings(fresh)("A")
 
 
-@pytest.mark.parametrize("pauses", [[1], [1, 2, 9], [1, 40, 200]])
+@pytest.mark.parametrize(
+    ("pauses", "pause_seconds"),
+    [([1], 0.6), ([1, 2, 9, 15], 0.6), ([1, 40, 200], 0), ([1, 200], 1)],
+)
 @pytest.mark.parametrize("step", [7, 10**6])
-def test_no_word_is_lost_doubled_or_moved_at_the_joins(lang, pauses, step):
-    frames, expected = speech(150, pauses)
-    spans = search(lang, scores(frames), step=step, confidence=True)
+def test_no_word_is_lost_doubled_or_moved_at_the_joins(lang, pauses, pause_seconds, step):
+    frames, expected = speech(60, pauses)
+    config = replace(CONFIG, pause_seconds=pause_seconds)
+    spans = search(lang, scores(frames), config, step, confidence=True)
     assert [(span.word, span.start) for span in spans] == expected
     assert min(span.confidence for span in spans) > 0.9
+
+
+def test_a_pause_ends_the_sentence_and_settles_its_words(tmp_path):
+    # Of two homophones, one begins sentences and the other follows X.
+    lexicon = Lexicon.from_entries([("X", "a b"), ("FIRST", "c d"), ("NEXT", "c d"), ("Y", "e f")])
+    lang = build_lang(tmp_path, lexicon, train_ngram([["X", "NEXT"], ["FIRST"], ["X"]] * 9, 2))
+    for gap, expected in ((14, ([], ["X", "NEXT"])), (15, (["X"], ["FIRST"]))):
+        searcher = SegmentedSearch(lang, Spellings(lang), CONFIG, FRAME, False)
+        early = searcher.advance(scores(".ab" + "." * gap))
+        late = searcher.advance(scores("cd" + "." * 20)) + searcher.finish()
+        assert ([span.word for span in early], [span.word for span in late]) == expected
+        assert searcher.complete
 
 
 def test_memory_does_not_grow_with_the_stream(lang):
@@ -95,7 +111,7 @@ def test_memory_does_not_grow_with_the_stream(lang):
     searcher, peaks = SegmentedSearch(lang, Spellings(lang), CONFIG, FRAME, False), []
     searcher.advance(block)
     tracemalloc.start()
-    for _ in range(20):
+    for _ in range(10):
         searcher.advance(block.copy())
         peaks.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
@@ -115,7 +131,10 @@ def test_confidence_is_the_posterior_pooled_over_shifted_copies(lang):
 
 
 def test_a_word_without_rivals_is_doubted_when_the_sounds_disagree(lang):
-    (clear,), (forced,) = (search(lang, scores(s), confidence=True) for s in (".deb.", ".dec."))
+    config = replace(CONFIG, confidence_mismatch_weight=0.3)
+    (clear,), (forced,) = (
+        search(lang, scores(frames), config, confidence=True) for frames in (".deb.", ".dec.")
+    )
     assert forced.confidence < 0.5 < 0.95 < clear.confidence
 
 

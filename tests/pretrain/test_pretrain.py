@@ -150,14 +150,12 @@ def test_a_model_trains_on_the_encoder_and_loads_without_it(
     cli, trained, demo_run, tmp_path, frozen
 ):
     encoder = shutil.copytree(trained[0], tmp_path / "encoder")
-    (tmp_path / "train.yaml").write_text(
-        f"model: {{options: {{width: 16, layers: 1}}, "
-        f"extractor: {{ckpt_file: {encoder}, no_grad: {frozen}}}}}\n"
-        "training: {steps: 4, precision: float32}\ndata: {batch_seconds: 10}\n"
-    )
+    settings = [f"model.extractor.ckpt_file={encoder}", f"model.extractor.no_grad={frozen}"]
+    settings += ["model.options.width=16", "training.steps=4", "data.batch_seconds=10"]
+    settings += ["loss.mbr_weight=0.1", "--config", RECIPE.with_stem("pretrain-finetune")]
     data = demo_run / "data" / "test"
     arguments = "--train", data, "--valid", data, "--lang", demo_run / "lang"
-    cli("train", "--config", tmp_path / "train.yaml", *arguments, "--out", tmp_path / "exp")
+    cli("train", *settings, *arguments, "--out", tmp_path / "exp")
     before = read_arrays(encoder / WEIGHTS, FORMAT_VERSION)["encoder.input.weight"]
     shutil.rmtree(encoder)
     after = Experiment.load(tmp_path / "exp").model.extractor.encoder.input.weight.detach()
