@@ -13,6 +13,7 @@ from torch import Tensor
 
 from snowfall_like.bench.measure import peak_bytes, timed
 from snowfall_like.bench.workload import LossBatch, Utterance, Workload
+from snowfall_like.errors import InputError
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.ctc import ctc_targets
 from snowfall_like.objectives.loss import EngineName, MmiMbrLoss
@@ -58,7 +59,13 @@ class LossBench:
 
     def pieces(self, size: int = 500) -> Iterator[Row]:
         """Both engines get the pruned P: with all pairs, k2 would pass its limit on arcs."""
-        bench = replace(self, workload=self.workload.with_pieces(size))
+        try:
+            bench = replace(self, workload=self.workload.with_pieces(size))
+        except InputError:
+            logger.warning(
+                "the transcripts are too few for %d pieces, so that job is left out", size
+            )
+            return iter(())
         config = replace(MMI, pruned_bigram=True)
         contenders = bench._engines(config, config) | {"ctc": bench._ctc}
         return (bench._race(f"MMI, {size} tokens", kind, contenders) for kind in _KINDS)

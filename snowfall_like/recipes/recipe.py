@@ -30,6 +30,10 @@ class Recipe:
     def read(cls, out: Path, path: Path, overrides: Sequence[str], shipped: bool) -> "Recipe":
         """`shipped` says that `path` is one of our configs, which the tests have checked."""
         settings = read_settings(path, overrides)
+        if isinstance(own := settings.get("recipe"), dict) and own.get("fine_tune"):
+            # A setting on the command line holds for both runs of `train`.
+            both = [f"recipe.fine_tune.{o}" for o in overrides if not o.startswith("recipe.")]
+            settings = read_settings(path, [*both, *overrides])
         config = build(RecipeConfig, settings.pop("recipe", None), section="recipe", path=path)
         if overrides or not shipped:
             # Now, so that a slip costs seconds and not the earlier stages or a finished model.

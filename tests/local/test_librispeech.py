@@ -82,7 +82,7 @@ def test_each_config_goes_from_the_download_to_a_wer(k2, python, mirror, tree, t
     parts = Recipe.read(out, CONFIGS[name], [], shipped=True).config.corpus
     trained_on = PreparedSet(out / "data/train").supervisions(perturbed=False)
     assert {id_: text for id_, _, text in trained_on} == spoken(tree, *parts.train)
-    config, last = TrainConfig.read(CONFIGS[name]), metrics(out / "exp", "train")[-1]
+    config, last = TrainConfig.read(out / "train.yaml"), metrics(out / "exp", "train")[-1]
     assert last["step"] == STEPS and math.isfinite(last["mmi"]) and last["grad_norm"] > 0
     assert ("mbr" in metrics(out / "exp", "valid")[-1]) == (config.loss.mbr_weight > 0)
     assert json.loads((out / "exp/model.json").read_text())["model"]["name"] == config.model.name
@@ -105,6 +105,25 @@ def test_what_is_on_disk_is_not_downloaded(k2, python, server, tree, small_corpu
     tuned_on = transcripts(tmp_path / "tuning/ref.txt")
     reported = (tmp_path / "speakers/reporting.txt").read_text().split()
     assert sorted([*tuned_on, f"{reported[0]}-7-0000"]) == sorted(spoken(tree, "dev-clean-2"))
+
+
+def test_arms_share_their_start_and_their_batches(k2, python, mirror, tmp_path):
+    arms = "{arms: {mmi: {loss: {mbr_weight: 0}}, smbr: {loss: {risk: smbr}}}, controls: [mmi]}"
+    out, settings = tmp_path / "out", [mirror, *FEW_STEPS, f"recipe.comparison={arms}"]
+    table = python("local.librispeech", "--out", out, "--stop-stage", 6, *settings).out
+    assert table.count("smbr (winner)") == 3 and table.count("mmi (control)") == 2
+
+    control, risk, reseeded = (
+        metrics(out / "comparison" / name / "exp", "train")
+        for name in ("mmi-seed1", "smbr-seed1", "mmi-seed2")
+    )
+    assert control[0]["mmi"] == risk[0]["mmi"] != reseeded[0]["mmi"]
+    assert [(r["frames"], r["lr"]) for r in control] == [(r["frames"], r["lr"]) for r in risk]
+    assert "mbr" in risk[0] and "mbr" not in control[0]
+
+    # Another risk repeats the fine-tuning, but not the run that it starts from.
+    python("local.librispeech", "--out", out, *settings, "recipe.fine_tune.loss.mbr_weight=0.123")
+    assert (out / "exp.old1").is_dir() and not (out / "base.old1").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,43 @@
+# Mini LibriSpeech (5.3 hours) on two CPU cores, in under an hour. See ../RESULTS.md.
+format_version: 1
+recipe:
+  prepare: {speed_perturb: true}
+  lang: {g2p: true}
+  lm: {order: 3, max_ngrams: 2000000}
+  rescore_lm: {order: 4, max_ngrams: 15000000}
+  decode:
+    lm_scales: [0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.4]
+    word_penalties: [-1, -0.5, 0, 0.5, 1, 1.5, 2]
+    options: {search_beam: 15, max_active: 4000}
+  fine_tune:
+    loss: {risk: smbr, mbr_weight: 1}
+    objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
+    optimizer: {lr: 0.0005, warmup_share: 0.05, decay_share: 0.9}
+    training: {steps: 400}
+model:
+  name: tdnn
+  options: {width: 224, layers: 10, kernel: 5, front_channels: 16, dropout: 0.08}
+data:
+  batch_seconds: 128
+  pad_multiple: 32
+  equalizer_db: 6
+  frequency_warp: 0.1
+  time_stretch: 0.1
+  frequency_mask_bins: 12
+  time_mask_frames: 10
+loss:
+  mbr_weight: 0
+objective:
+  ctc_warmup: 0.02
+  ctc_weight: 0
+optimizer:
+  name: muon
+  lr: 0.008
+  weight_decay: 0.1
+  muon_iterations: 4
+  warmup_share: 0.01
+  decay_share: 0.9
+training:
+  minutes: 37
+  log_steps: 100
+  valid_steps: 2000

@@ -1,0 +1,44 @@
+"""The benchmark's plumbing and agreement figures. No time is asserted on."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from snowfall_like.bench import workload
+from snowfall_like.bench.measure import peak_bytes
+from snowfall_like.bench.tables import as_text
+from snowfall_like.scoring.markdown import markdown_table
+
+SMALL = "--utterances", 2, "--rounds", 1
+
+
+def test_every_job_runs_on_a_recipe(demo_run, cli):
+    results = json.loads(cli("bench", demo_run, "--json", *SMALL).stdout)
+    rows = {(row["job"], row["output"]): row for row in results["losses"]}
+    assert set(rows["MMI", "flat"]["seconds"]) == {"fused", "k2", "ctc"}
+    assert len(rows) == 6 and all(row["least_cosine"] > 0.9 for row in rows.values())
+    assert {row["ten_times_the"] for row in results["scaling"]} == {"frames", "batch"}
+    searches = results["search"][0]["searches"]
+    assert searches["k2"]["wer"] == pytest.approx(searches["fused"]["wer"], abs=1)
+    assert 0 < results["loss_share"]["MMI + MBR"] < 1
+    assert as_text(results).count("\n| ---") == 4
+
+
+def test_generated_workload_needs_no_recipe(cli, monkeypatch):
+    monkeypatch.setattr(workload, "_SENTENCE_WORDS", (2, 3))
+    text = cli("bench", "--only", "pieces", *SMALL).stdout
+    assert "generated" in text and text.count("MMI, 500 tokens") == 2
+    assert "need RUN" in cli("bench", "--only", "search", status=2).stderr
+
+
+def test_peak_memory_sees_an_array_that_is_freed_again():
+    found = peak_bytes(lambda: np.ones(100_000_000, np.uint8).sum(), torch.device("cpu"))
+    if found is None:
+        pytest.skip("this system does not report the peak resident set")
+    assert found == pytest.approx(1e8, rel=0.2)
+
+
+def test_text_stays_text_in_a_table():
+    assert markdown_table(["a"], [["<b>|"]]).splitlines()[2] == r"| \<b>\| |"
