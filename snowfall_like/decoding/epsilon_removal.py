@@ -51,7 +51,8 @@ def _word_arcs(
             if reached == -np.inf:
                 continue
             for arc in range(splits[state], splits[state + 1]):
-                target, word = np.int64(lattice.targets[arc]), np.int64(lattice.words[arc])
+                target = int(np.int64(lattice.targets[arc]))
+                word = int(np.int64(lattice.words[arc]))
                 score = reached + scores[arc]
                 if score + after[target] < after[0] - beam:
                     continue

@@ -28,9 +28,10 @@ def _utterances(
 ) -> Iterator[Scored]:
     for batch in prepared.batches(speakers=speakers, perturbed=False):
         with torch.no_grad():
-            output = model(batch.features.to(device), batch.lengths.to(device))
+            output, sizes = model(batch.features.to(device), batch.lengths.to(device))
         log_probs, lengths, supervisions = select_segments(
-            *output,
+            output,
+            sizes,
             batch.supervisions,
             model.subsampling,  # type: ignore[arg-type]
         )

@@ -86,7 +86,10 @@ def _ngram_arrays(
     levels = [] if model is None else model.levels
     padding = max(0, _PADDED_ORDER - len(levels))
     keys, log_probs, backoffs = (
-        (*(np.require(level[part], kind, "CW") for level in levels), *[np.zeros(0, kind)] * padding)
+        (
+            *(np.require(level[part], kind, ["C", "W"]) for level in levels),
+            *[np.zeros(0, kind)] * padding,
+        )
         for part, kind in enumerate((np.int64, np.float32, np.float32))
     )
     if model is None:

@@ -87,7 +87,7 @@ def write_lang(
             write_arpa(arpa, folder / lang_dir.ARPA_FILE)
         grammar.save(folder / lang_dir.GRAMMAR_FILE)
         graph.save(folder / lang_dir.GRAPH_FILE)
-        summary = {
+        summary: dict[str, str | int] = {
             "topology": topology,
             "separator": separator,
             "tokens": len(lexicon.tokens),

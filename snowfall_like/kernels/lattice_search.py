@@ -125,7 +125,7 @@ def _cutoff(nodes: np.ndarray, beam: float, active: tuple[int, int]) -> tuple[in
     forward = np.empty(len(nodes))
     for node in range(len(nodes)):
         forward[node] = nodes[node].forward
-    best = forward.argmax()
+    best = int(forward.argmax())
     within = (forward >= forward[best] - beam).sum()
     if least <= within <= most:
         return best, forward[best] - beam, beam

@@ -79,7 +79,7 @@ def expand(
     for state in range(1, final + 1):
         arrivals = [(0.0, 0, 0, 0, 0, 0.0)][:0]
         while arc < len(targets) and targets[arc] == state:
-            word = np.int64(words[arc])
+            word = int(np.int64(words[arc]))
             for copy in range(first_copy[sources[arc]], first_copy[sources[arc] + 1]):
                 forward, chain, context = copies[copy]
                 old = new = 0.0
@@ -147,7 +147,7 @@ def _store_chain(
             closure.append((state, score))
             best = max(best, score)
             score += grammar.backoff_scores[state]
-            state = np.int64(grammar.backoff_states[state])
+            state = int(np.int64(grammar.backoff_states[state]))
     chain, previous = 0, -1
     while True:
         # The next higher state with its best score. So few are reached that a sort would not pay.
@@ -173,7 +173,7 @@ def _grammar_step(
         state, lag, chain = chains[chain]
         arc = _find(grammar.keys, state * grammar.num_words + word)
         if arc >= 0:
-            reached.append((np.int64(grammar.destinations[arc]), lag + grammar.scores[arc]))
+            reached.append((int(np.int64(grammar.destinations[arc])), lag + grammar.scores[arc]))
         elif word == 0 and state == 0:
             # A new word was added to the empty history, so the HLG backed off all the way to it.
             reached.append((0, lag))
@@ -199,7 +199,7 @@ def _ngram_step(
     found = np.full(ngrams.order, -1, np.int64)
     score = 0.0 if word == NEW_WORD else ngrams.absent_score
     if word >= 0:
-        found[0], score = word, np.float64(ngrams.log_probs[0][word])
+        found[0], score = word, float(np.float64(ngrams.log_probs[0][word]))
     for level in range(1, ngrams.order):
         if history[level - 1] < 0:
             continue
@@ -208,7 +208,7 @@ def _ngram_step(
                 ngrams.keys[level], history[level - 1] * len(ngrams.keys[0]) + word
             )
         if found[level] >= 0:
-            score = np.float64(ngrams.log_probs[level][found[level]])
+            score = float(np.float64(ngrams.log_probs[level][found[level]]))
         else:
             score += ngrams.backoffs[level - 1][history[level - 1]]
     # The longest n-gram found holds all the shorter ones, so it names the history.
