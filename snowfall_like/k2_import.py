@@ -7,7 +7,11 @@ from snowfall_like.errors import InputError
 try:
     import k2
 except (ImportError, OSError) as error:
-    state = "is not installed" if getattr(error, "name", "") == "k2" else "does not fit this torch or Python"
+    state = (
+        "is not installed"
+        if getattr(error, "name", "") == "k2"
+        else "does not fit this torch or Python"
+    )
     raise InputError(f"k2 {state}; run `snowfall-like doctor --fix`") from None
 
 __all__ = ["k2"]
