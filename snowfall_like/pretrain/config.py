@@ -16,7 +16,7 @@ from snowfall_like.training.config import OptimizerConfig, TrainingConfig
 
 # Where pre-training departs from the defaults of `train`: TERA's optimiser, and no SpecAugment,
 # which would damage the targets as well as the inputs.
-_DEFAULTS = {
+_DEFAULTS: dict[str, dict[str, object]] = {
     "optimizer": {"lr": 2e-4, "schedule": "linear", "betas": (0.9, 0.999)},
     "data": {"frequency_masks": 0, "time_masks_per_second": 0},
 }

@@ -1,6 +1,7 @@
 """The BERT encoder of Mockingjay and TERA, and the head that reconstructs features from it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,11 @@ from torch.nn import functional
 
 from snowfall_like.errors import InputError
 
-_ACTIVATIONS = {"gelu": functional.gelu, "relu": functional.relu, "swish": functional.silu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "relu": functional.relu,
+    "swish": functional.silu,
+}
 
 
 @dataclass(frozen=True)

@@ -176,9 +176,9 @@ class ModelWithExtractor(nn.Module):
 
     def set_feature_statistics(self, mean: Tensor, std: Tensor) -> None:
         """The filterbanks' statistics do not describe the representations, which are normalised."""
-        if hasattr(self.model, "set_feature_statistics"):
+        if setter := getattr(self.model, "set_feature_statistics", None):
             width = self.extractor.out_dim
-            self.model.set_feature_statistics(mean.new_zeros(width), std.new_ones(width))
+            setter(mean.new_zeros(width), std.new_ones(width))
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         normalized = normalize_utterances(features, lengths.to(features.device))

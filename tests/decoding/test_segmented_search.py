@@ -1,5 +1,6 @@
 """Word times, confidences, joins and alignment, on scores that are written by hand."""
 
+import gc
 import itertools
 import math
 import tracemalloc
@@ -111,11 +112,12 @@ def test_memory_does_not_grow_with_the_stream(lang):
     searcher, peaks = SegmentedSearch(lang, Spellings(lang), CONFIG, FRAME, False), []
     searcher.advance(block)
     tracemalloc.start()
-    for _ in range(10):
+    for _ in range(6):
         searcher.advance(block.copy())
+        gc.collect()  # also empties Python's free lists, which would pass for growth
         peaks.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert peaks[-1] - peaks[2] < 3 * block.nbytes
+    assert peaks[-1] - peaks[2] < block.nbytes
 
 
 def test_confidence_is_the_posterior_pooled_over_shifted_copies(lang):
