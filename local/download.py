@@ -105,8 +105,10 @@ def unpack(archive: Path, target: Path) -> None:
             if member.isfile() and name.is_relative_to(prefix) and ".." not in name.parts:
                 path = scratch / name.relative_to(prefix)
                 path.parent.mkdir(parents=True, exist_ok=True)
+                content = members.extractfile(member)
+                assert content is not None  # it is a plain file
                 with open(path, "wb") as file:
-                    shutil.copyfileobj(members.extractfile(member), file)  # type: ignore[misc]
+                    shutil.copyfileobj(content, file)
 
 
 def download(name: str, mirror: str, out: Path) -> None:

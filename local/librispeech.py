@@ -9,7 +9,7 @@ from snowfall_like.cli.recipe_script import FOLDER, SOURCE, run_script, stage_op
 from snowfall_like.errors import InputError, suggest
 from snowfall_like.recipes.comparison import comparison_stage
 from snowfall_like.recipes.recipe import Recipe
-from snowfall_like.recipes.runner import Stage, run_stages
+from snowfall_like.recipes.runner import Command, Stage, run_stages
 
 HOME = Path(__file__).resolve().parents[1] / "egs" / "librispeech"
 CONFIGS = {path.stem: path for path in HOME.glob("conf/*.yaml") if "pretrain" not in path.stem}
@@ -37,7 +37,7 @@ def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None
         if recipe.config.lang.units in (None, "phones"):
             lexicon = downloads / "librispeech-lexicon.txt"
         wanted |= {path.name: path for path in (lexicon, arpa, rescore_lm) if path}
-    fetch = ["-m", "local.download", "--mirror", names.mirror, "--out", downloads]
+    fetch: Command = ["-m", "local.download", "--mirror", names.mirror, "--out", downloads]
 
     sources = {"train": corpus / names.train[0], "dev": corpus / names.dev}
     sources |= {part: corpus / part for part in names.test}

@@ -124,8 +124,9 @@ class Recipe:
 
     def train_command(self, config: Path, valid: str, exp: Path, init: Path | None) -> Command:
         sets = "--train", self.data("train"), "--valid", self.data(valid)
-        folders = "--lang", self.out / "lang", "--out", exp, *(("--init", init) if init else ())
-        return cli("train", "--config", config, *sets, *folders)
+        folders = "--lang", self.out / "lang", "--out", exp
+        start: Command = ["--init", init] if init else []
+        return cli("train", "--config", config, *sets, *folders, *start)
 
     def grid_options(self) -> list[str]:
         return [

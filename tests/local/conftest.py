@@ -3,7 +3,9 @@ import runpy
 import shlex
 import sys
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -79,6 +81,9 @@ def python(monkeypatch, capsys):
 
     monkeypatch.setattr(runner, "run_python", run_here)
     monkeypatch.setattr(recipe, "run_python", run_here)
+    # OpenMP can hang in a fork of a process that has used it, as this one has and a stage has not.
+    serial = nullcontext(SimpleNamespace(map=map))
+    monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", lambda *_: serial)
     return run
 
 

@@ -25,7 +25,7 @@ PARTS = [name.removesuffix(".tar.gz") for name in download.FILES if name.endswit
 STEPS = 6
 FEW_STEPS = [
     *(f"training.steps={STEPS}", "training.log_steps=1", "data.batch_seconds=6"),
-    *("model.options.layers=1", "model.options.width=32"),
+    *("model.options.layers=2", "model.options.width=32"),
     # A model this young leaves every path in the beam.
     *("loss.search_beam=6", "recipe.decode.options={search_beam: 8, output_beam: 2}"),
     *("recipe.decode.lm_scales=[0.5, 1]", "recipe.decode.word_penalties=[0]"),
