@@ -1,8 +1,8 @@
 """The one error type for anything the user can mend."""
 
+from collections.abc import Iterable
 from difflib import get_close_matches
 from os import PathLike
-from collections.abc import Iterable
 
 
 class InputError(ValueError):

@@ -87,7 +87,7 @@ def compare_searches(
 
 
 def _fused(graph: SearchGraph, config: SearchConfig) -> Search:
-    return lambda *batch: [path.words for path in fused_best_paths(graph, *batch, config)]
+    return lambda x, lengths: [path.words for path in fused_best_paths(graph, x, lengths, config)]
 
 
 def _k2(graph: SearchGraph, config: SearchConfig) -> Search:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like.data.features import NUM_MEL
@@ -70,7 +70,7 @@ def recipe_workload(run: Path) -> Workload:
     experiment, train = Experiment.load(run / "exp"), PreparedSet(run / "data" / "train")
     config = TrainConfig.read(run / "train.yaml")
     untrained = build_model(experiment.model_config, NUM_MEL, len(experiment.bigram)).eval()
-    models: dict[str, nn.Module] = {"peaked": experiment.model, "flat": untrained}
+    models: dict[str, Any] = {"peaked": experiment.model, "flat": untrained}
     data = replace(config.data, buckets=1)
 
     def utterances() -> Iterator[Utterance]:

@@ -52,6 +52,14 @@ class _LazyGroup(click.Group):
         except (InputError, OSError) as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(2)
+        except SystemError as error:
+            # This is how numba passes on a Ctrl-C that came while a kernel ran.
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+            raise
 
 
 class _StderrHandler(logging.Handler):

@@ -104,7 +104,10 @@ def to_fsa(graph: FrameGraph, **attributes: tuple[np.ndarray, np.ndarray]) -> "k
     def column(
         on_arcs: np.ndarray, on_ends: np.ndarray | int, dtype: type = np.int32
     ) -> np.ndarray:
-        parts = [on_arcs.astype(dtype), np.broadcast_to(on_ends, ends.shape).astype(dtype)]
+        parts: list[np.ndarray] = [
+            on_arcs.astype(dtype),
+            np.broadcast_to(on_ends, ends.shape).astype(dtype),
+        ]
         return np.concatenate(parts)[order]
 
     scores = column(graph.weight, graph.final[ends], np.float32).view(np.int32)

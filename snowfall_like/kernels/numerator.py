@@ -16,7 +16,7 @@ sum to 1. Otherwise the same code runs with a wider band, and at last on logarit
 which is exact for any scores.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -29,6 +29,9 @@ from snowfall_like.kernels.trellis import COLUMNS, Trellis, put, reserve
 _BANDS = ((120.0, 70.0), (500.0, 150.0))
 _AGREEMENT = 1e-9
 _NEGLIGIBLE = 1e-13
+# Casts for compiled code, where their results serve as any other integer.
+_signed: Any = np.int64
+_unsigned: Any = np.uint64
 
 
 class NumeratorSweep(NamedTuple):
@@ -171,7 +174,7 @@ def _forward(
         # Downwards, so that a node's sources still hold the last frame's values. Unsigned indices
         # spare numba its test for negative ones.
         for node in range(high - 1, low - 1, -1):
-            i = np.uint64(node)
+            i = _unsigned(node)
             mass = inside[i]
             after[i] = _times(_plus(after[i], mass, log), blank, log)
             for arc in range(arc_splits[i], arc_splits[i + np.uint64(1)]):
@@ -254,7 +257,7 @@ def _backward(
         blank = _times(emission[t, 0], rescale, log)
         blanks, tokens = 0.0, 0.0
         for node in range(low, high):
-            i = np.uint64(node)
+            i = _unsigned(node)
             to_token = _times(inside[i], _times(emission[t, token[i]], rescale, log), log)
             to_blank = _times(after[i], blank, log)
             inside[i], after[i] = _plus(to_token, to_blank, log), to_blank
@@ -283,10 +286,10 @@ def _backward(
                 if recorded:
                     here = base + 2 * np.int64(j)
                     used = _record(
-                        arcs, posterior, used, direct, t, here, there, token[i], np.int64(arc)
+                        arcs, posterior, used, direct, t, here, there, token[i], _signed(arc)
                     )
                     used = _record(
-                        arcs, posterior, used, late, t, here + 1, there, token[i], np.int64(arc)
+                        arcs, posterior, used, late, t, here + 1, there, token[i], _signed(arc)
                     )
             if reading > _NEGLIGIBLE:
                 occupancy[t, token[i]] += reading

@@ -32,11 +32,13 @@ def pruned_sweep(
     `graph` is (arc_splits, target, token, onset, weight, final), with arcs grouped by source.
     """
     shifted, offset, _ = shift_frames(scores)
-    arc_splits, target, token, _, weight, _ = graph
+    arc_splits, target, token, onset, weight, final = graph
     searched = _search(
         shifted, arc_splits, target, token, weight, search_beam, min_active, max_active
     )
-    best, arcs, relative, states = _survivors(shifted, *graph, *searched, output_beam)
+    best, arcs, relative, states = _survivors(
+        shifted, arc_splits, target, token, onset, weight, final, *searched, output_beam
+    )
     if not np.isfinite(best):
         return -np.inf, Trellis(arcs, relative, states)
     total, posterior = _posteriors(arcs, relative, states)

@@ -1,5 +1,6 @@
 """Two inner loops in a form that compiles to vector instructions: exp, and vector times matrix."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numba.extending import intrinsic
 
 # Columns whose sums stay in registers. 48 holds the usual phone set in one block.
 LANES = 48
+# Callers leave out an intrinsic's first argument, which its type does not say.
+_intrinsic: Callable[[Any], Any] = intrinsic
 
 
 @njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz", "reassoc"})
@@ -29,7 +32,7 @@ def shift_frames(scores: np.ndarray) -> tuple[np.ndarray, float, float]:
     return shifted, offset, lowest
 
 
-@intrinsic
+@_intrinsic
 def _power_of_two(context: Any, exponent: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         biased = builder.add(arguments[0], ir.IntType(64)(1023))
@@ -57,12 +60,12 @@ def exp_nonpositive(values: np.ndarray) -> np.ndarray:
 def column_blocks(matrix: np.ndarray, dtype: type) -> np.ndarray:
     """A (V, V) matrix as the (blocks, V, LANES) array that `multiply` takes."""
     rows, columns = matrix.shape
-    padded = np.zeros((rows, -(-columns // LANES) * LANES), dtype)
+    padded: np.ndarray = np.zeros((rows, -(-columns // LANES) * LANES), dtype)
     padded[:, :columns] = matrix
     return np.ascontiguousarray(padded.reshape(rows, -1, LANES).transpose(1, 0, 2))
 
 
-@intrinsic
+@_intrinsic
 def multiply(context: Any, vector: Any, blocks: Any, out: Any) -> Any:
     """`out = vector @ matrix` on contiguous arrays of one type; `out` has blocks * LANES entries.
 

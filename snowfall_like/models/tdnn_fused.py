@@ -162,7 +162,7 @@ def _backward(
     grad: Array, offsets: Array, block: _Block, weights: _Weights, saved: tuple[Array, ...]
 ) -> _Weights:
     """The gradients of one block's weights. `grad` turns from the outputs' into the inputs'."""
-    inputs, normed, hidden, *statistics = saved
+    inputs, normed, hidden, standardised, inverse_std = saved
     taps, gain, shift, expand_bias, project_bias = (
         np.zeros_like(weight)
         for weight in (*weights[:3], weights.expand_bias, weights.project_bias)
@@ -174,7 +174,7 @@ def _backward(
     grad_normed, expand = _product(grad_hidden, weights.expand), _product(grad_hidden.T, normed)
     convolution = inputs, offsets, weights.taps, block.left, weights.gain
     kernels.convolve_and_normalise_backward(
-        grad_normed, *convolution, *statistics, grad, taps, gain, shift
+        grad_normed, *convolution, standardised, inverse_std, grad, taps, gain, shift
     )
     return _Weights(taps, gain, shift, expand, expand_bias, project, project_bias)
 
@@ -236,6 +236,6 @@ class _BiasRelu(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         hidden, bias = ctx.saved_tensors
         grad, grad_bias = grad.clone(memory_format=torch.contiguous_format), torch.zeros_like(bias)
-        rows = (_array(tensor).reshape(-1, len(bias)) for tensor in (grad, hidden))
-        kernels.bias_and_relu_backward(*rows, _array(grad_bias))
+        grad_rows, rows = (_array(tensor).reshape(-1, len(bias)) for tensor in (grad, hidden))
+        kernels.bias_and_relu_backward(grad_rows, rows, _array(grad_bias))
         return grad, grad_bias

@@ -30,8 +30,8 @@ def comparison_stage(recipe: Recipe) -> Stage:
     config = recipe.out / "comparison" / "config.yaml"
     return Stage(
         "compare",
-        [["-m", __name__, recipe.out, config]],
-        inputs=[recipe.base / "model.safetensors", recipe.out / "speakers"],
+        [recipe.split_speakers("dev"), ["-m", __name__, recipe.out, config]],
+        inputs=[recipe.base / "model.safetensors"],
         files={config: recipe.as_yaml()},
         prints_results=True,
     )

@@ -128,6 +128,9 @@ class Recipe:
         start: Command = ["--init", init] if init else []
         return cli("train", "--config", config, *sets, *folders, *start)
 
+    def split_speakers(self, name: str) -> Command:
+        return ["-m", "snowfall_like.recipes.speakers", self.data(name), self.out / "speakers"]
+
     def grid_options(self) -> list[str]:
         return [
             "--lm-scale=" + ",".join(map(str, self.config.decode.lm_scales)),
@@ -157,9 +160,8 @@ class Recipe:
         tuning += self.grid_options()
         commands: list[Command] = []
         if valid in tests:
-            halves = self.out / "speakers"
-            commands.append(["-m", "snowfall_like.recipes.speakers", self.data(valid), halves])
-            tuning += ["--speakers", halves / "tuning.txt"]
+            commands.append(self.split_speakers(valid))
+            tuning += ["--speakers", self.out / "speakers" / "tuning.txt"]
         commands.append(cli("decode", exp, self.data(valid), *tuning, *options))
         folders = self._decode_folders(tests)
         for name, folder in zip(tests, folders, strict=True):

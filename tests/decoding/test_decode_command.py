@@ -32,7 +32,7 @@ def spoken(text):
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+def shared(k2, tmp_path_factory):
     folder = tmp_path_factory.mktemp("decode")
     (folder / "tokens.txt").write_text("".join(f"{t} {i}\n" for i, t in enumerate(TOKENS)))
     table, words = read_token_table(folder / "tokens.txt"), set(" ".join(SAID.values()).split())
@@ -61,9 +61,7 @@ def summary(folder):
 
 
 @pytest.mark.parametrize("search", ["fused", "k2"])
-def test_every_method_in_one_call(decode, search, request):
-    if search == "k2":
-        request.getfixturevalue("k2")
+def test_every_method_in_one_call(decode, search):
     errors = {"best-path": 1, "lexicon-free": 1, "oracle": 0}
     errors |= {"nbest-rescore": 0, "lattice-rescore": 0, "consensus": 0}
     result = decode(

@@ -43,7 +43,7 @@ def pronunciation_score(words):
 
 
 @pytest.fixture(scope="module")
-def lang(tmp_path_factory):
+def lang(k2, tmp_path_factory):
     # Pruned hard, so that backing off often beats the explicit n-gram in G.
     small = train_ngram(text(0, 200), 3, max_ngrams=45)
     return build_lang(tmp_path_factory.mktemp("lang"), Lexicon.from_entries(ENTRIES), small)

@@ -31,7 +31,7 @@ CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
-def lang(tmp_path_factory):
+def lang(k2, tmp_path_factory):
     # ABC is far likelier than AB, so an open path prefers to think that AB has not ended.
     text = [list(SPELLINGS)] * 3 + [["ABC"]] * 30
     return build_lang(tmp_path_factory.mktemp("lang"), LEXICON, train_ngram(text, 1))
@@ -68,7 +68,7 @@ def test_words_get_the_frames_of_their_own_pronunciation(lang):
     ]
 
 
-def test_spellings_are_the_lexicons_and_a_changed_file_is_named(tmp_path):
+def test_spellings_are_the_lexicons_and_a_changed_file_is_named(k2, tmp_path):
     words = ["A", "A'B", "A!", "AB", "ÉA", "Z", "語"]
     lexicon = Lexicon.from_entries([(w, "a " * n + "b") for n, w in enumerate([*words, "A"])])
     lang = build_lang(tmp_path, lexicon, train_ngram([words], 1))
@@ -95,7 +95,7 @@ def test_no_word_is_lost_doubled_or_moved_at_the_joins(lang, pauses, pause_secon
     assert min(span.confidence for span in spans) > 0.9
 
 
-def test_a_pause_ends_the_sentence_and_settles_its_words(tmp_path):
+def test_a_pause_ends_the_sentence_and_settles_its_words(k2, tmp_path):
     # Of two homophones, one begins sentences and the other follows X.
     lexicon = Lexicon.from_entries([("X", "a b"), ("FIRST", "c d"), ("NEXT", "c d"), ("Y", "e f")])
     lang = build_lang(tmp_path, lexicon, train_ngram([["X", "NEXT"], ["FIRST"], ["X"]] * 9, 2))

@@ -95,7 +95,7 @@ def test_sherpa_onnx_finds_the_same_words(exported, demo_run, speech):
     assert all(expected) and [theirs(samples) for samples in speech] == expected
 
 
-def test_no_word_is_left_on_a_token_that_follows_itself(tmp_path):
+def test_no_word_is_left_on_a_token_that_follows_itself(k2, tmp_path):
     lexicon = Lexicon.from_entries([("AA", "a a"), ("B", "b")])
     lang = build_lang(tmp_path, lexicon, train_ngram([["AA", "B"]], 1), "modified")
 

@@ -111,6 +111,7 @@ def metrics(folder, split):
 
 def fill_disk():
     """From now on this process can write no file past a size that a checkpoint exceeds."""
+    sys.dont_write_bytecode = True  # Python would keep a cached module that was cut short
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
 

@@ -8,7 +8,7 @@ recipe:
   decode:
     lm_scales: [0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.4]
     word_penalties: [-1, -0.5, 0, 0.5, 1, 1.5, 2]
-    options: {search_beam: 15, max_active: 4000}
+    options: {search_beam: 15, max_active: 3000}
   fine_tune:
     loss: {risk: smbr, mbr_weight: 1}
     objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
@@ -41,7 +41,8 @@ optimizer:
   name: muon
   lr: 0.008
   weight_decay: 0.1
-  muon_iterations: 4
+  muon_iterations: 3
+  momentum: 0.9
   warmup_share: 0.01
   decay_share: 0.9
 training:
