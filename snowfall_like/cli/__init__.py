@@ -72,6 +72,8 @@ class _StderrHandler(logging.Handler):
 @click.version_option(__version__, prog_name="snowfall-like")
 def main() -> None:
     """Train speech recognisers with lattice-free MMI and minimum Bayes risk, and use them."""
+    # torch's idle threads would spin on the cores that the kernels' threads need next.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     log_to_stderr()
 
 

@@ -1,4 +1,4 @@
-# A causal TDNN that looks 240 ms ahead, on Mini LibriSpeech. See ../RESULTS.md.
+# A causal TDNN that looks 160 ms ahead, on Mini LibriSpeech. See ../RESULTS.md.
 format_version: 1
 recipe:
   prepare: {speed_perturb: true}
@@ -23,7 +23,7 @@ model:
     front_channels: 16
     dropout: 0.05
     causal: true
-    right_context: 6
+    right_context: 4
 data:
   batch_seconds: 128
   pad_multiple: 32

@@ -16,9 +16,9 @@ recipe:
     training: {steps: 400}
 model:
   name: tdnn
-  options: {width: 224, layers: 10, kernel: 5, front_channels: 16, dropout: 0.05}
+  options: {width: 192, layers: 10, kernel: 5, front_channels: 16, dropout: 0.05}
 data:
-  batch_seconds: 128
+  batch_seconds: 110
   pad_multiple: 32
   equalizer_db: 6
   frequency_warp: 0.1
@@ -39,6 +39,6 @@ optimizer:
   warmup_share: 0.01
   decay_share: 0.9
 training:
-  minutes: 37
+  minutes: 30
   log_steps: 100
   valid_steps: 2000
