@@ -6,21 +6,17 @@ speakers. The other half only reports.
 
 import json
 import os
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 
 import yaml
 
-from snowfall_like.cli import log_to_stderr
 from snowfall_like.config import merged
 from snowfall_like.recipes.comparison_table import Arm, as_text
 from snowfall_like.recipes.process import die_with_parent
 from snowfall_like.recipes.recipe import Recipe, cli
 from snowfall_like.recipes.runner import Stage, run_stages
-from snowfall_like.storage import write_text
 
 
 def comparison_stage(recipe: Recipe) -> Stage:
@@ -30,7 +26,7 @@ def comparison_stage(recipe: Recipe) -> Stage:
     config = recipe.out / "comparison" / "config.yaml"
     return Stage(
         "compare",
-        [recipe.split_speakers("dev"), ["-m", __name__, recipe.out, config]],
+        [recipe.split_speakers("dev"), ["-m", "snowfall_like.recipes.run_comparison", recipe.out, config]],
         inputs=[recipe.base / "model.safetensors"],
         files={config: recipe.as_yaml()},
         prints_results=True,
@@ -89,11 +85,3 @@ def _run_arm(recipe: Recipe, arm: tuple[str, int]) -> Arm:
     results = [folder / half / "wer.json" for half in halves]
     run_stages([train, Stage("decode", decodes, outputs=results)], folder)
     return Arm(name, seed, json.loads(results[0].read_text())["wer"], folder / "reporting")
-
-
-if __name__ == "__main__":
-    log_to_stderr()
-    out, path = map(Path, sys.argv[1:])
-    table = compare_objectives(Recipe.read(out, path, (), shipped=True))
-    write_text(path.with_name("results.md"), table + "\n")
-    print(table)

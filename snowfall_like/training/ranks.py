@@ -1,6 +1,7 @@
 """The processes that torchrun started, or this one alone, and what they tell each other."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +9,10 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+# A gloo thread that frees a tensor needs the GIL, and the group's destructor waits for that thread
+# while holding it. So the last tensors are kept until the group has gone.
+_RECENT: deque[Tensor] = deque(maxlen=8)
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,14 @@ class Ranks:
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
         if self.world_size > 1:
             for tensor in tensors:
+                _RECENT.append(tensor)
                 dist.broadcast(tensor, 0)
 
     def _reduce(self, values: Sequence[float], operation: str) -> list[float]:
         if self.world_size == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
+        _RECENT.append(tensor)
         dist.all_reduce(tensor, getattr(dist.ReduceOp, operation))
         return tensor.tolist()
 
@@ -51,6 +58,7 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         yield Ranks(device, dist.get_rank(), dist.get_world_size())
         # Not after an error: leaving in good order could wait for ranks that are mid-step.
+        dist.barrier()
         dist.destroy_process_group()
     else:
         yield Ranks(device)

@@ -45,7 +45,7 @@ def torchrun(*arguments):
         env={**os.environ, "GLOO_SOCKET_IFNAME": interface, "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=240,
     )
 
 
