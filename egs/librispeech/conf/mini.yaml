@@ -12,8 +12,18 @@ recipe:
   fine_tune:
     loss: {risk: smbr, mbr_weight: 1}
     objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
-    optimizer: {lr: 0.0005, warmup_share: 0.05, decay_share: 0.9}
-    training: {steps: 400}
+    optimizer: {lr: 0.0006, warmup_share: 0.05, decay_share: 0.9}
+    training: {steps: 200}
+  comparison:
+    jobs: 2
+    controls: [mmi]
+    arms:
+      mmi: {loss: {mbr_weight: 0}}
+      reference: {loss: {}}
+      boosted: {loss: {mbr_weight: 0, boost: 0.7}}
+      smbr: {loss: {risk: smbr, mbr_weight: 3, acoustic_scale: 0.5, lm_scale: 0.5}}
+      mpe: {loss: {risk: mpe, competitors: decoding, mbr_weight: 4, tolerance: 2, search_beam: 14}}
+      mwer: {loss: {risk: mwer, mbr_weight: 10, nbest: 8, search_beam: 14}}
 model:
   name: tdnn
   options: {width: 192, layers: 10, kernel: 5, front_channels: 16, dropout: 0.05}
