@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from snowfall_like.objectives.config import LossConfig
     from snowfall_like.objectives.loss import MmiMbrLoss
     from snowfall_like.objectives.sparse import create_sparse
+    from snowfall_like.pretrain.extractor import RepresentationExtractor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "LossConfig",
     "MmiMbrLoss",
     "Recognizer",
+    "RepresentationExtractor",
     "create_sparse",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "LossConfig": "objectives.config",
     "MmiMbrLoss": "objectives.loss",
     "Recognizer": "decoding.recognizer",
+    "RepresentationExtractor": "pretrain.extractor",
     "create_sparse": "objectives.sparse",
 }
 

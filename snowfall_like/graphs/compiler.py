@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise, product
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -12,12 +12,26 @@ from torch import Tensor
 
 from snowfall_like.errors import InputError, suggest
 from snowfall_like.graphs.chain import Chain, PackedLexicon
-from snowfall_like.graphs.topology import FrameGraph, TokenGraph, Topology, expand, to_fsa
+from snowfall_like.graphs.topology import (
+    FrameGraph,
+    TokenGraph,
+    Topology,
+    expand,
+    for_pruning,
+    to_fsa,
+)
 from snowfall_like.graphs.unigram import word_loop
+from snowfall_like.kernels.pruned import PrunedGraph
 from snowfall_like.lang.lexicon import Lexicon
 
 if TYPE_CHECKING:
     import k2
+
+
+class DecodingGraph(NamedTuple):
+    frames: FrameGraph
+    pruned: PrunedGraph
+    words: np.ndarray  # the word id on each arc of L∘G
 
 
 class GraphSource:
@@ -58,7 +72,7 @@ class GraphSource:
         with np.errstate(divide="ignore"):
             self.word_log_probs = np.log(counts / total)
         self.log_end = float(np.log(max(sentences, 1) / total))
-        self._decoding: dict[float, tuple[FrameGraph, np.ndarray]] = {}
+        self._decoding: dict[float, DecodingGraph] = {}
 
     def _spellings(self, word: int) -> list[tuple[int, ...]]:
         return [tokens for tokens, _ in self.lexicon.pronunciations(self.lexicon.words[word])]
@@ -81,13 +95,15 @@ class GraphSource:
             np.arange(self.size) * self.size,
         )
 
-    def decoding(self, lm_scale: float) -> tuple[FrameGraph, np.ndarray]:
-        """H∘L∘G with G's scores scaled, and the word id on each arc of L∘G."""
+    def decoding(self, lm_scale: float) -> DecodingGraph:
+        """H∘L∘G with G's scores scaled."""
         if lm_scale not in self._decoding:
             graph, words = word_loop(
                 self.lexicon, lm_scale * self.word_log_probs, lm_scale * self.log_end
             )
-            self._decoding[lm_scale] = expand(graph, self.topology), words
+            frames = expand(graph, self.topology)
+            pruned = for_pruning(frames, self.topology)
+            self._decoding[lm_scale] = DecodingGraph(frames, pruned, words)
         return self._decoding[lm_scale]
 
 
@@ -121,7 +137,7 @@ class FsaSource:
 
         key = ("decoding", lm_scale, device)
         if key not in self._kept:
-            graph, words = self._graphs.decoding(lm_scale)
+            graph, _, words = self._graphs.decoding(lm_scale)
             fsa = to_fsa(graph, word=(words, np.full(len(graph.node), -1)))
             self._kept[key] = k2.create_fsa_vec([fsa]).to(device)
         return self._kept[key]

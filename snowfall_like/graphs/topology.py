@@ -8,6 +8,7 @@ import torch
 
 from snowfall_like import limits
 from snowfall_like.errors import InputError
+from snowfall_like.kernels.pruned import PrunedGraph
 
 if TYPE_CHECKING:
     import k2
@@ -84,6 +85,18 @@ def expand(graph: TokenGraph, topology: Topology) -> FrameGraph:
         origin=joined(np.int64, origin, idle - 1),
         node=node,
     )
+
+
+def for_pruning(graph: FrameGraph, topology: Topology) -> PrunedGraph:
+    states = np.arange(len(graph.final), dtype=np.uint32)
+    source = np.repeat(states, np.diff(graph.arc_splits.astype(np.int64)))
+    held = np.zeros(len(states), graph.token.dtype)
+    held[graph.target] = graph.token
+    incoming = np.argsort(graph.target, kind="stable").astype(np.uint32)
+    splits = np.searchsorted(graph.target[incoming], np.arange(len(states) + 1))
+    arcs = graph.arc_splits, source, graph.target, graph.token, graph.onset, graph.weight
+    nodes = graph.node.astype(np.uint32)
+    return PrunedGraph(*arcs, graph.final, nodes, held, incoming, splits, topology == "modified")
 
 
 def to_fsa(graph: FrameGraph, **attributes: tuple[np.ndarray, np.ndarray]) -> "k2.Fsa":

@@ -21,12 +21,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from snowfall_like.kernels.pacing import paced_weights
 from snowfall_like.kernels.simd import exp_nonpositive, shift_frames
 from snowfall_like.kernels.trellis import COLUMNS, Trellis, put, reserve
 
 # (band in nats, widest spread of one frame's scores that it is tried on). Together they stay
 # inside the 708 nats of a double.
 _BANDS = ((120.0, 70.0), (500.0, 150.0))
+# Scores within this many nats of each other do not show where in the transcript a frame lies.
+_FLAT_SPREAD = 12.0
+_SHORT_FRAMES = 100  # the band of a shorter utterance holds all its nodes anyway
 _AGREEMENT = 1e-9
 _NEGLIGIBLE = 1e-13
 # Casts for compiled code, where their results serve as any other integer.
@@ -55,8 +59,13 @@ def numerator_sweep(
     Node 0 is the start. The arcs into node `i` are `arc_splits[i]:arc_splits[i + 1]`. `weight`
     holds the log weight of each arc, then that of ending in each node.
     """
+    shifted, offset, lowest = shift_frames(scores)
+    if -lowest < _FLAT_SPREAD and len(scores) > _SHORT_FRAMES:
+        weight, added = paced_weights(shifted, arc_splits, source, weight)
+        offset -= added
+    graph = token, arc_splits, source, weight
     total, counts, arcs, posterior, states = _sweep(
-        *shift_frames(scores), token, arc_splits, source, weight, modified, occupancy, keep_trellis
+        shifted, offset, lowest, *graph, modified, occupancy, keep_trellis
     )
     return NumeratorSweep(total, counts, Trellis(arcs, posterior, states))
 

@@ -218,22 +218,14 @@ class _Decoding:
     def __init__(
         self, frames: _Frames, graphs: GraphSource, config: LossConfig, lm_scale: float
     ) -> None:
-        graph, words = graphs.decoding(lm_scale)
-        arrays = (
-            graph.arc_splits,
-            graph.target,
-            graph.token,
-            graph.onset,
-            graph.weight,
-            graph.final,
-        )
+        graph, pruned, words = graphs.decoding(lm_scale)
         beams = (
             float(config.search_beam),
             float(config.output_beam),
             config.min_active,
             config.max_active,
         )
-        sweeps = frames.each(lambda n: pruned_sweep(frames[n], arrays, *beams))
+        sweeps = frames.each(lambda n: pruned_sweep(frames[n], pruned, *beams))
         self._frames, self._origin, self._words = frames, graph.origin, words
         self._totals = [total for total, _ in sweeps]
         self._trellises = [trellis for _, trellis in sweeps]

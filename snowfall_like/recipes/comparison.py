@@ -26,7 +26,10 @@ def comparison_stage(recipe: Recipe) -> Stage:
     config = recipe.out / "comparison" / "config.yaml"
     return Stage(
         "compare",
-        [recipe.split_speakers("dev"), ["-m", "snowfall_like.recipes.run_comparison", recipe.out, config]],
+        [
+            recipe.split_speakers("dev"),
+            ["-m", "snowfall_like.recipes.run_comparison", recipe.out, config],
+        ],
         inputs=[recipe.base / "model.safetensors"],
         files={config: recipe.as_yaml()},
         prints_results=True,

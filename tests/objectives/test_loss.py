@@ -109,6 +109,18 @@ def test_numerator_with_flat_bigram_is_ctc(frames, words, peak, noise, engine):
     torch.testing.assert_close(*pair, atol=10 * tolerance, rtol=0)
 
 
+def test_pacing_flat_scores_changes_no_result(language, monkeypatch):
+    compiler, sentence = language
+    texts, lengths = [sentence(60, 1), sentence(8, 2), "", sentence(90, 3)], [700, 400, 200, 120]
+    x = speech_like(compiler.lexicon, texts, lengths, peak=0.0, noise=0.5).double()
+    criterion = MmiMbrLoss(compiler, LossConfig(competitors="bigram")).double()
+    paced = run(criterion, x, lengths, texts)
+    monkeypatch.setattr("snowfall_like.kernels.numerator._FLAT_SPREAD", 0.0)
+    plain = run(criterion, x, lengths, texts)
+    assert paced[0].dropped_indices == plain[0].dropped_indices == (3,)
+    torch.testing.assert_close((paced[0].total, *paced[1:]), (plain[0].total, *plain[1:]))
+
+
 def test_many_tokens_in_single_precision_equal_double():
     rng = random.Random(0)
     lexicon = Lexicon.from_entries(

@@ -22,8 +22,8 @@ recipe:
       reference: {loss: {}}
       boosted: {loss: {mbr_weight: 0, boost: 0.7}}
       smbr: {loss: {risk: smbr, mbr_weight: 3, acoustic_scale: 0.5, lm_scale: 0.5}}
-      mpe: {loss: {risk: mpe, competitors: decoding, mbr_weight: 4, tolerance: 2, search_beam: 14}}
-      mwer: {loss: {risk: mwer, mbr_weight: 10, nbest: 8, search_beam: 14}}
+      mpe: {loss: {risk: mpe, competitors: decoding, mbr_weight: 4, tolerance: 2, search_beam: 12}}
+      mwer: {loss: {risk: mwer, mbr_weight: 10, nbest: 8, search_beam: 12}}
 model:
   name: tdnn
   options: {width: 192, layers: 10, kernel: 5, front_channels: 16, dropout: 0.05}
