@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import yaml
@@ -132,9 +133,13 @@ class Recipe:
         return ["-m", "snowfall_like.recipes.speakers", self.data(name), self.out / "speakers"]
 
     def grid_options(self) -> list[str]:
+        """The sweep's grid. Its middle steers the search that makes the lattices."""
+        scales, penalties = self.config.decode.lm_scales, self.config.decode.word_penalties
         return [
-            "--lm-scale=" + ",".join(map(str, self.config.decode.lm_scales)),
-            "--word-penalty=" + ",".join(map(str, self.config.decode.word_penalties)),
+            "--lm-scale=" + ",".join(map(str, scales)),
+            "--word-penalty=" + ",".join(map(str, penalties)),
+            f"lm_scale={median_low(scales)}",
+            f"word_penalty={median_low(penalties)}",
         ]
 
     def search_options(self) -> list[str]:

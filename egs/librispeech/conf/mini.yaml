@@ -6,9 +6,9 @@ recipe:
   lm: {order: 3, max_ngrams: 2000000}
   rescore_lm: {order: 4, max_ngrams: 15000000}
   decode:
-    lm_scales: [0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.4]
-    word_penalties: [-1, -0.5, 0, 0.5, 1, 1.5, 2]
-    options: {search_beam: 15, max_active: 3000}
+    lm_scales: [0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1]
+    word_penalties: [-1, 0, 0.5, 1, 1.5, 2, 3]
+    options: {search_beam: 18, output_beam: 9, max_active: 3000}
   fine_tune:
     loss: {risk: smbr, mbr_weight: 1}
     objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
@@ -22,6 +22,7 @@ recipe:
       reference: {loss: {}}
       boosted: {loss: {mbr_weight: 0, boost: 0.7}}
       smbr: {loss: {risk: smbr, mbr_weight: 3, acoustic_scale: 0.5, lm_scale: 0.5}}
+      posterior: {loss: {mbr_weight: 5, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
       mpe: {loss: {risk: mpe, competitors: decoding, mbr_weight: 4, tolerance: 2, search_beam: 12}}
       mwer: {loss: {risk: mwer, mbr_weight: 10, nbest: 8, search_beam: 12}}
 model:
