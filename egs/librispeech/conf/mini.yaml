@@ -16,15 +16,24 @@ recipe:
     training: {steps: 200}
   comparison:
     jobs: 2
-    controls: [mmi]
+    controls: [mmi, mmi-fast, mmi-slow, mmi-ctc]
     arms:
       mmi: {loss: {mbr_weight: 0}}
-      reference: {loss: {}}
+      mmi-fast: {loss: {mbr_weight: 0}, optimizer: {lr: 0.002}}
+      mmi-slow: {loss: {mbr_weight: 0}, optimizer: {lr: 0.00015}}
+      mmi-ctc: {loss: {mbr_weight: 0}, objective: {ctc_weight: 0.3}}
       boosted: {loss: {mbr_weight: 0, boost: 0.7}}
-      smbr: {loss: {risk: smbr, mbr_weight: 3, acoustic_scale: 0.5, lm_scale: 0.5}}
+      reference: {loss: {}}
       posterior: {loss: {mbr_weight: 5, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
+      posterior-fast:
+        loss: {mbr_weight: 5, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
+        optimizer: {lr: 0.002}
+      posterior-soft: {loss: {mbr_weight: 5, acoustic_scale: 0.35, lm_scale: 0.6, search_beam: 9}}
+      smbr: {loss: {risk: smbr, mbr_weight: 3, acoustic_scale: 0.5, lm_scale: 0.5}}
       mpe: {loss: {risk: mpe, competitors: decoding, mbr_weight: 4, tolerance: 2, search_beam: 12}}
       mwer: {loss: {risk: mwer, mbr_weight: 10, nbest: 8, search_beam: 12}}
+    others:
+      ctc: {objective: {ctc_warmup: 1}}
 model:
   name: tdnn
   options: {width: 192, layers: 10, kernel: 5, front_channels: 16, dropout: 0.05}
