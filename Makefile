@@ -1,6 +1,8 @@
 # Every target builds its environment when it is missing. See docs/install.md.
 VENV ?= .venv
 export VENV
+# `make bench` times real speech once the mini recipe has run, and generated scores until then.
+RECIPE ?= $(patsubst %/exp/model.json,%,$(wildcard egs/librispeech/out/mini/exp/model.json))
 RUN = $(VENV)/bin/python
 
 .PHONY: help venv demo test lint bench scaling install-check
@@ -33,7 +35,7 @@ lint:
 
 bench:
 	@local/venv.sh bench
-	@$(RUN) -m snowfall_like bench $(ARGS)
+	@$(RUN) -m snowfall_like bench $(RECIPE) $(ARGS)
 
 scaling: venv
 	@$(RUN) -m local.measure_scaling $(ARGS)

@@ -1,4 +1,5 @@
-# Mini LibriSpeech (5.3 hours) on two CPU cores, in under two and a half hours. See ../RESULTS.md.
+# Mini LibriSpeech (5.3 hours) on two CPU cores, in under two and a half hours.
+# The mini model overfits, so this larger one has more dropout, masking and weight decay.
 format_version: 1
 recipe:
   prepare: {speed_perturb: true}
@@ -6,25 +7,26 @@ recipe:
   lm: {order: 3, max_ngrams: 2000000}
   rescore_lm: {order: 4, max_ngrams: 15000000}
   decode:
-    lm_scales: [0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.4]
-    word_penalties: [-1, -0.5, 0, 0.5, 1, 1.5, 2]
-    options: {search_beam: 15, max_active: 3000}
+    lm_scales: [0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1]
+    word_penalties: [-1, 0, 0.5, 1, 1.5, 2, 3]
+    options: {search_beam: 18, output_beam: 9, max_active: 3000}
   fine_tune:
-    loss: {risk: smbr, mbr_weight: 1}
+    loss: {mbr_weight: 5, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
     objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
-    optimizer: {lr: 0.0005, warmup_share: 0.05, decay_share: 0.9}
-    training: {steps: 400}
+    optimizer: {lr: 0.0006, warmup_share: 0.05, decay_share: 0.9}
+    training: {steps: 600}
 model:
   name: tdnn
-  options: {width: 256, layers: 12, kernel: 5, front_channels: 16, dropout: 0.1}
+  options: {width: 256, layers: 10, kernel: 5, front_channels: 16, dropout: 0.12}
 data:
-  batch_seconds: 128
+  batch_seconds: 110
   pad_multiple: 32
   equalizer_db: 6
   frequency_warp: 0.1
   time_stretch: 0.1
-  frequency_mask_bins: 12
-  time_mask_frames: 10
+  frequency_mask_bins: 18
+  time_mask_frames: 15
+  time_masks_per_second: 1.0
 loss:
   mbr_weight: 0
 objective:
@@ -33,12 +35,12 @@ objective:
 optimizer:
   name: muon
   lr: 0.005
-  weight_decay: 0.1
+  weight_decay: 0.15
   muon_iterations: 3
   momentum: 0.9
   warmup_share: 0.01
   decay_share: 0.9
 training:
-  minutes: 120
+  minutes: 110
   log_steps: 100
   valid_steps: 2000

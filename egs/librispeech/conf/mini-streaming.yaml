@@ -1,4 +1,4 @@
-# A causal TDNN that looks 160 ms ahead, on Mini LibriSpeech. See ../RESULTS.md.
+# The mini recipe with a causal TDNN that looks 160 ms ahead. See ../RESULTS.md.
 format_version: 1
 recipe:
   prepare: {speed_perturb: true}
@@ -6,14 +6,14 @@ recipe:
   lm: {order: 3, max_ngrams: 2000000}
   rescore_lm: {order: 4, max_ngrams: 15000000}
   decode:
-    lm_scales: [0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.4]
-    word_penalties: [-1, -0.5, 0, 0.5, 1, 1.5, 2]
-    options: {search_beam: 15, max_active: 3000}
+    lm_scales: [0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1]
+    word_penalties: [-1, 0, 0.5, 1, 1.5, 2, 3]
+    options: {search_beam: 18, output_beam: 9, max_active: 3000}
   fine_tune:
-    loss: {risk: smbr, mbr_weight: 1}
+    loss: {mbr_weight: 5, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
     objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
-    optimizer: {lr: 0.0005, warmup_share: 0.05, decay_share: 0.9}
-    training: {steps: 400}
+    optimizer: {lr: 0.0006, warmup_share: 0.05, decay_share: 0.9}
+    training: {steps: 200}
 model:
   name: tdnn
   options:
@@ -25,7 +25,7 @@ model:
     causal: true
     right_context: 4
 data:
-  batch_seconds: 128
+  batch_seconds: 110
   pad_multiple: 32
   equalizer_db: 6
   frequency_warp: 0.1
@@ -46,6 +46,6 @@ optimizer:
   warmup_share: 0.01
   decay_share: 0.9
 training:
-  minutes: 37
+  minutes: 30
   log_steps: 100
   valid_steps: 2000

@@ -10,7 +10,7 @@ recipe:
     word_penalties: [-1, 0, 0.5, 1, 1.5, 2, 3]
     options: {search_beam: 18, output_beam: 9, max_active: 3000}
   fine_tune:
-    loss: {risk: smbr, mbr_weight: 1}
+    loss: {mbr_weight: 5, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
     objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
     optimizer: {lr: 0.0006, warmup_share: 0.05, decay_share: 0.9}
     training: {steps: 200}
