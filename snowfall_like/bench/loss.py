@@ -27,6 +27,8 @@ MMI, REFERENCE = LossConfig(mbr_weight=0.0), LossConfig()
 _BEAMS = "lattice_beam", "search_beam", "output_beam", "min_active", "max_active"
 _KINDS = "peaked", "flat"
 _SCALE = 10
+# With a large graph and flat output, k2 takes about a gigabyte for each utterance.
+_FLAT_UTTERANCES = 2
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,10 @@ class LossBench:
 
     def mbr(self) -> Iterator[Row]:
         contenders = self._engines(REFERENCE, REFERENCE)
-        return (self._race("MMI + MBR, reference beams", kind, contenders) for kind in _KINDS)
+        return (
+            self._race("MMI + MBR, reference beams", kind, contenders, costly=True)
+            for kind in _KINDS
+        )
 
     def recipe(self) -> Iterator[Row]:
         """Fused at the recipe's beams and k2 at the reference ones. The MBR term starts late in a
@@ -68,7 +73,9 @@ class LossBench:
             return iter(())
         config = replace(MMI, pruned_bigram=True)
         contenders = bench._engines(config, config) | {"ctc": bench._ctc}
-        return (bench._race(f"MMI, {size} tokens", kind, contenders) for kind in _KINDS)
+        return (
+            bench._race(f"MMI, {size} tokens", kind, contenders, costly=True) for kind in _KINDS
+        )
 
     def scaling(self) -> Iterator[Row]:
         """The fused engine on ten times the batch, and on the same utterances joined in tens."""
@@ -102,9 +109,14 @@ class LossBench:
         times = [min(timed(call, self.device)[0] for _ in range(3)) for call in calls]
         return statistics.mean(times), statistics.mean(memory)
 
-    def _race(self, job: str, kind: str, contenders: Mapping[str, Contender]) -> Row:
+    def _race(
+        self, job: str, kind: str, contenders: Mapping[str, Contender], costly: bool = False
+    ) -> Row:
         """In each round, all contenders take turns on one new batch."""
         logger.info("timing %s on %s output", job, kind)
+        size = self.utterances
+        if costly and kind == "flat":
+            size = min(size, _FLAT_UTTERANCES)
 
         def calls(count: int) -> tuple[LossBatch, dict[str, Callable[[], Tensor]]]:
             batch = LossBatch.of(self.workload.draw(count), kind, self.device)
@@ -112,12 +124,12 @@ class LossBench:
 
         for call in calls(1)[1].values():
             call()
-        memory = {n: peak_bytes(call, self.device) for n, call in calls(self.utterances)[1].items()}
+        memory = {n: peak_bytes(call, self.device) for n, call in calls(size)[1].items()}
         times: dict[str, list[float]] = {name: [] for name in contenders}
         frames: list[int] = []
         cosines = []
         while len(frames) < self.rounds and sum(map(sum, times.values())) < self.seconds:
-            batch, turns = calls(self.utterances)
+            batch, turns = calls(size)
             gradients = {}
             for name, call in turns.items():
                 seconds, gradients[name] = timed(call, self.device)
@@ -129,6 +141,7 @@ class LossBench:
         return {
             "job": job,
             "output": kind,
+            "utterances": size,
             "rounds": len(frames),
             "frames": round(statistics.mean(frames)),
             "tokens": len(self.workload.compiler.lexicon.tokens),

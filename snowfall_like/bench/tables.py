@@ -15,10 +15,10 @@ def as_text(results: Mapping[str, Any]) -> str:
 
 
 def _losses(rows: list[dict[str, Any]]) -> str:
-    header = "Job|Output|Frames|Rounds|Fused, ms|k2 / fused|CTC / fused|Cosine|Fused, MB|k2, MB"
+    header = "Job|Output|Batch|Frames|Fused, ms|k2 / fused|CTC / fused|Cosine|Fused, MB|k2, MB"
     cells = [
         [
-            *(row[name] for name in ("job", "output", "frames", "rounds")),
+            *(row[name] for name in ("job", "output", "utterances", "frames")),
             _number(1e3 * row["seconds"]["fused"], ".1f"),
             *(_number(row["time_over_fused"].get(name), ".1f") for name in ("k2", "ctc")),
             _number(row["least_cosine"], ".5f"),

@@ -21,18 +21,38 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from snowfall_like.kernels.simd import column_blocks, exp_nonpositive, multiply, shift_frames
+from snowfall_like.kernels.simd import LANES, column_blocks, exp_nonpositive, multiply, shift_frames
 
 # From this many tokens P outgrows the cache as doubles, and single precision halves the time.
 _SINGLE_PRECISION_TOKENS = 128
+# Under this share of pairs, gathering the entries beats reading the zeros.
+_SPARSE_SHARE = 0.15
 _ENTER, _STAY, _BLANK = range(3)
+
+
+class Matrix(NamedTuple):
+    """Dense `blocks`, or else no blocks and the entries other than zero, column by column."""
+
+    blocks: np.ndarray
+    splits: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, dtype: type) -> "Matrix":
+        size, present = len(matrix), matrix != 0
+        sparse = np.count_nonzero(present) < _SPARSE_SHARE * matrix.size
+        columns, rows = np.divmod(np.flatnonzero(present.T if sparse else ()), size)
+        splits = np.searchsorted(columns, np.arange(size + 1)).astype(np.uint32)
+        blocks = np.empty((0, size, LANES), dtype) if sparse else column_blocks(matrix, dtype)
+        return cls(blocks, splits, rows.astype(np.uint32), matrix[rows, columns].astype(dtype))
 
 
 class Transitions(NamedTuple):
     """P, laid out for the kernel."""
 
-    onward: np.ndarray  # column blocks of P without its diagonal and its end column
-    backward: np.ndarray  # the same, transposed
+    onward: Matrix  # P without its diagonal and its end column
+    backward: Matrix  # the same, transposed
     again: np.ndarray  # the diagonal
     end: np.ndarray
     direct: float  # 1 if a token may follow itself with no blank between, else 0
@@ -47,7 +67,7 @@ class Transitions(NamedTuple):
         np.fill_diagonal(matrix, 0.0)
         single = not exact and len(matrix) >= _SINGLE_PRECISION_TOKENS
         dtype, tiny = (np.float32, 1e-28) if single else (np.float64, 1e-280)
-        onward, backward = column_blocks(matrix, dtype), column_blocks(matrix.T, dtype)
+        onward, backward = Matrix.of(matrix, dtype), Matrix.of(matrix.T, dtype)
         return cls(onward, backward, again, end, float(modified), tiny)
 
 
@@ -72,8 +92,8 @@ def denominator_cost_gradient(
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 def _sweep(
     emission: np.ndarray,
-    onward: np.ndarray,
-    backward: np.ndarray,
+    onward: Matrix,
+    backward: Matrix,
     again: np.ndarray,
     end: np.ndarray,
     direct: float,
@@ -86,8 +106,8 @@ def _sweep(
     """`out` gets the occupancy, or the gradient when there is a cost."""
     frames, size = emission.shape
     channels = 2 if len(cost) else 1
-    vector = np.empty(size, onward.dtype)
-    product = np.empty(onward.shape[0] * onward.shape[2], onward.dtype)
+    vector = np.empty(size, onward.values.dtype)
+    product = np.empty(size + LANES, vector.dtype)
     inside, after = np.zeros((channels, size)), np.zeros((channels, size))
     after[0, 0] = 1.0
     # The forward mass on each frame's three kinds of arc, before the emission.
@@ -99,7 +119,7 @@ def _sweep(
                 either = (inside[k, v] + after[k, v]) * norm
                 came[t, k, _BLANK, v] = either
                 vector[v] = either if abs(either) > tiny else 0.0
-            multiply(vector, onward, product)
+            _multiply(vector, onward, product)
             for v in range(size):
                 came[t, k, _STAY, v] = inside[k, v] * norm
             for v in range(size):
@@ -173,7 +193,7 @@ def _sweep(
             for v in range(size):
                 entering = going[0, k, _ENTER, v]
                 vector[v] = entering if abs(entering) > tiny else 0.0
-            multiply(vector, backward, product)
+            _multiply(vector, backward, product)
             for v in range(size):
                 after[k, v] = (
                     product[v] + going[0, k, _BLANK, v] + again[v] * going[0, k, _ENTER, v]
@@ -182,6 +202,19 @@ def _sweep(
                 repeat = going[0, k, _STAY, v] + direct * again[v] * going[0, k, _ENTER, v]
                 inside[k, v] = product[v] + going[0, k, _BLANK, v] + repeat
     return total
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _multiply(vector: np.ndarray, matrix: Matrix, out: np.ndarray) -> None:
+    blocks, splits, rows, values = matrix
+    if len(blocks):
+        multiply(vector, blocks, out)
+    else:
+        for column in range(len(vector)):
+            total = vector.dtype.type(0)
+            for entry in range(splits[column], splits[column + 1]):
+                total += vector[rows[entry]] * values[entry]
+            out[column] = total
 
 
 @njit(cache=True, nogil=True, inline="always")
