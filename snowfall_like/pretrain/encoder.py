@@ -16,6 +16,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "swish": functional.silu,
 }
+_LOCAL_PEAK = 12.0  # the attention score of the frame that a head starts on
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class EncoderConfig:
     layer_norm_eps: float = 1e-12
     share_layer: bool = False
     pre_layer_norm: bool = False
+    local_start: bool = False
     max_input_length: int = 0  # input frames; 0 is no limit
 
     def __post_init__(self) -> None:
@@ -170,6 +172,33 @@ class Encoder(nn.Module):
             for _ in range(depth)
         )
         _initialize(self, config)
+        if config.local_start:
+            self._start_local()
+
+    @torch.no_grad()
+    def _start_local(self) -> None:
+        """Make the heads attend 1, -1, 2, -2, ... frames away, by the fastest sinusoids.
+
+        From random weights, attention takes thousands of steps to find a frame's neighbours.
+        """
+        width, heads = self.config.hidden_size, self.config.num_attention_heads
+        size = width // heads
+        pairs = min(size, width // 4) // 2
+        self.input.weight[: 2 * pairs] = 0  # these channels carry the position alone
+        distances = sinusoids(heads + 1, width, self.input.weight.device)
+        gain = (_LOCAL_PEAK * size**0.5 / max(pairs, 1)) ** 0.5
+        for head in range(heads if pairs else 0):
+            turns = distances[head // 2 + 1, : 2 * pairs].view(-1, 2) * torch.tensor(
+                [(-1) ** head, 1]
+            )
+            shift = torch.block_diag(*(torch.tensor([[c, s], [-s, c]]) for s, c in turns))
+            rows = slice(head * size, head * size + 2 * pairs)
+            for name, weight in self.layers.named_parameters():
+                if name.endswith(("query.weight", "key.weight")):
+                    weight[rows] = 0
+                    weight[rows, : 2 * pairs] = gain * (
+                        shift if "query" in name else torch.eye(2 * pairs)
+                    )
 
     def forward(self, stacked: Tensor, lengths: Tensor, attention: bool = False) -> Encoded:
         """`stacked` is (N, S, input_dim * downsample_rate), and `lengths` counts its frames.

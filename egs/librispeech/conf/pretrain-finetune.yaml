@@ -7,7 +7,7 @@ model:
 data:
   max_hours: 1
   batch_seconds: 40
-  pad_multiple: 192
+  pad_multiple: 128
   frequency_warp: 0.08
   frequency_mask_bins: 8
   time_mask_frames: 8
@@ -21,6 +21,6 @@ optimizer:
   muon_iterations: 4
   weight_decay: 0.05
 training:
-  steps: 800
+  steps: 600
   log_steps: 50
   valid_steps: 100000
