@@ -52,7 +52,9 @@ def pretrain(cli, untranscribed):
 @pytest.fixture(scope="module")
 def trained(pretrain, tmp_path_factory):
     out = tmp_path_factory.mktemp("encoder")
-    return out, pretrain(out, "training.steps=100", "attention_maps=true")
+    # The recipe's rate and decay are made for a far longer run.
+    schedule = "training.steps=200", "optimizer.lr=0.006", "optimizer.decay_share=0.5"
+    return out, pretrain(out, *schedule, "attention_maps=true")
 
 
 def test_it_learns_without_transcripts_and_reports_the_baseline(trained):
