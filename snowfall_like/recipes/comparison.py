@@ -63,9 +63,8 @@ def _run_arm(recipe: Recipe, arm: tuple[str, int]) -> Arm:
     assert settings is not None
     folder = recipe.out / "comparison" / f"{name}-seed{seed}"
     exp, config, dev = folder / "exp", folder / "train.yaml", recipe.data("dev")
-    common = {key: value for key, value in recipe.final_settings.items() if key != "loss"}
-    own = {**settings.arms, **settings.others}[name]
-    text = yaml.safe_dump(merged(common, settings.shared, own, {"training": {"seed": seed}}))
+    own = settings.arm_settings(recipe.final_settings)[name]
+    text = yaml.safe_dump(merged(own, {"training": {"seed": seed}}))
     train = Stage(
         "train",
         [recipe.train_command(config, "dev", exp, init=recipe.base)],

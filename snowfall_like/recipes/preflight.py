@@ -20,9 +20,7 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
     final = merged(settings, recipe.fine_tune or {})
     build(TrainConfig, final, section="recipe.fine_tune", path=path)
     if comparison := recipe.comparison:
-        final.pop("loss", None)
-        for name, arm in {**comparison.arms, **comparison.others}.items():
-            own = merged(final, comparison.shared, arm)
+        for name, own in comparison.arm_settings(final).items():
             build(TrainConfig, own, section=f"recipe.comparison.arms.{name}", path=path)
     for name, lm in ("lm", recipe.lm), ("rescore_lm", recipe.rescore_lm):
         given = {k: v for k, v in dataclasses.asdict(lm).items() if v is not None} if lm else {}

@@ -1,9 +1,11 @@
 """The `recipe:` section of a config. Its other sections go to `train` as they are."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from snowfall_like.config import merged
 from snowfall_like.errors import InputError
 
 
@@ -84,6 +86,12 @@ class ComparisonSettings:
         for name in names:
             if not re.fullmatch(r"\w[\w.+-]*", str(name)) or names.count(name) > 1:
                 raise InputError(f"{name!r} names an arm's folder; choose a plain, unused name")
+
+    def arm_settings(self, fine_tuning: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """The sections of `train` for every arm, `others` included."""
+        common = {key: value for key, value in fine_tuning.items() if key != "loss"}
+        arms = {**self.arms, **self.others}
+        return {name: merged(common, self.shared, own) for name, own in arms.items()}
 
 
 @dataclass(frozen=True)
