@@ -4,17 +4,16 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 
-from snowfall_like.config import build, merged, read_settings
+from snowfall_like.config import build, merged
 from snowfall_like.decoding.decode_config import DecodeConfig, check_method
 from snowfall_like.errors import InputError
 from snowfall_like.lang.kneser_ney import NgramConfig
-from snowfall_like.recipes.recipe_config import RecipeConfig
+from snowfall_like.recipes.recipe_config import read_recipe
 from snowfall_like.training.acoustic import TrainConfig
 
 
 def check(path: str, overrides: Sequence[str] = ()) -> None:
-    settings = read_settings(path, overrides)
-    recipe = build(RecipeConfig, settings.pop("recipe", None), section="recipe", path=path)
+    recipe, settings = read_recipe(path, overrides)
     if model := build(TrainConfig, settings, path=path).model:
         model.with_defaults()
     final = merged(settings, recipe.fine_tune or {})

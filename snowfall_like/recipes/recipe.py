@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from snowfall_like.config import build, merged, read_settings
+from snowfall_like.config import merged
 from snowfall_like.errors import InputError
 from snowfall_like.recipes.process import run_python
-from snowfall_like.recipes.recipe_config import RecipeConfig
+from snowfall_like.recipes.recipe_config import RecipeConfig, read_recipe
 from snowfall_like.recipes.runner import Command, Stage
 
 
@@ -30,12 +30,7 @@ class Recipe:
     @classmethod
     def read(cls, out: Path, path: Path, overrides: Sequence[str], shipped: bool) -> "Recipe":
         """`shipped` says that `path` is one of our configs, which the tests have checked."""
-        settings = read_settings(path, overrides)
-        if isinstance(own := settings.get("recipe"), dict) and own.get("fine_tune"):
-            # A setting on the command line holds for both runs of `train`.
-            both = [f"recipe.fine_tune.{o}" for o in overrides if not o.startswith("recipe.")]
-            settings = read_settings(path, [*both, *overrides])
-        config = build(RecipeConfig, settings.pop("recipe", None), section="recipe", path=path)
+        config, settings = read_recipe(path, overrides)
         if overrides or not shipped:
             # Now, so that a slip costs seconds and not the earlier stages or a finished model.
             check = ["-m", "snowfall_like.recipes.preflight", str(path), *overrides]

@@ -1,12 +1,13 @@
 """The `recipe:` section of a config. Its other sections go to `train` as they are."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from snowfall_like.config import merged
+from snowfall_like.config import build, merged, read_settings
 from snowfall_like.errors import InputError
+from snowfall_like.textio import StrPath
 
 
 @dataclass(frozen=True)
@@ -109,3 +110,13 @@ class RecipeConfig:
     def __post_init__(self) -> None:
         if self.comparison and not self.fine_tune:
             raise InputError("comparison repeats fine_tune; give that too, or set it to null")
+
+
+def read_recipe(path: StrPath, overrides: Sequence[str]) -> tuple[RecipeConfig, dict[str, Any]]:
+    """The `recipe` section, and the others, which are not checked here."""
+    settings = read_settings(path, overrides)
+    if isinstance(own := settings.get("recipe"), dict) and own.get("fine_tune"):
+        # A setting on the command line holds for both runs of `train`.
+        both = [f"recipe.fine_tune.{o}" for o in overrides if not o.startswith("recipe.")]
+        settings = read_settings(path, [*both, *overrides])
+    return build(RecipeConfig, settings.pop("recipe", None), section="recipe", path=path), settings
