@@ -5,6 +5,7 @@ import re
 import reprlib
 import types
 from collections.abc import Mapping, Sequence
+from os.path import isfile
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import yaml
@@ -84,7 +85,8 @@ def build(
     for key, value in settings.items():
         if key not in fields:
             hint = suggest(f"{prefix}{key}", (prefix + name for name in fields))
-            raise InputError(f"unknown setting '{prefix}{key}'; {hint}", path)
+            line = _line_of(f"{prefix}{key}", path)
+            raise InputError(f"unknown setting '{prefix}{key}'; {hint}", path, line)
         values[key] = _convert(hints[key], value, prefix + key, path)
     for name, field in fields.items():
         if name not in values and field.default is field.default_factory is dataclasses.MISSING:
@@ -95,10 +97,28 @@ def build(
         raise InputError(f"{section}: {error}" if section else str(error), path) from None
 
 
-def _read_yaml(path: StrPath) -> dict[str, Any]:
+def _line_of(name: str, path: StrPath | None) -> int | None:
+    """The line of the dotted key `name`, unless it came from elsewhere, such as an override."""
+    if path is None or not isfile(path):
+        return None
+    try:
+        node = yaml.compose(_yaml_text(path), _Loader)
+    except _NOT_YAML:
+        return None
+    for part in name.split("."):
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        key, node = next((pair for pair in pairs if pair[0].value == part), (None, None))
+    return key and key.start_mark.line + 1
+
+
+def _yaml_text(path: StrPath) -> str:
     lines = list(read_lines(path, keep_blank=True, compose=False))
     _check_indentation(lines, path)
-    text = "\n".join(_LAYOUT.sub(_plain_spaces, line) for _, line in lines)
+    return "\n".join(_LAYOUT.sub(_plain_spaces, line) for _, line in lines)
+
+
+def _read_yaml(path: StrPath) -> dict[str, Any]:
+    text = _yaml_text(path)
     try:
         settings = yaml.load(text, _Loader)
     except _NOT_YAML as error:

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from os import PathLike
+from os.path import isfile
 from typing import Any
 
 from snowfall_like import limits
@@ -51,6 +52,12 @@ def read_lines(
         for number, line in enumerate(block[:-1].split("\n"), first):
             if keep_blank or (line and not line.isspace()):
                 yield number, line
+
+
+def reread_lines(path: StrPath | None) -> Iterator[tuple[int, str]]:
+    """The lines once more, to find the place of an error. A pipe has none: it would block."""
+    if path is not None and isfile(path):
+        yield from read_lines(path)
 
 
 def read_blocks(path: StrPath, *, compose: bool = True) -> Iterator[tuple[int, str]]:

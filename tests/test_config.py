@@ -60,7 +60,7 @@ def test_a_merged_section_may_be_overridden(read):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("optimiser.lr=1", "unknown setting 'optimiser'; did you mean 'optimizer'"),
+        ("optimiser.lr=1", "run.yaml: unknown setting 'optimiser'; did you mean 'optimizer'"),
         ("optimizer.step=1", "did you mean 'optimizer.steps'"),
         ("optimizer.kind=moun", "did you mean 'muon'"),
         ("optimizer.lr=0,1", "optimizer.lr must be a number, not '0,1'"),
@@ -89,6 +89,7 @@ def test_bad_settings_are_named(override, message, read):
         ("name: a\n\nsizes: a: b", r"run.yaml:3: not valid YAML"),
         ("optimizer: {lr: 1}\nname: a\noptimizer: {}", r"run.yaml:3: .*'optimizer' is set twice"),
         ("optimizer:\n  lr: 1\n\tsteps: 2", "run.yaml:3: the indentation mixes tabs and spaces"),
+        ("name: a\n\noptimizer:\n\tlr: 1\n\tstep: 2", "run.yaml:5: unknown setting"),
         ("format_version: 2\nname: a", "has format_version 2"),
         ("name: !!python/name:os.getcwd ''", r"run.yaml:1: not valid YAML"),
     ],

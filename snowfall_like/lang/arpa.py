@@ -6,6 +6,7 @@ import lzma
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from snowfall_like.lang.ngram_model import (
     NgramModel,
 )
 from snowfall_like.storage import atomic_path
-from snowfall_like.textio import StrPath, read_blocks
+from snowfall_like.textio import StrPath, read_blocks, reread_lines
 
 __all__ = ["NgramModel", "read_arpa", "write_arpa"]
 
@@ -191,10 +192,10 @@ class _Reader:
         keys = self.model.levels[-1].keys
         repeated = np.flatnonzero(keys[1:] == keys[:-1])
         if len(repeated):
-            ngram = " ".join(
-                self.model.words[i] for i in self.model.ngrams(self.order, repeated)[0]
-            )
-            raise InputError(f"the n-gram {ngram!r} is listed twice; keep one", self.path)
+            words = [self.model.words[i] for i in self.model.ngrams(self.order, repeated)[0]]
+            lines = (n for n, x in reread_lines(self.path) if x.split()[1:][: self.order] == words)
+            message = f"the n-gram {' '.join(words)!r} is listed twice; keep one"
+            raise InputError(message, self.path, next(islice(lines, 1, None), None))
 
 
 def _level(keys: list[int], log_probs: list[float], backoffs: list[float]) -> Level:

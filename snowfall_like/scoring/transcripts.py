@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from snowfall_like.errors import InputError
 from snowfall_like.storage import write_text
-from snowfall_like.textio import StrPath, read_lines
+from snowfall_like.textio import StrPath, read_lines, reread_lines
 
 Transcripts = Mapping[str, Sequence[str]]
 
@@ -32,8 +32,14 @@ def read_speakers(path: StrPath) -> dict[str, str]:
     speakers = read_transcripts(path)
     for name, fields in speakers.items():
         if not fields:
-            raise InputError(f"{name!r} has no speaker; write each line as `ID SPEAKER`", path)
+            message = f"{name!r} has no speaker; write each line as `ID SPEAKER`"
+            raise InputError(message, path, line_of(name, path))
     return {name: " ".join(fields) for name, fields in speakers.items()}
+
+
+def line_of(name: str, path: StrPath | None) -> int | None:
+    """Where the id `name` first stands, for an error."""
+    return next((number for number, line in reread_lines(path) if line.split()[0] == name), None)
 
 
 def as_field(name: str) -> str:

@@ -12,6 +12,7 @@ from snowfall_like.errors import InputError
 from snowfall_like.scoring.transcripts import (
     Transcripts,
     as_field,
+    line_of,
     read_transcripts,
     write_transcripts,
 )
@@ -94,7 +95,8 @@ def pair_up(refs: Transcripts, hyps: Transcripts, hyp_path: StrPath | None = Non
     """Each reference with its hypothesis, ready to compare word by word."""
     if strangers := [name for name in hyps if name not in refs]:
         message = f"{len(strangers)} id(s) of the hypotheses have no reference: {_some(strangers)}"
-        raise InputError(f"{message}; give the references of the same set", hyp_path)
+        line = line_of(strangers[0], hyp_path)
+        raise InputError(f"{message}; give the references of the same set", hyp_path, line)
     if missing := [name for name in refs if name not in hyps]:
         logger.warning(
             "%d id(s) have no hypothesis%s and count as deletions: %s",

@@ -103,7 +103,7 @@ def test_an_ngram_whose_context_was_pruned_away(write):
         ("-0.2\tA B", "0.2\tA B", "file:15: expected a log10 probability"),
         ("-0.2\tA B", "nan\tA B", "file:15: expected a log10 probability"),
         ("-0.2\tA B", "-0.2\tA C", "file:15: the word 'C' is not among the 1-grams"),
-        ("\tB </s>", "\tA B", "'A B' is listed twice"),
+        ("\tB </s>", "\tA B", "file:16: the n-gram 'A B' is listed twice"),
         ("\t<unk>", "\tA", "file:10: the word 'A' is listed twice"),
     ],
 )

@@ -56,7 +56,7 @@ def test_a_missing_hypothesis_is_all_deletions_with_a_warning(score):
 @pytest.mark.parametrize(
     ("ref", "hyp", "message"),
     [
-        ("a A", "a A\nodd A", "hyp: 1 id(s) of the hypotheses have no reference: odd"),
+        ("a A", "a A\nodd A", "hyp:2: 1 id(s) of the hypotheses have no reference: odd"),
         ("a A\na B", "a A", "ref:2: the id 'a' is here twice"),
         ("a\nb", "a A", "ref: the references have no words"),
         ("a" + " A" * 23_000, "a" + " B" * 23_000, "over the limit of 500,000,000"),
