@@ -1,4 +1,4 @@
-# The mini recipe with a causal TDNN that looks 160 ms ahead. See ../RESULTS.md.
+# Mini LibriSpeech with a causal TDNN that looks 160 ms ahead. See ../RESULTS.md.
 format_version: 1
 recipe:
   prepare: {speed_perturb: true}
