@@ -9,7 +9,7 @@ from snowfall_like import limits
 from snowfall_like.errors import InputError
 
 # The least that a build takes at its peak, during k2's composition, for each arc of the HLG.
-_BYTES_PER_ARC = 70
+_BYTES_PER_ARC = 80
 _REMEDY = "use a pruned language model (`lm train --max-ngrams`), and rescore with this one"
 
 
