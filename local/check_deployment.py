@@ -27,7 +27,7 @@ from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.sources.folder import AUDIO_SUFFIXES
 from snowfall_like.decoding.model_scores import read_speaker_list
 from snowfall_like.errors import InputError
-from snowfall_like.export.sherpa import GRAPH, MODEL, TOKENS, WORDS, export
+from snowfall_like.export.sherpa import GRAPH, MODEL, SHERPA_BEAM, TOKENS, WORDS, export
 from snowfall_like.scoring.wer import GAP, Score, align_words, score_utterance
 
 TIMED_SECONDS, TIMED_RUNS = 10, 3
@@ -152,6 +152,7 @@ def transcribe_seconds(exp: Path, chapter: Chapter, clip: Path) -> list[float]:
 @click.option("--speakers", type=click.Path(path_type=Path), help="Only those listed in this file.")
 @click.option("--chapter", "wanted", multiple=True, help="Only this chapter; may be repeated.")
 @click.option("--max-active", default=MAX_ACTIVE, show_default=True, help="For both searches.")
+@click.option("--beam", default=SHERPA_BEAM, show_default=True, help="As for `export`.")
 @click.option("--minutes", default=2.5, show_default=True, help="No chapter is begun after this.")
 @click.option("--jobs", type=click.IntRange(1), help="Processes. [default: one a core]")
 def main(
@@ -161,6 +162,7 @@ def main(
     speakers: Path | None,
     wanted: tuple[str, ...],
     max_active: int,
+    beam: float,
     minutes: float,
     jobs: int | None,
 ) -> None:
@@ -172,7 +174,7 @@ def main(
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         exported = Path(folder, "export")
-        difference = export(exp, exported)
+        difference = export(exp, exported, beam)
         setup = Setup(exp, exported, max_active, time.time() + 60 * minutes)
         with ProcessPoolExecutor(jobs or torch.get_num_threads(), context) as pool:
             results = [result for result in pool.map(partial(measure, setup), chapters) if result]

@@ -1,9 +1,11 @@
 """An experiment as the files that sherpa-onnx's offline CTC recogniser reads."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor, nn
 
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.features import NUM_MEL
@@ -18,18 +20,36 @@ from snowfall_like.training.experiment import Experiment
 FORMAT_VERSION = 1
 SUMMARY, MODEL, GRAPH = "export.json", "model.onnx", "HLG.fst"
 TOKENS, WORDS = "tokens.txt", "words.txt"
+SHERPA_BEAM = 16.0  # it has no setting for this
 
 
-def export(experiment: StrPath, out: StrPath) -> float:
-    """Write the folder `out`. Returns the largest difference between ONNX and torch."""
+class _Scaled(nn.Module):
+    def __init__(self, model: nn.Module, scale: float) -> None:
+        super().__init__()
+        self.model, self.scale, self.subsampling = model, scale, model.subsampling
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs, lengths = self.model(features, lengths)
+        return log_probs * self.scale, lengths
+
+
+def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> float:
+    """Write the folder `out`. Returns the largest difference between ONNX and torch.
+
+    All scores are scaled alike, so that sherpa-onnx's fixed beam prunes as `beam` would.
+    """
+    if not 1 <= beam < math.inf:
+        raise InputError(f"--beam must be a finite number, 1 or more, not {beam}")
     _check_replaceable(Path(out))
     loaded = Experiment.load(experiment)
     lang, config = loaded.lang, DecodeConfig.from_stored(loaded.decoding)
+    scale = SHERPA_BEAM / beam
+    model = loaded.model if scale == 1 else _Scaled(loaded.model, scale).eval()
     with atomic_path(out) as folder:
         folder.mkdir()
-        difference = write_onnx(loaded.model, len(lang.tokens), folder / MODEL)
+        difference = write_onnx(model, len(lang.tokens), folder / MODEL)
         graph = without_hidden_words(lang.search_graph())
-        graph.write_openfst(folder / GRAPH, config.lm_scale, config.word_penalty)
+        graph.write_openfst(folder / GRAPH, scale * config.lm_scale, scale * config.word_penalty)
         for name, symbols in ((TOKENS, lang.tokens), (WORDS, lang.words)):
             write_text(folder / name, "".join(f"{s} {i}\n" for i, s in enumerate(symbols)))
         summary = {
@@ -38,6 +58,7 @@ def export(experiment: StrPath, out: StrPath) -> float:
             "subsampling": loaded.model.subsampling,
             "lm_scale": config.lm_scale,
             "word_penalty": config.word_penalty,
+            "score_scale": scale,
             "max_active": config.max_active,
             "onnx_difference": difference,
         }

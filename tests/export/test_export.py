@@ -95,6 +95,31 @@ def test_sherpa_onnx_finds_the_same_words(exported, demo_run, speech):
     assert all(expected) and [theirs(samples) for samples in speech] == expected
 
 
+def test_a_wider_beam_scales_the_network_and_the_graph_alike(
+    cli, exported, demo_run, speech, tmp_path
+):
+    kaldifst = pytest.importorskip("kaldifst")
+    cli("export", demo_run / "exp", "--out", tmp_path, "--beam", "32")
+    features = fbank(speech[0])[None]
+
+    def scores(folder):
+        session = onnxruntime.InferenceSession(str(folder / "model.onnx"))
+        output, _ = session.run(None, {"x": features, "x_lens": np.array([features.shape[1]])})
+        graph = kaldifst.StdVectorFst.read(str(folder / "HLG.fst"))
+        arcs = (arc for s in range(graph.num_states) for arc in kaldifst.ArcIterator(graph, s))
+        return output, np.array([arc.weight.value for arc in arcs])
+
+    for plain, scaled in zip(scores(exported), scores(tmp_path), strict=True):
+        assert plain.any()
+        np.testing.assert_allclose(scaled, plain / 2, atol=1e-4)
+
+
+@pytest.mark.parametrize("beam", ["0", "nan", "inf"])
+def test_a_beam_out_of_range_is_refused(cli, tmp_path, beam):
+    result = cli("export", tmp_path, "--out", tmp_path / "out", "--beam", beam, status=2)
+    assert "--beam must be" in result.stderr
+
+
 def test_no_word_is_left_on_a_token_that_follows_itself(k2, tmp_path):
     lexicon = Lexicon.from_entries([("AA", "a a"), ("B", "b")])
     lang = build_lang(tmp_path, lexicon, train_ngram([["AA", "B"]], 1), "modified")
