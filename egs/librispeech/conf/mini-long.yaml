@@ -1,5 +1,5 @@
-# Mini LibriSpeech (5.3 hours) on two CPU cores, in under two and a half hours.
-# The mini model overfits, so this larger one has more dropout, masking and weight decay.
+# The mini recipe with a long second run: MMI again at a fresh rate, then MMI + MBR.
+# With the --out of a finished mini run, only that run and decoding are repeated. See ../RESULTS.md.
 format_version: 1
 recipe:
   prepare: {speed_perturb: true}
@@ -7,17 +7,17 @@ recipe:
   lm: {order: 3, max_ngrams: 2000000}
   rescore_lm: {order: 4, max_ngrams: 15000000}
   decode:
-    lm_scales: [0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1]
+    lm_scales: [1.0, 1.2, 1.4, 1.6, 1.8, 2.1, 2.5]
     word_penalties: [-1, 0, 0.5, 1, 1.5, 2, 3]
-    options: {search_beam: 18, output_beam: 9, max_active: 3000}
+    options: {search_beam: 24, output_beam: 9, max_active: 7000}
   fine_tune:
-    loss: {mbr_weight: 5, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
-    objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
-    optimizer: {lr: 0.0006, warmup_share: 0.05, decay_share: 0.9}
-    training: {steps: 600}
+    loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
+    objective: {ctc_warmup: 0, mbr_start: 0.65, mbr_ramp: 0.05}
+    optimizer: {lr: 0.004, warmup_share: 0.02, decay_share: 0.9}
+    training: {minutes: 20, seed: 1}  # another seed, so as not to repeat the first run's batches
 model:
   name: tdnn
-  options: {width: 256, layers: 10, kernel: 5, front_channels: 16, dropout: 0.12}
+  options: {width: 192, layers: 10, kernel: 5, front_channels: 16, dropout: 0.1}
 data:
   batch_seconds: 110
   pad_multiple: 32
@@ -25,7 +25,7 @@ data:
   frequency_warp: 0.1
   time_stretch: 0.1
   frequency_mask_bins: 18
-  time_mask_frames: 15
+  time_mask_frames: 10
   time_masks_per_second: 1.0
 loss:
   mbr_weight: 0
@@ -34,13 +34,13 @@ objective:
   ctc_weight: 0
 optimizer:
   name: muon
-  lr: 0.005
-  weight_decay: 0.15
+  lr: 0.008
+  weight_decay: 0.1
   muon_iterations: 3
   momentum: 0.9
   warmup_share: 0.01
   decay_share: 0.9
 training:
-  minutes: 110
+  minutes: 30
   log_steps: 100
   valid_steps: 2000
