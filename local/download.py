@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 import click
 from tqdm import tqdm
 
-from snowfall_like.errors import InputError, suggest
-from snowfall_like.storage import atomic_path
+from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.base.storage import atomic_path
 
 # name -> (OpenSLR resource, MD5)
 FILES = {

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.cli.recipe_script import FOLDER, SOURCE, run_script, stage_options
-from snowfall_like.errors import InputError, suggest
 from snowfall_like.recipes.comparison import comparison_stage
 from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.recipes.runner import Command, Stage, run_stages

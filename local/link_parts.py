@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from snowfall_like.storage import atomic_path
+from snowfall_like.base.storage import atomic_path
 
 if __name__ == "__main__":
     folder, *parts = map(Path, sys.argv[1:])

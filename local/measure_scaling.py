@@ -19,11 +19,11 @@ from typing import Any, NamedTuple
 
 import click
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_blocks
 from snowfall_like.cli.recipe_script import run_script
 from snowfall_like.data.sources import read_source
 from snowfall_like.data.utterance import LeftOut, Utterance
-from snowfall_like.errors import InputError
-from snowfall_like.textio import read_blocks
 
 FACTOR = 10
 ERROR_RATE = 0.15

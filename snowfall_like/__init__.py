@@ -8,14 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from snowfall_like.decoding.recognizer import Recognizer
-    from snowfall_like.errors import InputError
-    from snowfall_like.graphs.compiler import GraphCompiler
+    from snowfall_like.base.errors import InputError
+    from snowfall_like.k2_engine.sparse import create_sparse
     from snowfall_like.lang.lexicon import Lexicon
+    from snowfall_like.models.encoders.extractor import RepresentationExtractor
+    from snowfall_like.objectives.compiler import GraphCompiler
     from snowfall_like.objectives.config import LossConfig
     from snowfall_like.objectives.loss import MmiMbrLoss
-    from snowfall_like.objectives.sparse import create_sparse
-    from snowfall_like.pretrain.extractor import RepresentationExtractor
+    from snowfall_like.recognition.recognizer import Recognizer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,14 +30,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "GraphCompiler": "graphs.compiler",
-    "InputError": "errors",
+    "GraphCompiler": "objectives.compiler",
+    "InputError": "base.errors",
     "Lexicon": "lang.lexicon",
     "LossConfig": "objectives.config",
     "MmiMbrLoss": "objectives.loss",
-    "Recognizer": "decoding.recognizer",
-    "RepresentationExtractor": "pretrain.extractor",
-    "create_sparse": "objectives.sparse",
+    "Recognizer": "recognition.recognizer",
+    "RepresentationExtractor": "models.encoders.extractor",
+    "create_sparse": "k2_engine.sparse",
 }
 
 

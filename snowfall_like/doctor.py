@@ -12,7 +12,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -26,7 +26,7 @@ def pytest_runtest_setup(item):
 def k2():
     if importlib.util.find_spec("k2") is None:
         pytest.skip("needs k2")
-    from snowfall_like.k2_import import k2
+    from snowfall_like.k2_engine.loading import k2
 
     return k2
 

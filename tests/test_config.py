@@ -6,8 +6,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from snowfall_like.config import build, read_settings
-from snowfall_like.errors import InputError
+from snowfall_like.base.config import build, read_settings
+from snowfall_like.base.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from snowfall_like import limits
-from snowfall_like.errors import InputError
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_blocks
 from snowfall_like.graphs.ragged import check_arcs
 from snowfall_like.scoring.wer import MAX_ALIGNMENT_CELLS
-from snowfall_like.textio import read_blocks
 
 SPARE_BYTES = 768 * 2**20
 QUICK_CPU_SECONDS = 15

@@ -5,12 +5,12 @@ import sys
 import numpy as np
 import pytest
 
-from snowfall_like import storage
-from snowfall_like.errors import InputError
+from snowfall_like.base import storage
+from snowfall_like.base.errors import InputError
 
 KILLED_WRITER = """
 import os, signal, sys
-from snowfall_like.storage import atomic_path
+from snowfall_like.base.storage import atomic_path
 with atomic_path(sys.argv[1]) as scratch:
     scratch.write_text("half")
     os.kill(os.getpid(), signal.SIGKILL)

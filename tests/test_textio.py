@@ -6,14 +6,14 @@ import unicodedata
 
 import pytest
 
-from snowfall_like import limits
-from snowfall_like.config import read_settings
-from snowfall_like.errors import InputError
+from snowfall_like.base import limits
+from snowfall_like.base.config import read_settings
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_lines
 from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.ngram_counts import read_sentences
 from snowfall_like.scoring.transcripts import read_transcripts
-from snowfall_like.textio import read_lines
 
 SAVED_AS = {
     "clean": str.encode,

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.bench.measure import peak_bytes, timed
 from snowfall_like.bench.workload import LossBatch, Utterance, Workload
-from snowfall_like.errors import InputError
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.ctc import ctc_targets
 from snowfall_like.objectives.loss import EngineName, MmiMbrLoss

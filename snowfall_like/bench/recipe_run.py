@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
+from snowfall_like.base.textio import read_lines
 from snowfall_like.bench.search import compare_searches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.decoding.model_scores import model_scores
-from snowfall_like.textio import read_lines
-from snowfall_like.training.experiment import Experiment
+from snowfall_like.experiment.model_folder import Experiment
+from snowfall_like.recognition.model_scores import model_scores
 from snowfall_like.training.run_folder import METRICS
 
 

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.best_path import fused_best_paths
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.errors import InputError
+from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.lang_dir import LangDir
-from snowfall_like.graphs.search_graph import SearchGraph
 from snowfall_like.scoring.wer import score
 
 logger = logging.getLogger(__name__)
@@ -86,18 +86,18 @@ def compare_searches(
     }
 
 
-def _fused(graph: SearchGraph, config: SearchConfig) -> Search:
+def _fused(graph: Graph, config: SearchConfig) -> Search:
     return lambda x, lengths: [path.words for path in fused_best_paths(graph, x, lengths, config)]
 
 
-def _k2(graph: SearchGraph, config: SearchConfig) -> Search:
+def _k2(graph: Graph, config: SearchConfig) -> Search:
     from snowfall_like.decoding.lattice import LatticeSearch
 
     search = LatticeSearch(graph, config, "cpu")
     return lambda *batch: [path.words for path in search.best_paths(*batch)]
 
 
-def _kaldi(graph: SearchGraph, config: SearchConfig) -> Search:
+def _kaldi(graph: Graph, config: SearchConfig) -> Search:
     import kaldi_decoder
     import kaldifst
 

@@ -15,14 +15,14 @@ from snowfall_like.data.features import NUM_MEL
 from snowfall_like.data.loader import training_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.segments import select_segments
-from snowfall_like.graphs.compiler import GraphCompiler
+from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.spelling import bpe_lexicon
 from snowfall_like.models.registry import build_model
+from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.ctc import ctc_targets
 from snowfall_like.training.acoustic import TrainConfig
-from snowfall_like.training.experiment import Experiment
 
 # The generated workload has about the sizes of Mini LibriSpeech at 25 frames a second.
 _WORDS, _SENTENCES, _SENTENCE_WORDS, _FRAMES_PER_TOKEN = 12_000, 1_500, (20, 48), 2.5

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from snowfall_like import __version__
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 # The summaries stand here so that `--help` imports no subcommand.
 COMMANDS = {

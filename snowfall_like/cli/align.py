@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 import click
 
-from snowfall_like.decoding import output_formats
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import write_text
+from snowfall_like.base.textio import read_lines
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.errors import InputError
-from snowfall_like.storage import write_text
-from snowfall_like.textio import read_lines
+from snowfall_like.recognition import output_formats
 
 logger = logging.getLogger(__name__)
 
@@ -59,8 +59,8 @@ def command(
     from tqdm import tqdm
 
     from snowfall_like.data.sources.folder import AUDIO_SUFFIXES
-    from snowfall_like.decoding.align_corpus import alignment_jobs
-    from snowfall_like.decoding.recognizer import Recognizer
+    from snowfall_like.recognition.align_corpus import alignment_jobs
+    from snowfall_like.recognition.recognizer import Recognizer
 
     recognizer = Recognizer.load(exp, words=words, device=device, max_mismatch=max_mismatch)
     if spoken is not None:

@@ -36,11 +36,11 @@ def command(
     """
     import torch
 
+    from snowfall_like.base.device import choose_device
     from snowfall_like.bench import recipe_run
     from snowfall_like.bench.loss import LossBench
     from snowfall_like.bench.tables import as_text
     from snowfall_like.bench.workload import generated_workload, recipe_workload
-    from snowfall_like.training.device import choose_device
 
     if run is None and {"recipe", "search"}.intersection(only):
         raise click.UsageError(

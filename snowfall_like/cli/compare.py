@@ -16,7 +16,7 @@ _FILE = click.Path(path_type=Path)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(ref: Path, hyp_a: Path, hyp_b: Path, utt2spk: Path | None, as_json: bool) -> None:
     """Both WERs, their difference (B minus A) and its 95% interval by paired bootstrap."""
-    from snowfall_like.errors import InputError
+    from snowfall_like.base.errors import InputError
     from snowfall_like.scoring.bootstrap import compare
     from snowfall_like.scoring.transcripts import read_speakers
     from snowfall_like.scoring.wer import read_pairs

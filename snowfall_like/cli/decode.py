@@ -52,7 +52,7 @@ def command(arguments: tuple[str, ...], methods: tuple[str, ...], **options: Any
     KEY=VALUE sets a beam or another setting, such as search_beam=14. With --log-probs, give --lang
     or EXP for the graph; DIR or --ref, for the references, is optional.
     """
-    from snowfall_like.decoding.job import DecodeJob
+    from snowfall_like.recognition.job import DecodeJob
 
     settings = [word for word in arguments if "=" in word and not Path(word).exists()]
     folders: list[Path | None] = [Path(word) for word in arguments if word not in settings]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 
 @click.command()
@@ -18,9 +18,9 @@ def command(exp: Path, words: tuple[str, ...], out: Path) -> None:
     if out.suffix.lower() != ".svg":
         raise InputError("the drawing is SVG; give a name that ends in .svg as --out", out)
 
+    from snowfall_like.base.storage import write_text
+    from snowfall_like.experiment.model_folder import Experiment
     from snowfall_like.graphs.drawing import numerator_svg
-    from snowfall_like.storage import write_text
-    from snowfall_like.training.experiment import Experiment
 
     experiment = Experiment.load(exp)
     lexicon, bigram = experiment.lexicon, experiment.bigram.numpy()

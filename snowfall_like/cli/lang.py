@@ -39,7 +39,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--max-ngrams", type=int, help="Of an LM trained here.  [default: 3000000]")
 def command(out: Path, **options: Any) -> None:
     """Build tokens, words, L, G and the decoding graph HLG."""
-    from snowfall_like.graphs.lang_sources import LangSources, make_lang
+    from snowfall_like.experiment.lang_sources import LangSources, make_lang
 
     given = {name: value for name, value in options.items() if value is not None}
     summary = make_lang(out, LangSources(**given)).summary

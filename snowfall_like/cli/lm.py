@@ -32,7 +32,7 @@ def train(text: tuple[Path, ...], out: Path, vocabulary: Path | None, **options:
     """Estimate a modified Kneser-Ney model from TEXT files of one sentence a line."""
     from tqdm import tqdm
 
-    from snowfall_like.errors import InputError
+    from snowfall_like.base.errors import InputError
     from snowfall_like.lang.arpa import write_arpa
     from snowfall_like.lang.kneser_ney import train_ngram
     from snowfall_like.lang.lexicon_file import read_words

@@ -27,7 +27,7 @@ def command(
     if from_s3prl is not None:
         if config or train or valid or overrides:
             raise click.UsageError("--from-s3prl takes only --out")
-        from snowfall_like.pretrain.s3prl import convert_s3prl
+        from snowfall_like.models.encoders.s3prl import convert_s3prl
 
         encoder = convert_s3prl(from_s3prl, out)
         click.echo(
@@ -38,9 +38,9 @@ def command(
     if train is None or valid is None:
         raise click.UsageError("give --train and --valid, or --from-s3prl")
 
+    from snowfall_like.base.storage import read_json
     from snowfall_like.pretrain.config import read_pretrain_config
     from snowfall_like.pretrain.task import ERRORS, FORMAT_VERSION, pretrain
-    from snowfall_like.storage import read_json
 
     pretrain(read_pretrain_config(config, overrides), train, valid, out)
     if os.environ.get("RANK", "0") != "0":

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.cli import log_to_stderr
-from snowfall_like.errors import InputError
 
 SOURCE = click.Path(path_type=Path, exists=True, resolve_path=True)
 FOLDER = click.Path(path_type=Path, file_okay=False)

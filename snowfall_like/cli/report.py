@@ -18,8 +18,8 @@ def command(folder: Path, page: Path | None) -> None:
 
     It shows training curves, WER by speaker, the commonest confusions and the worst utterances.
     """
+    from snowfall_like.base.storage import write_text
     from snowfall_like.scoring.report import render_report
-    from snowfall_like.storage import write_text
 
     page = page or folder / "report.html"
     write_text(page, render_report(folder))

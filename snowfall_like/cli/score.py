@@ -17,7 +17,7 @@ import click
 )
 def command(ref: Path, hyp: Path, as_json: bool, alignments: Path | None) -> None:
     """Word error rate of HYP against REF. Each line of both is an id and then its words."""
-    from snowfall_like.errors import InputError
+    from snowfall_like.base.errors import InputError
     from snowfall_like.scoring.wer import pooled, read_pairs, write_alignments
 
     pairs = read_pairs(ref, hyp)

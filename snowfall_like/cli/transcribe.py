@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from snowfall_like.decoding import output_formats
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
+from snowfall_like.recognition import output_formats
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from snowfall_like.decoding.recognizer import Recognizer
+    from snowfall_like.recognition.recognizer import Recognizer
 
 logger = logging.getLogger(__name__)
 
@@ -59,8 +59,8 @@ def command(
     if stream and form not in ("text", "json"):
         raise click.UsageError("--stream prints text or json")
 
-    from snowfall_like.config import read_settings
-    from snowfall_like.decoding.recognizer import Recognizer
+    from snowfall_like.base.config import read_settings
+    from snowfall_like.recognition.recognizer import Recognizer
 
     # `--set words=F` is then the same as `--words F`, and not a clash of keywords.
     options = {"words": words, "boost": boost, "device": device, **read_settings(None, settings)}

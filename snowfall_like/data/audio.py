@@ -9,8 +9,8 @@ import numpy as np
 import soundfile
 import soxr
 
-from snowfall_like.errors import InputError
-from snowfall_like.textio import StrPath
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
 
 SAMPLE_RATE = 16000
 # A rate outside this range is a damaged header, and resampling from it could fill the memory.

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 
 class Origin(NamedTuple):

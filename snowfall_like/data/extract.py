@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like import limits
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import SAMPLE_RATE, AudioInfo, audio_info, load_audio, resample
 from snowfall_like.data.features import fbank
 from snowfall_like.data.prepared import FEATURE_TYPE
 from snowfall_like.data.utterance import UNREADABLE, Audio, Utterance
-from snowfall_like.errors import InputError
 
 # How far a segment may reach past the end of its recording; Kaldi's extract-segments allows this.
 MAX_OVERSHOOT_SECONDS = 0.5

@@ -14,6 +14,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import atomic_path, write_json
+from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE, audio_info
 from snowfall_like.data.disk_table import DiskTable
 from snowfall_like.data.extract import Extracted, Skipped, check_length, extract
@@ -28,9 +31,6 @@ from snowfall_like.data.prepared import (
 from snowfall_like.data.sources import read_source
 from snowfall_like.data.utterance import NO_TRANSCRIPT, LeftOut, Segment, Utterance
 from snowfall_like.data.writer import PreparedWriter
-from snowfall_like.errors import InputError
-from snowfall_like.storage import atomic_path, write_json
-from snowfall_like.textio import StrPath
 
 SPEED_FACTORS = (1.0, 0.9, 1.1)
 # Each thread holds an utterance's samples and features, and one writer cannot keep up with more.

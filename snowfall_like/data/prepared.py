@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import read_json
+from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch, Supervision
 from snowfall_like.data.features import FRAME_SHIFT, NUM_MEL
-from snowfall_like.errors import InputError
-from snowfall_like.storage import read_json
-from snowfall_like.textio import StrPath
 
 if TYPE_CHECKING:
     from snowfall_like.data.loader import DataConfig

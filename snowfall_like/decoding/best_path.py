@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.search_graph import SearchGraph
+from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels import beam_search
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class StreamingSearch:
     Besides the beam, it holds at most two rows of three integers for each token recognised.
     """
 
-    def __init__(self, graph: SearchGraph, config: SearchConfig) -> None:
+    def __init__(self, graph: Graph, config: SearchConfig) -> None:
         self.graph, self.config = graph, config
         self._beam = beam_search.start()
 
@@ -82,7 +82,7 @@ class StreamingSearch:
 
 
 def fused_best_paths(
-    graph: SearchGraph,
+    graph: Graph,
     log_probs: "Tensor | np.ndarray",
     lengths: "Tensor | np.ndarray",
     config: SearchConfig,

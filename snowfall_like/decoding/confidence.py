@@ -15,13 +15,13 @@ from numba import njit
 
 from snowfall_like.decoding.fused_lattice import fused_lattice
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
-from snowfall_like.decoding.word_lattice import Weights
 from snowfall_like.decoding.word_times import Span
-from snowfall_like.graphs.search_graph import SearchGraph
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.lattices.word_lattice import Weights
 
 
 def word_confidences(
-    graph: SearchGraph,
+    graph: Graph,
     log_probs: np.ndarray,
     tokens: np.ndarray,
     word_ids: Sequence[int],

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from snowfall_like.config import build
+from snowfall_like.base.config import build
+from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.errors import InputError, suggest
 
 Method = Literal[
     "best-path",

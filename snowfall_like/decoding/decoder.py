@@ -14,24 +14,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.decoding.arpa_cache import read_arpa_cached
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.best_path import BestPath, fused_best_paths
-from snowfall_like.decoding.consensus import consensus_words
 from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.decoding.epsilon_removal import remove_epsilons
 from snowfall_like.decoding.frame_scores import checked_scores
 from snowfall_like.decoding.fused_lattice import FrameLattice, fused_lattice
 from snowfall_like.decoding.lexicon_free import TokenSpeller, token_graph
-from snowfall_like.decoding.nbest import as_lattice, nbest
-from snowfall_like.decoding.neural_lm import NeuralLm
-from snowfall_like.decoding.oracle import oracle_words
-from snowfall_like.decoding.rescoring import Rescorer
-from snowfall_like.decoding.word_lattice import Weights, WordLattice, best_words, prune_to_size
-from snowfall_like.errors import InputError
 from snowfall_like.graphs.grammar import Grammar
+from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.lang_dir import GRAMMAR_FILE, LangDir
-from snowfall_like.graphs.search_graph import SearchGraph
 from snowfall_like.kernels.threads import map_threads
+from snowfall_like.lattices.arpa_cache import read_arpa_cached
+from snowfall_like.lattices.consensus import consensus_words
+from snowfall_like.lattices.epsilon_removal import remove_epsilons
+from snowfall_like.lattices.nbest import as_lattice, nbest
+from snowfall_like.lattices.neural_lm import NeuralLm
+from snowfall_like.lattices.oracle import oracle_words
+from snowfall_like.lattices.rescoring import Rescorer
+from snowfall_like.lattices.word_lattice import Weights, WordLattice, best_words, prune_to_size
 
 if TYPE_CHECKING:
     from snowfall_like.decoding.lattice import LatticeSearch
@@ -184,12 +184,12 @@ class Decoder:
         return {word.casefold(): index for word, index in exact.items()} | exact
 
     @cached_property
-    def _token_graph(self) -> SearchGraph:
+    def _token_graph(self) -> Graph:
         if self._bigram is None:  # a CTC model has learned the token prior itself
             return token_graph(np.zeros((len(self.lang.tokens),) * 2), modified=False)
         return token_graph(self._bigram.detach().cpu().numpy(), self.lang.topology == "modified")
 
-    def _k2_search(self, graph: SearchGraph, weights: Weights) -> "LatticeSearch":
+    def _k2_search(self, graph: Graph, weights: Weights) -> "LatticeSearch":
         from snowfall_like.decoding.lattice import LatticeSearch
 
         config = replace(self.config, **weights._asdict())

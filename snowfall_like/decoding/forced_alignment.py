@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.best_path import BestPath, StreamingSearch
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.word_times import Span, word_spans
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.search_graph import SearchGraph
+from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.topology import TokenGraph, Topology, expand
 from snowfall_like.lang.lexicon import Lexicon, Pronunciation
 
@@ -70,7 +70,7 @@ def force_alignment(
 
 def transcript_graph(
     spellings: Sequence[Sequence[Pronunciation]], num_tokens: int, topology: Topology
-) -> SearchGraph:
+) -> Graph:
     """The CTC paths through words with these pronunciations. Word ids count the words from 1."""
     arcs: list[tuple[int, int, int, float, int]] = []
     between, nodes = 0, 1
@@ -85,7 +85,7 @@ def transcript_graph(
     sources, targets, labels, weights, words = map(np.array, zip(*arcs, strict=True))
     final = np.where(np.arange(nodes) == between, 0.0, -np.inf)
     graph = expand(TokenGraph(sources, targets, labels, weights, final), topology)
-    return SearchGraph(
+    return Graph(
         num_tokens,
         graph.arc_splits,
         graph.final,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.decoding.word_lattice import WordLattice, make_lattice
-from snowfall_like.graphs.search_graph import SearchGraph
+from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.lattice_search import search_lattice
+from snowfall_like.lattices.word_lattice import WordLattice, make_lattice
 
 
 class FrameLattice(NamedTuple):
@@ -18,7 +18,7 @@ class FrameLattice(NamedTuple):
     narrowed_frames: int  # frames on which max_active cut deeper than the search beam
 
 
-def fused_lattice(graph: SearchGraph, log_probs: np.ndarray, config: SearchConfig) -> FrameLattice:
+def fused_lattice(graph: Graph, log_probs: np.ndarray, config: SearchConfig) -> FrameLattice:
     """Search one utterance's finite (T, V) float32 log-probabilities."""
     arrays = graph.arc_starts, graph.destinations, graph.labels, graph.words, graph.scores
     nodes, links, endings, complete, narrowed = search_lattice(

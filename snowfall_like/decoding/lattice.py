@@ -11,9 +11,9 @@ from snowfall_like.decoding.best_path import BestPath
 from snowfall_like.decoding.frame_scores import checked_scores
 from snowfall_like.decoding.fused_lattice import FrameLattice
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.decoding.word_lattice import make_lattice
-from snowfall_like.graphs.search_graph import SearchGraph
-from snowfall_like.k2_import import k2
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.k2_engine.loading import k2
+from snowfall_like.lattices.word_lattice import make_lattice
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class LatticeSearch:
     """
 
     def __init__(
-        self, graph: SearchGraph, config: SearchConfig, device: torch.device | str = "cpu"
+        self, graph: Graph, config: SearchConfig, device: torch.device | str = "cpu"
     ) -> None:
         self.graph, self.config, self.device = graph, config, torch.device(device)
         self._fsa = self._to_fsa(graph)
@@ -95,7 +95,7 @@ class LatticeSearch:
             converted.append(FrameLattice(lattice, not fsa.partial.any(), 0))
         return converted
 
-    def _to_fsa(self, graph: SearchGraph) -> "k2.Fsa":
+    def _to_fsa(self, graph: Graph) -> "k2.Fsa":
         fsa = k2.create_fsa_vec([graph.to_fsa(self.device)])
         fsa.graph_scores = fsa.scores.clone()
         self._scale(fsa)

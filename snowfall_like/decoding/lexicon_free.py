@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from snowfall_like.decoding.frame_scores import LOG_ZERO
-from snowfall_like.graphs.search_graph import SearchGraph
+from snowfall_like.graphs.graph import Graph
 
 _WORD_MARK = "▁"
 
 
-def token_graph(bigram: np.ndarray, modified: bool) -> SearchGraph:
+def token_graph(bigram: np.ndarray, modified: bool) -> Graph:
     """H composed with the (V, V) `bigram`, with each token as the word of the arc that begins it.
 
     State v is the blank after token v, or the start for 0; state V + v is inside token v. Only
@@ -32,7 +32,7 @@ def token_graph(bigram: np.ndarray, modified: bool) -> SearchGraph:
     allowed = np.ones(labels.shape, bool)
     allowed[:, size] = inside
     allowed[inside, previous[inside]] = modified | (previous[inside] == 0)
-    return SearchGraph(
+    return Graph(
         num_tokens=size,
         arc_starts=np.append(0, allowed.sum(axis=1).cumsum()),
         final_scores=bigram[previous, 0],

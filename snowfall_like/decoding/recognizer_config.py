@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from snowfall_like.config import build
+from snowfall_like.base.config import build
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 
 @dataclass(frozen=True)

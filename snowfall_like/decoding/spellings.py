@@ -2,9 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 
+from snowfall_like.base.storage import read_json
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.lexicon import FORMAT_VERSION
-from snowfall_like.storage import read_json
 
 
 class Spellings:

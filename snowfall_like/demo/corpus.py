@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import atomic_path, write_json
+from snowfall_like.base.textio import StrPath
 from snowfall_like.demo.language import LEXICON, new_sentences
 from snowfall_like.demo.synthesiser import SAMPLE_RATE, Voice, speak
-from snowfall_like.errors import InputError
-from snowfall_like.storage import atomic_path, write_json
-from snowfall_like.textio import StrPath
 
 FORMAT_VERSION = 1
 _VOICES = {"train": 40, "valid": 4, "test": 6}

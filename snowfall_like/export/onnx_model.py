@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.features import NUM_MEL
-from snowfall_like.errors import InputError
 
 INPUTS, OUTPUTS = ["x", "x_lens"], ["log_probs", "log_probs_len"]
 OPSET = 14

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor, nn
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import atomic_path, write_json, write_text
+from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.features import NUM_MEL
 from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.errors import InputError
+from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.export.onnx_model import write_onnx
-from snowfall_like.graphs.search_graph import SearchGraph
-from snowfall_like.storage import atomic_path, write_json, write_text
-from snowfall_like.textio import StrPath
-from snowfall_like.training.experiment import Experiment
+from snowfall_like.graphs.graph import Graph
 
 FORMAT_VERSION = 1
 SUMMARY, MODEL, GRAPH = "export.json", "model.onnx", "HLG.fst"
@@ -66,7 +66,7 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
     return difference
 
 
-def without_hidden_words(graph: SearchGraph) -> SearchGraph:
+def without_hidden_words(graph: Graph) -> Graph:
     """Remove the arcs whose word sherpa-onnx would drop, so that it finds a path that keeps it.
 
     It takes a token that follows itself for a repeat, and ignores the word on that arc. Only the

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.graphs.chain import PackedLexicon
 from snowfall_like.graphs.topology import FrameGraph, Topology, expand
 from snowfall_like.lang.lexicon import Lexicon

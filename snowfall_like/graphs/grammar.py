@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import read_arrays, write_arrays
+from snowfall_like.base.textio import StrPath
 from snowfall_like.graphs.ragged import check_arcs
 from snowfall_like.lang.ngram_model import NgramModel
-from snowfall_like.storage import read_arrays, write_arrays
-from snowfall_like.textio import StrPath
 
 FORMAT_VERSION = 1
 _LN_10 = np.float32(math.log(10))

@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.lexicon_grammar import LexiconGrammar
 from snowfall_like.graphs.ragged import check_arcs, pair_keys, row_starts
-from snowfall_like.graphs.search_graph import SearchGraph
 from snowfall_like.graphs.topology import Topology, ctc_topology
-from snowfall_like.k2_import import k2
+from snowfall_like.k2_engine.loading import k2
 
 
-def compose_topology(graph: LexiconGrammar, num_tokens: int, topology: Topology) -> SearchGraph:
+def compose_topology(graph: LexiconGrammar, num_tokens: int, topology: Topology) -> Graph:
     # k2 aborts the process when it runs out of memory or of 32-bit indices.
     check_arcs(_arcs_needed(graph, num_tokens))
-    lg = SearchGraph(
+    lg = Graph(
         num_tokens,
         graph.arc_starts,
         graph.final_scores,
@@ -35,7 +35,7 @@ def compose_topology(graph: LexiconGrammar, num_tokens: int, topology: Topology)
     final_scores = np.full(hlg.shape[0] - 1, -np.inf, np.float32)
     final_scores[arcs[ending, 0]] = scores[ending]
     inner = ~ending
-    return SearchGraph(
+    return Graph(
         num_tokens,
         arc_starts=row_starts(np.bincount(arcs[:, 0][inner], minlength=len(final_scores))),
         final_scores=final_scores,

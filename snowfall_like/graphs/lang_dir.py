@@ -4,11 +4,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.search_graph import SearchGraph
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import read_json
+from snowfall_like.base.textio import StrPath, read_lines
+from snowfall_like.graphs.graph import Graph
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.storage import read_json
-from snowfall_like.textio import StrPath, read_lines
 
 FORMAT_VERSION = 1
 SUMMARY_FILE = "lang.json"
@@ -58,13 +58,13 @@ class LangDir:
         """The words that the graph can put out, by id, in the lexicon's spelling. 0 is `<eps>`."""
         return self._symbols(WORDS_FILE, self.summary["words"])
 
-    def search_graph(self) -> SearchGraph:
+    def search_graph(self) -> Graph:
         return self._graph
 
     @cached_property
-    def _graph(self) -> SearchGraph:
+    def _graph(self) -> Graph:
         path = self.folder / GRAPH_FILE
-        graph = SearchGraph.load(path, self.summary["words"])
+        graph = Graph.load(path, self.summary["words"])
         if (graph.num_tokens, graph.num_arcs) != (self.summary["tokens"], self.summary.get("arcs")):
             raise InputError(f"belongs to another lang folder; {_REMEDY}", path)
         return graph

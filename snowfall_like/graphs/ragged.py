@@ -5,8 +5,8 @@ import resource
 
 import numpy as np
 
-from snowfall_like import limits
-from snowfall_like.errors import InputError
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
 
 # The least that a build takes at its peak, during k2's composition, for each arc of the HLG.
 _BYTES_PER_ARC = 80

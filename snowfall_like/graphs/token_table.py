@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from snowfall_like import limits
-from snowfall_like.errors import InputError
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon import BLANK, Lexicon, is_reserved_word
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL
-from snowfall_like.textio import StrPath, read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import torch
 
-from snowfall_like import limits
-from snowfall_like.errors import InputError
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
 from snowfall_like.kernels.pruned import PrunedGraph
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def to_fsa(graph: FrameGraph, **attributes: tuple[np.ndarray, np.ndarray]) -> "k
     An attribute is a value for each of the token graph's arcs and one for each of its nodes, which
     goes on final arcs. Blanks and repeats get -1.
     """
-    from snowfall_like.k2_import import k2
+    from snowfall_like.k2_engine.loading import k2
 
     states = len(graph.final)
     ends = np.flatnonzero(np.isfinite(graph.final))
@@ -140,7 +140,7 @@ def to_fsa(graph: FrameGraph, **attributes: tuple[np.ndarray, np.ndarray]) -> "k
 
 def ctc_topology(num_tokens: int, topology: Topology = "standard") -> "k2.Fsa":
     """H alone. Its labels are what a frame reads, its `aux_labels` the token where one begins."""
-    from snowfall_like.k2_import import k2
+    from snowfall_like.k2_engine.loading import k2
 
     zeros = np.zeros(num_tokens - 1, np.int64)
     fsa = to_fsa(

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import atomic_path
+from snowfall_like.base.textio import StrPath, read_blocks, reread_lines
 from snowfall_like.lang.arpa_rows import RowParser, Rows
 from snowfall_like.lang.ngram_model import (
     LOG_ZERO,
@@ -21,8 +23,6 @@ from snowfall_like.lang.ngram_model import (
     Level,
     NgramModel,
 )
-from snowfall_like.storage import atomic_path
-from snowfall_like.textio import StrPath, read_blocks, reread_lines
 
 __all__ = ["NgramModel", "read_arpa", "write_arpa"]
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
 from snowfall_like.lang.ngram_model import LOG_ZERO
-from snowfall_like.textio import StrPath
 
 if TYPE_CHECKING:
     from snowfall_like.lang.arpa_scan import Scanner

@@ -12,7 +12,7 @@ from itertools import chain
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.lang import g2p_kernels
 from snowfall_like.lang.kneser_ney import estimate_levels
 from snowfall_like.lang.lexicon import Lexicon

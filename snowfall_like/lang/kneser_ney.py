@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.lang.ngram_counts import START_ID, Counts, count_ngrams, encode_text
 from snowfall_like.lang.ngram_model import LOG_ZERO, Level, NgramModel
 

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from snowfall_like import limits
-from snowfall_like.errors import InputError
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import read_json, write_json, write_text
+from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL, Entry, parse_entries
-from snowfall_like.storage import read_json, write_json, write_text
-from snowfall_like.textio import StrPath, read_lines
 
 logger = logging.getLogger(__name__)
 

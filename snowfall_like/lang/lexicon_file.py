@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from itertools import dropwhile
 from typing import NamedTuple
 
-from snowfall_like.errors import InputError
-from snowfall_like.textio import StrPath, read_lines
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath, read_lines
 
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _DECIMAL = re.compile(r"[-+]?((\d+[.,]\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d+)", re.I | re.A)

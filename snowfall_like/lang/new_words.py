@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon import Lexicon, check_entry
 from snowfall_like.lang.lexicon_file import Entry, parse_entries
 from snowfall_like.lang.spelling import is_spelled, spell
-from snowfall_like.textio import StrPath, read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN, note_letter_case
-from snowfall_like.textio import StrPath, read_lines
 
 UNKNOWN_ID, START_ID, END_ID = range(3)
 _MARKS = [UNKNOWN, SENTENCE_START, SENTENCE_END]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 logger = logging.getLogger(__name__)
 

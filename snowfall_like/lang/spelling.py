@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from snowfall_like import limits
-from snowfall_like.errors import InputError
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
 from snowfall_like.lang.lexicon import BLANK, UNKNOWN_WORD, Lexicon, is_reserved_word
 
 WORD_START = "▁"

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.normalisation import FeatureNormaliser
 from snowfall_like.models.streaming import Stack, State, padding_mask
 from snowfall_like.models.subsampling import Subsampler

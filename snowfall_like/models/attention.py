@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.streaming import State, StreamingLayer, delay, slide, zero_padded
 
 # Frames further apart than this share one position bias.

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.streaming import (
     State,
     StreamingLayer,

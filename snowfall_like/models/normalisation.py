@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.streaming import State, StreamingLayer, zero_padded
 
 # The running mean starts from the training mean, which weighs as much as this many frames.

@@ -10,8 +10,8 @@ from typing import Any
 
 from torch import nn
 
-from snowfall_like.config import build
-from snowfall_like.errors import InputError, suggest
+from snowfall_like.base.config import build
+from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.models.acoustic_model import EncoderOptions
 from snowfall_like.models.conformer import Conformer, ConformerOptions
 from snowfall_like.models.tdnn import Tdnn, TdnnOptions
@@ -66,7 +66,7 @@ def build_model(
         _require_trust(config.name)
     if config.extractor is None:
         return make_model(num_features)
-    from snowfall_like.pretrain.extractor import with_extractor
+    from snowfall_like.models.encoders.extractor import with_extractor
 
     return with_extractor(config.extractor, make_model)
 

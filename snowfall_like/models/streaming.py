@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 # Flat, so that an exported graph can take it as plain inputs. Shapes never change in a stream.
 State = tuple[Tensor, ...]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.acoustic_model import AcousticModel, EncoderOptions
 from snowfall_like.models.convolution import CausalDepthwiseConv1d
 from snowfall_like.models.streaming import Stack, State, StreamingLayer, delay, padding_mask

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.acoustic_model import AcousticModel, EncoderOptions
 from snowfall_like.models.attention import SelfAttention
 from snowfall_like.models.residual import Residual, feed_forward

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args, get_origin, get_type_hints
 
-from snowfall_like.errors import InputError, suggest
+from snowfall_like.base.errors import InputError, suggest
 
 Labels = Literal["onsets", "tokens"]
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from snowfall_like.graphs.chain import Chain
-from snowfall_like.graphs.compiler import GraphSource
 from snowfall_like.kernels.denominator import (
     Transitions,
     denominator_cost_gradient,
@@ -26,6 +25,7 @@ from snowfall_like.kernels.trellis import (
     cost_gradient,
     sum_by_label,
 )
+from snowfall_like.objectives.compiler import GraphSource
 from snowfall_like.objectives.config import Labels, LossConfig
 from snowfall_like.objectives.engine import Paths, WordPaths
 

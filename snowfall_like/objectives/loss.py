@@ -7,10 +7,10 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from snowfall_like.errors import InputError, suggest
-from snowfall_like.graphs.bigram import TokenBigram
-from snowfall_like.graphs.compiler import GraphCompiler, GraphSource
+from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.objectives import risks
+from snowfall_like.objectives.bigram import TokenBigram
+from snowfall_like.objectives.compiler import GraphCompiler, GraphSource
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.engine import Engine, Paths, WordPaths
 from snowfall_like.objectives.fused import FusedEngine
@@ -67,7 +67,7 @@ class MmiMbrLoss(nn.Module):
 
     def _engine(self, scores: Tensor) -> Engine:
         if self.engine == "k2" or (self.engine == "auto" and scores.is_cuda):
-            from snowfall_like.objectives.k2_engine import K2Engine
+            from snowfall_like.k2_engine.intersection import K2Engine
 
             return K2Engine(self._compiler._fsas, self.config)
         if scores.is_cuda:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.graphs.chain import Chain
 from snowfall_like.objectives.config import Labels
 from snowfall_like.objectives.fused import FusedEngine, WithGradient

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 
 @dataclass(frozen=True)

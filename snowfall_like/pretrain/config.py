@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from snowfall_like.config import build, read_settings
+from snowfall_like.base.config import build, read_settings
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
 from snowfall_like.data.data_config import DataConfig
 from snowfall_like.data.features import NUM_MEL
-from snowfall_like.errors import InputError
+from snowfall_like.models.encoders.encoder import EncoderConfig
+from snowfall_like.models.encoders.encoder_file import Part
 from snowfall_like.pretrain.alteration import AlterationConfig
-from snowfall_like.pretrain.encoder import EncoderConfig
-from snowfall_like.pretrain.encoder_file import Part
-from snowfall_like.textio import StrPath
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
 
 # Where pre-training departs from the defaults of `train`: TERA's optimiser, and no SpecAugment,

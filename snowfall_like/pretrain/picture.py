@@ -8,8 +8,8 @@ from html import escape
 
 import numpy as np
 
-from snowfall_like.storage import write_text
-from snowfall_like.textio import StrPath
+from snowfall_like.base.storage import write_text
+from snowfall_like.base.textio import StrPath
 
 _DARK_TO_BRIGHT = np.array(
     [[10, 8, 40], [90, 30, 120], [205, 70, 90], [250, 160, 60], [255, 250, 200]]

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_lines
 from snowfall_like.data.audio import SAMPLE_RATE, load_audio, resample
 from snowfall_like.data.features import FRAME_SHIFT, HIGH_HZ, LOW_HZ, NUM_MEL
 from snowfall_like.data.prepared import CUTS_FILE, PreparedSet
-from snowfall_like.errors import InputError
-from snowfall_like.pretrain.encoder import normalize_utterances
-from snowfall_like.textio import read_lines
+from snowfall_like.models.encoders.encoder import normalize_utterances
 
 _SHIFT, _WINDOW = round(FRAME_SHIFT * SAMPLE_RATE), 400
 _POWER_FLOOR = 1e-10

@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snowfall_like.base.storage import write_json
+from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.pretrain import encoder_file
+from snowfall_like.experiment.tensors import to_arrays
+from snowfall_like.models.encoders import encoder_file
+from snowfall_like.models.encoders.encoder import MaskedAcousticModel, normalize_utterances
 from snowfall_like.pretrain.alteration import AlterationConfig, alter, interpolate
 from snowfall_like.pretrain.config import PretrainConfig
-from snowfall_like.pretrain.encoder import MaskedAcousticModel, normalize_utterances
 from snowfall_like.pretrain.picture import write_heat_maps
 from snowfall_like.pretrain.spectrogram import Spectrograms
-from snowfall_like.storage import write_json
-from snowfall_like.textio import StrPath
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.loop import train
 from snowfall_like.training.task import BatchLoss, Task
-from snowfall_like.training.tensors import to_arrays
 
 FORMAT_VERSION = 1
 ERRORS, PICTURE, ATTENTION = "reconstruction.json", "reconstruction.svg", "attention.svg"

@@ -12,7 +12,7 @@ from multiprocessing import get_context
 
 import yaml
 
-from snowfall_like.config import merged
+from snowfall_like.base.config import merged
 from snowfall_like.recipes.comparison_table import Arm, as_text
 from snowfall_like.recipes.process import die_with_parent
 from snowfall_like.recipes.recipe import Recipe, cli

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 # Reading a whole corpus at every start would take too long, so these count by size and date.
 _AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aiff", ".au"}

@@ -4,9 +4,9 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 
-from snowfall_like.config import build, merged
+from snowfall_like.base.config import build, merged
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import DecodeConfig, check_method
-from snowfall_like.errors import InputError
 from snowfall_like.lang.kneser_ney import NgramConfig
 from snowfall_like.recipes.recipe_config import read_recipe
 from snowfall_like.training.acoustic import TrainConfig

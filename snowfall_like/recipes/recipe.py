@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from snowfall_like.config import merged
-from snowfall_like.errors import InputError
+from snowfall_like.base.config import merged
+from snowfall_like.base.errors import InputError
 from snowfall_like.recipes.process import run_python
 from snowfall_like.recipes.recipe_config import RecipeConfig, read_recipe
 from snowfall_like.recipes.runner import Command, Stage

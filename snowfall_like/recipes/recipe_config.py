@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from snowfall_like.config import build, merged, read_settings
-from snowfall_like.errors import InputError
-from snowfall_like.textio import StrPath
+from snowfall_like.base.config import build, merged, read_settings
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
 
 
 @dataclass(frozen=True)

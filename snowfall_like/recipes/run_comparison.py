@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from snowfall_like.base.storage import write_text
 from snowfall_like.cli.recipe_script import run_script
 from snowfall_like.recipes.comparison import compare_objectives
 from snowfall_like.recipes.recipe import Recipe
-from snowfall_like.storage import write_text
 
 
 @click.command()

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from snowfall_like import config
-from snowfall_like.errors import InputError
+from snowfall_like.base import config
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import exclusive, read_json, write_json, write_text
 from snowfall_like.recipes.fingerprint import fingerprint
 from snowfall_like.recipes.process import run_python
-from snowfall_like.storage import exclusive, read_json, write_json, write_text
 
 FORMAT_VERSION = 1
 logger = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+from snowfall_like.base.storage import write_text
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.storage import write_text
 
 
 def write_halves(prepared: Path, folder: Path) -> None:

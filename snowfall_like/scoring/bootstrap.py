@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.scoring.wer import Pairs, score_utterance
 
 logger = logging.getLogger(__name__)

@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from snowfall_like.base.storage import check_version, read_json
+from snowfall_like.base.textio import read_lines
 from snowfall_like.scoring import wer
 from snowfall_like.scoring.charts import Point
 from snowfall_like.scoring.transcripts import read_speakers, read_transcripts
 from snowfall_like.scoring.wer import Pairs, Score
-from snowfall_like.storage import check_version, read_json
-from snowfall_like.textio import read_lines
 
 logger = logging.getLogger(__name__)
 

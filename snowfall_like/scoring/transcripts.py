@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from snowfall_like.errors import InputError
-from snowfall_like.storage import write_text
-from snowfall_like.textio import StrPath, read_lines, reread_lines
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import write_text
+from snowfall_like.base.textio import StrPath, read_lines, reread_lines
 
 Transcripts = Mapping[str, Sequence[str]]
 

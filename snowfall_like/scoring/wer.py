@@ -8,7 +8,9 @@ from typing import Any
 
 import kaldialign
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import write_json, write_text
+from snowfall_like.base.textio import StrPath
 from snowfall_like.scoring.transcripts import (
     Transcripts,
     as_field,
@@ -16,8 +18,6 @@ from snowfall_like.scoring.transcripts import (
     read_transcripts,
     write_transcripts,
 )
-from snowfall_like.storage import write_json, write_text
-from snowfall_like.textio import StrPath
 
 logger = logging.getLogger(__name__)
 

@@ -7,23 +7,23 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from snowfall_like.config import build, read_settings
+from snowfall_like.base.config import build, read_settings
+from snowfall_like.base.device import tuned_process
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
 from snowfall_like.data.features import NUM_MEL
 from snowfall_like.data.loader import DataConfig
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.compiler import GraphCompiler
+from snowfall_like.experiment.model_folder import StoredModel
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.loss import MmiMbrLoss
-from snowfall_like.textio import StrPath
 from snowfall_like.training import initialisation, loop
 from snowfall_like.training.acoustic_task import AcousticTask, ObjectiveConfig
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
-from snowfall_like.training.device import tuned_process
-from snowfall_like.training.experiment import StoredModel
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from snowfall_like.data.batch import Batch
 from snowfall_like.data.segments import select_segments
+from snowfall_like.experiment import model_folder as experiment
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.models.registry import ModelConfig
 from snowfall_like.objectives.ctc import ctc_loss
 from snowfall_like.objectives.loss import MmiMbrLoss
-from snowfall_like.training import experiment
 from snowfall_like.training.config import check_range
 from snowfall_like.training.task import BatchLoss, Task
 

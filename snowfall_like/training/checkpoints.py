@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from snowfall_like.config import build
-from snowfall_like.errors import InputError
-from snowfall_like.storage import read_arrays, write_arrays
+from snowfall_like.base.config import build
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import read_arrays, write_arrays
+from snowfall_like.experiment.tensors import to_arrays, to_tensors
 from snowfall_like.training.config import TrainingConfig
-from snowfall_like.training.tensors import to_arrays, to_tensors
 
 logger = logging.getLogger(__name__)
 

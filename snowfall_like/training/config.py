@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 ScheduleName = Literal[
     "none", "warmup", "spec-aug-basic", "spec-aug-double", "linear", "cosine", "hold"

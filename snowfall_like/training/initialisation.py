@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from snowfall_like.data.features import NUM_MEL
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.training.experiment import WEIGHTS, StoredModel
-from snowfall_like.training.tensors import load_weights
+from snowfall_like.experiment.model_folder import WEIGHTS, StoredModel
+from snowfall_like.experiment.tensors import load_weights
 
 logger = logging.getLogger(__name__)
 

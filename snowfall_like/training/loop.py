@@ -17,21 +17,21 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from snowfall_like.errors import InputError
-from snowfall_like.storage import exclusive
-from snowfall_like.textio import StrPath
+from snowfall_like.base.device import choose_device, choose_precision, tuned_process
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import exclusive
+from snowfall_like.base.textio import StrPath
+from snowfall_like.experiment.tensors import load_weights
 from snowfall_like.training import run_folder
 from snowfall_like.training.averaging import MovingAverage, mean_of_checkpoints
 from snowfall_like.training.checkpoints import Checkpoint, Checkpoints, RunState
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
-from snowfall_like.training.device import choose_device, choose_precision, tuned_process
 from snowfall_like.training.gradients import Gradients
 from snowfall_like.training.monitor import Monitor
 from snowfall_like.training.optimizer import Optimizer
 from snowfall_like.training.ranks import Ranks, join_ranks
 from snowfall_like.training.signals import deferred_signals
 from snowfall_like.training.task import BatchSource, Task
-from snowfall_like.training.tensors import load_weights
 from snowfall_like.training.totals import Totals
 
 if TYPE_CHECKING:

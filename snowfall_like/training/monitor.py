@@ -12,7 +12,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tqdm import tqdm
 
-from snowfall_like.storage import write_text
+from snowfall_like.base.storage import write_text
 from snowfall_like.training.run_folder import EVENTS, METRICS
 
 logger = logging.getLogger(__name__)

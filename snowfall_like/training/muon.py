@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from snowfall_like.base.device import has_bfloat16
 from snowfall_like.kernels.threads import map_products
-from snowfall_like.training.device import has_bfloat16
 
 _QUINTIC = (3.4445, -4.7750, 2.0315)
 # AdamW's updates have about this root mean square, so one lr serves both optimisers.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from snowfall_like.errors import InputError, suggest
+from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.training.config import OptimizerConfig
 from snowfall_like.training.muon import Muon, hidden_matrices
 from snowfall_like.training.schedules import SCHEDULES

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from snowfall_like.errors import InputError
-from snowfall_like.storage import read_json, write_json
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 RECORD, CHECKPOINTS, METRICS, EVENTS = "run.json", "checkpoints", "metrics.jsonl", "tensorboard"

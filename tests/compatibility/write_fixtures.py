@@ -20,11 +20,11 @@ from snowfall_like.cli import main
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.demo.language import LEXICON, new_sentences
 from snowfall_like.demo.synthesiser import SAMPLE_RATE, Voice, speak
+from snowfall_like.experiment.model_folder import Experiment
+from snowfall_like.models.encoders.encoder import normalize_utterances
+from snowfall_like.models.encoders.extractor import RepresentationExtractor
 from snowfall_like.pretrain.config import read_pretrain_config
-from snowfall_like.pretrain.encoder import normalize_utterances
-from snowfall_like.pretrain.extractor import RepresentationExtractor
 from snowfall_like.training.acoustic import TrainConfig
-from snowfall_like.training.experiment import Experiment
 
 RUN = "device: cpu, precision: float32, valid_steps: 1000"
 TRAIN = [

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import audio_blocks, load_audio
 from snowfall_like.data.features import StreamingFbank, fbank
-from snowfall_like.errors import InputError
 
 
 @pytest.mark.parametrize(

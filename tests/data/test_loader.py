@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.augment import augment
 from snowfall_like.data.batch import Supervision
 from snowfall_like.data.features import fbank
@@ -15,7 +16,6 @@ from snowfall_like.data.loader import (
     training_batches,
 )
 from snowfall_like.data.shuffle import Permutation
-from snowfall_like.errors import InputError
 
 PLAIN = DataConfig(batch_seconds=6, buckets=6, frequency_masks=0, time_masks_per_second=0)
 EVERYTHING = replace(

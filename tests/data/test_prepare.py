@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from snowfall_like import limits
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
 from snowfall_like.data import writer
 from snowfall_like.data.loader import DataConfig, training_batches
 from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.errors import InputError
 
 
 @pytest.fixture

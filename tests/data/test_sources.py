@@ -10,9 +10,9 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.features import fbank
 from snowfall_like.data.prepare import prepare
-from snowfall_like.errors import InputError
 
 
 def write(folder, files):

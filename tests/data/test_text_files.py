@@ -8,8 +8,8 @@ from contextlib import suppress
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snowfall_like.errors import InputError
-from snowfall_like.textio import read_lines
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_lines
 
 TEXT = "one café 録音\r\ntwo 한글\n"
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])

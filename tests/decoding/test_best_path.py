@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.best_path import StreamingSearch, fused_best_paths
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from snowfall_like.decoding.decode_config import DecodeConfig, with_weights
-from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.graphs.token_table import read_token_table
 from snowfall_like.lang.arpa import write_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
@@ -230,8 +230,8 @@ def test_a_model_is_tuned_on_some_speakers_and_keeps_the_values(demo_run, tmp_pa
 @pytest.fixture(scope="module")
 def distilgpt2():
     pytest.importorskip("transformers")
-    from snowfall_like.decoding.neural_lm import NeuralLm
-    from snowfall_like.errors import InputError
+    from snowfall_like.base.errors import InputError
+    from snowfall_like.lattices.neural_lm import NeuralLm
 
     try:
         return NeuralLm("distilbert/distilgpt2", batch_tokens=16)

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.best_path import fused_best_paths
-from snowfall_like.decoding.epsilon_removal import remove_epsilons
 from snowfall_like.decoding.fused_lattice import fused_lattice
-from snowfall_like.decoding.nbest import nbest
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.decoding.word_lattice import Weights, prune
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.search_graph import SearchGraph
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.lattices.epsilon_removal import remove_epsilons
+from snowfall_like.lattices.nbest import nbest
+from snowfall_like.lattices.word_lattice import Weights, prune
 
 WEIGHTS = Weights(0.8, 0.5)
 WIDE = SearchConfig(*WEIGHTS, search_beam=1000.0, output_beam=4.0)
@@ -25,7 +25,7 @@ def random_graph(seed, states=12):
     words = rng.integers(1, 5, arcs) * (rng.random(arcs) < 0.3) * (labels > 0)
     finals = np.where(np.arange(states) % 3 == 0, -rng.random(states), -np.inf)
     targets, starts = rng.integers(0, states, arcs), 3 * np.arange(states + 1)
-    return SearchGraph(4, starts, finals, targets, labels, labels > 0, words, -rng.random(arcs))
+    return Graph(4, starts, finals, targets, labels, labels > 0, words, -rng.random(arcs))
 
 
 def random_scores(*shape):
@@ -114,9 +114,7 @@ def test_k2_keeps_the_callers_order_and_ignores_padding(search):
 def test_without_a_final_state_the_best_partial_path_stands_in(search, caplog):
     # Two words in a row, of which one frame can hold only the first.
     finals = [-np.inf, -np.inf, 0]
-    graph = SearchGraph(
-        4, [0, 1, 2, 3], finals, [1, 2, 2], [1, 2, 0], [1, 1, 0], [1, 2, 0], [0] * 3
-    )
+    graph = Graph(4, [0, 1, 2, 3], finals, [1, 2, 2], [1, 2, 0], [1, 1, 0], [1, 2, 0], [0] * 3)
     scores = random_scores(2, 3)
     paths = search(graph, WIDE).best_paths(scores, torch.tensor([1, 3]))
     assert [(path.words, path.complete) for path in paths] == [([1], False), ([1, 2], True)]

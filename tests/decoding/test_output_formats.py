@@ -1,7 +1,7 @@
 import re
 
-from snowfall_like.decoding.output_formats import ctm, srt, textgrid
 from snowfall_like.decoding.transcript import Phone, Transcript, Word
+from snowfall_like.recognition.output_formats import ctm, srt, textgrid
 
 SAY = Word("SAY", 0.5, 0.75, 0.9, (Phone("S", 0.5, 0.6), Phone("EY", 0.6, 0.75)))
 QUOTED = Word('"A"', 3661.007, 3661.5, None, (Phone("EY", 3661.007, 3661.5),))

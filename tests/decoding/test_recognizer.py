@@ -12,9 +12,9 @@ from snowfall_like import InputError, Recognizer
 from snowfall_like.data.audio import load_audio
 from snowfall_like.demo.language import LEXICON
 from snowfall_like.demo.synthesiser import Voice, speak
+from snowfall_like.experiment.model_folder import Experiment, write_experiment
 from snowfall_like.models.registry import ModelConfig, build_model
 from snowfall_like.scoring.wer import score_utterance
-from snowfall_like.training.experiment import Experiment, write_experiment
 
 
 @pytest.fixture(scope="module")

@@ -7,15 +7,15 @@ import pytest
 import torch
 
 from snowfall_like.decoding.decoder import DecodeConfig, Decoder
-from snowfall_like.decoding.nbest import as_lattice, nbest
-from snowfall_like.decoding.rescoring import Rescorer
-from snowfall_like.decoding.word_lattice import Weights, best_words
-from snowfall_like.graphs.adapt import adapt_lang
-from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.experiment.adapt import adapt_lang
+from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import GRAMMAR_FILE
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lattices.nbest import as_lattice, nbest
+from snowfall_like.lattices.rescoring import Rescorer
+from snowfall_like.lattices.word_lattice import Weights, best_words
 
 WEIGHTS = Weights(1.0, 0.0)
 # Each word has one pronunciation, so that a sentence's pronunciation score is known.

@@ -10,18 +10,18 @@ import numpy as np
 import pytest
 import torch
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.features import LOG_FLOOR
-from snowfall_like.decoding.audio_scores import AudioScorer
 from snowfall_like.decoding.forced_alignment import force_alignment
-from snowfall_like.decoding.recognizer import Recognizer
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.segmented_search import SegmentedSearch
 from snowfall_like.decoding.spellings import Spellings
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.recognition.audio_scores import AudioScorer
+from snowfall_like.recognition.recognizer import Recognizer
 
 FRAME = 0.04
 SPELLINGS = {"AB": "a b", "ABC": "a b c", "AD": "a d", "EE": "e e", "DEB": "d e b"}

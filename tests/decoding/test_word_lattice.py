@@ -7,11 +7,11 @@ import kaldifst
 import numpy as np
 import pytest
 
-from snowfall_like.decoding.consensus import consensus_words
-from snowfall_like.decoding.epsilon_removal import remove_epsilons
-from snowfall_like.decoding.nbest import Hypothesis, as_lattice, nbest
-from snowfall_like.decoding.oracle import oracle_words
-from snowfall_like.decoding.word_lattice import (
+from snowfall_like.lattices.consensus import consensus_words
+from snowfall_like.lattices.epsilon_removal import remove_epsilons
+from snowfall_like.lattices.nbest import Hypothesis, as_lattice, nbest
+from snowfall_like.lattices.oracle import oracle_words
+from snowfall_like.lattices.word_lattice import (
     Weights,
     best_words,
     make_lattice,

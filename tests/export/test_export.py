@@ -4,18 +4,18 @@ import torch
 
 from local.check_deployment import sherpa_recognizer
 from snowfall_like import Recognizer
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import load_audio
 from snowfall_like.data.features import fbank
 from snowfall_like.decoding.best_path import StreamingSearch
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.errors import InputError
+from snowfall_like.experiment.build_lang import build_lang
+from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.export.onnx_model import write_onnx
 from snowfall_like.export.sherpa import without_hidden_words
-from snowfall_like.graphs.build_lang import build_lang
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.models.registry import ModelConfig, build_model
-from snowfall_like.training.experiment import Experiment
 
 pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

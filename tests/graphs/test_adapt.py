@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.best_path import fused_best_paths
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.adapt import AdaptConfig, adapt_lang, read_phrases
-from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.experiment.adapt import AdaptConfig, adapt_lang, read_phrases
+from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.spelling import letter_lexicon
 

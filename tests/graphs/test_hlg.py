@@ -9,7 +9,7 @@ import pytest
 
 from snowfall_like.decoding.best_path import fused_best_paths
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from snowfall_like import limits
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import read_arrays, write_arrays
 from snowfall_like.decoding.best_path import fused_best_paths
 from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.errors import InputError
 from snowfall_like.graphs.lang_dir import LangDir
-from snowfall_like.storage import read_arrays, write_arrays
 
 pytestmark = pytest.mark.usefixtures("k2")
 

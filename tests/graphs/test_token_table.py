@@ -2,7 +2,7 @@
 
 import pytest
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.graphs.token_table import read_token_table
 
 

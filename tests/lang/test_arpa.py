@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.lang import arpa_rows, arpa_scan
 from snowfall_like.lang.arpa import read_arpa, write_arpa
 from snowfall_like.lang.kneser_ney import train_ngram

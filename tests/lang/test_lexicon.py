@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snowfall_like import limits
-from snowfall_like.errors import InputError
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
 from snowfall_like.lang.disambiguation import disambiguation_symbols
 from snowfall_like.lang.lexicon import Lexicon
 

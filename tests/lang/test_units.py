@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.lang.g2p import GraphemeToPhone
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.new_words import read_new_words

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from snowfall_like.errors import InputError
-from snowfall_like.storage import exclusive
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import exclusive
 from tests.training.toy import metrics
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.attention import MAX_DISTANCE, SelfAttention
 from snowfall_like.models.convolution import CausalConv1d, CausalDepthwiseConv1d
 from snowfall_like.models.normalisation import PRIOR_FRAMES, FeatureNormaliser

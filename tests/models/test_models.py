@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load, save
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 
 NAMES = ["tdnn", "transformer", "conformer"]
 every_model = pytest.mark.parametrize("name", NAMES)

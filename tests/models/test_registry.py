@@ -5,8 +5,8 @@ from dataclasses import asdict
 import pytest
 import torch
 
-from snowfall_like.config import build
-from snowfall_like.errors import InputError
+from snowfall_like.base.config import build
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.registry import MODELS, TRUST_VARIABLE, ModelConfig, build_model
 
 USER_CODE = """

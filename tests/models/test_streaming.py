@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.acoustic_model import AcousticModel
 from snowfall_like.models.attention import SelfAttention
 from snowfall_like.models.convolution import CausalConv1d, CausalDepthwiseConv1d

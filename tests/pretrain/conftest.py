@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from snowfall_like.pretrain.encoder import EncoderConfig, MaskedAcousticModel
-from snowfall_like.pretrain.encoder_file import write_encoder
+from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
+from snowfall_like.models.encoders.encoder_file import write_encoder
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.pretrain.alteration import AlterationConfig, alter, interpolate
 
 DRAWS = 3000

@@ -1,6 +1,6 @@
 import torch
 
-from snowfall_like.pretrain.encoder import Encoder, EncoderConfig
+from snowfall_like.models.encoders.encoder import Encoder, EncoderConfig
 
 
 def test_a_local_start_points_each_head_at_a_neighbour():

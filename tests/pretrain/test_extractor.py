@@ -1,10 +1,10 @@
 import pytest
 import torch
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.features import fbank
-from snowfall_like.errors import InputError
+from snowfall_like.models.encoders.extractor import RepresentationExtractor
 from snowfall_like.models.registry import ModelConfig, build_model
-from snowfall_like.pretrain.extractor import RepresentationExtractor
 
 
 def extractor(folder, **options):

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 import torch
 
+from snowfall_like.base.storage import read_arrays
 from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.demo.corpus import write_corpus
+from snowfall_like.experiment.model_folder import Experiment
+from snowfall_like.models.encoders.encoder import Projection, normalize_utterances
+from snowfall_like.models.encoders.encoder_file import FORMAT_VERSION, WEIGHTS
 from snowfall_like.pretrain.config import read_pretrain_config
-from snowfall_like.pretrain.encoder import Projection, normalize_utterances
-from snowfall_like.pretrain.encoder_file import FORMAT_VERSION, WEIGHTS
 from snowfall_like.pretrain.spectrogram import Spectrograms
 from snowfall_like.pretrain.task import MaskedAcousticTask
-from snowfall_like.storage import read_arrays
-from snowfall_like.training.experiment import Experiment
 
 RECIPE = Path(__file__).parents[2] / "egs/librispeech/conf/pretrain-small.yaml"
 TINY = [

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.errors import InputError
-from snowfall_like.pretrain.encoder import MaskedAcousticModel
-from snowfall_like.pretrain.encoder_file import load_part, read_encoder_config
-from snowfall_like.pretrain.extractor import RepresentationExtractor
-from snowfall_like.pretrain.s3prl import convert_s3prl
-from snowfall_like.pretrain.torch_pickle import read_torch_file
+from snowfall_like.base.errors import InputError
+from snowfall_like.models.encoders.encoder import MaskedAcousticModel
+from snowfall_like.models.encoders.encoder_file import load_part, read_encoder_config
+from snowfall_like.models.encoders.extractor import RepresentationExtractor
+from snowfall_like.models.encoders.s3prl import convert_s3prl
+from snowfall_like.models.encoders.torch_pickle import read_torch_file
 
 WIDTH = 16
 SIZES = {

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.recipes.fingerprint import fingerprint
 from snowfall_like.recipes.runner import Stage, run_stages
 

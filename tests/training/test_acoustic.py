@@ -7,21 +7,21 @@ import pytest
 import torch
 from torch import nn
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.demo.corpus import write_corpus
-from snowfall_like.errors import InputError
-from snowfall_like.graphs.build_lang import build_lang
+from snowfall_like.experiment.build_lang import build_lang
+from snowfall_like.experiment.model_folder import Experiment, StoredModel
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.spelling import letter_lexicon
+from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
+from snowfall_like.models.encoders.encoder_file import write_encoder
 from snowfall_like.models.registry import MODELS
-from snowfall_like.pretrain.encoder import EncoderConfig, MaskedAcousticModel
-from snowfall_like.pretrain.encoder_file import write_encoder
 from snowfall_like.training.acoustic import TrainConfig, build_task
 from snowfall_like.training.acoustic_task import ObjectiveConfig
-from snowfall_like.training.experiment import Experiment, StoredModel
 from tests.training.test_ranks import torchrun
 from tests.training.toy import metrics
 

@@ -10,8 +10,8 @@ import sys
 import pytest
 import torch
 
-from snowfall_like.errors import InputError
-from snowfall_like.storage import exclusive
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import exclusive
 from snowfall_like.training.checkpoints import Checkpoints
 from tests.training.toy import ROOT, ToyTask, metrics, product, run
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 from tensorboardX.proto.event_pb2 import Event
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.device import choose_device, choose_precision
+from snowfall_like.base.errors import InputError
 from snowfall_like.training import loop
 from snowfall_like.training.checkpoints import Checkpoints
 from snowfall_like.training.config import TrainingConfig
-from snowfall_like.training.device import choose_device, choose_precision
 from tests.training.toy import ToyTask, metrics, product, rows, run
 
 PLAIN = {"name": "SGD", "lr": 1.0, "momentum": 0, "weight_decay": 0, "schedule": "none"}

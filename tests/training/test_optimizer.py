@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from snowfall_like.errors import InputError
+from snowfall_like.base.errors import InputError
 from snowfall_like.training.config import OptimizerConfig
 from snowfall_like.training.muon import hidden_matrices, orthogonalise
 from snowfall_like.training.optimizer import Optimizer

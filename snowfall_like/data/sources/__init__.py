@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_lines
 from snowfall_like.data.sources.fields import json_objects
 from snowfall_like.data.sources.folder import AUDIO_SUFFIXES, has_transcripts, read_folder
 from snowfall_like.data.sources.kaldi import kaldi_file, read_kaldi
 from snowfall_like.data.sources.lhotse_manifests import CUT_TYPES, read_cuts, read_supervised
 from snowfall_like.data.sources.table import read_delimited, read_json_lines
 from snowfall_like.data.utterance import LeftOut, Utterance
-from snowfall_like.errors import InputError
-from snowfall_like.textio import read_lines
 
 _MANIFEST = re.compile(r"[^.].*\.(csv|tsv|jsonl?)(\.gz|\.xz)?", re.IGNORECASE)
 _LHOTSE = re.compile(r".*(cuts|recordings|supervisions).*\.jsonl?(\.gz|\.xz)?")

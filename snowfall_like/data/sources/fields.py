@@ -8,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import Origin
-from snowfall_like.errors import InputError
-from snowfall_like.textio import read_lines
 
 # No recording lasts this long, and sample counts stay far from overflow.
 _LATEST_SECONDS = 1e7

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.sources.naming import name_by_file
 from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Utterance
-from snowfall_like.textio import read_lines
 
 # Where one name has several, the earliest is taken: the lossless ones come first. The last few
 # cannot be decoded, and are listed so that they are reported and not silently passed over.

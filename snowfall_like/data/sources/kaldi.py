@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import DiskTable, Origin, Row
 from snowfall_like.data.sources.fields import duration_until, find_audio, seconds
 from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Utterance
-from snowfall_like.errors import InputError
-from snowfall_like.textio import read_lines
 
 # What Kaldi's own tools call the two sides of a telephone call.
 _SIDES = {"A": 0, "B": 1}

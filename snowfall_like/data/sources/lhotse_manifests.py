@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from snowfall_like import limits
+from snowfall_like.base import limits
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.sources.fields import find_audio, json_objects, seconds, string
 from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Segment, Utterance
-from snowfall_like.errors import InputError
 
 _PLAIN_CUTS = ("MonoCut", "MultiCut", "Cut")
 CUT_TYPES = (*_PLAIN_CUTS, "MixedCut", "PaddingCut")

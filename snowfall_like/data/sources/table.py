@@ -10,6 +10,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import Origin
 from snowfall_like.data.sources.fields import (
     duration_until,
@@ -20,8 +22,6 @@ from snowfall_like.data.sources.fields import (
 )
 from snowfall_like.data.sources.naming import name_by_file
 from snowfall_like.data.utterance import Audio, Utterance
-from snowfall_like.errors import InputError
-from snowfall_like.textio import read_lines
 
 # The names that each field goes by, best first, in lower case without spaces or punctuation.
 _COLUMNS = {

@@ -1,0 +1,1 @@
+"""What every package needs: errors, configs, storage, text, devices and limits."""

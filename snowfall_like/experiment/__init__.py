@@ -1,0 +1,1 @@
+"""Model folders, and building lang folders."""

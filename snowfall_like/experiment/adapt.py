@@ -1,0 +1,225 @@
+"""New words and boosted phrases in a lang folder's graph, with no retraining."""
+
+import functools
+import hashlib
+import logging
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from snowfall_like import __version__
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath, read_lines
+from snowfall_like.base.user_cache import NAME_LENGTH, cache_folder, forget_oldest, is_cached
+from snowfall_like.graphs.grammar import Grammar
+from snowfall_like.graphs.lang_dir import GRAMMAR_FILE, SUMMARY_FILE, LangDir
+from snowfall_like.graphs.ragged import check_arcs
+from snowfall_like.graphs.token_table import TokenTable
+from snowfall_like.lang.lexicon import Lexicon, check_entry
+from snowfall_like.lang.lexicon_file import Entry
+from snowfall_like.lang.new_words import guesser, read_new_words
+
+logger = logging.getLogger(__name__)
+
+_WEIGHTED = re.compile(r"(.*?)(?:\s+:|\s*\t\s*(?=[-+.\d]+$))\s*(\S+)")
+
+
+@dataclass(frozen=True)
+class AdaptConfig:
+    # A listed word is at least this likely with no context, and as likely as the average word.
+    new_word_probability: float = 1e-4
+    boost: float = 2.0  # natural log, for each word of a phrase that has no weight of its own
+    max_boost: float = 100.0
+    cached_graphs: int = 8
+
+    def __post_init__(self) -> None:
+        if not 0 < self.new_word_probability <= 1:
+            raise InputError("new_word_probability must be above 0 and at most 1")
+        if not 0 < self.boost <= self.max_boost:
+            raise InputError(f"boost must be above 0 and at most {self.max_boost:g}")
+        if self.cached_graphs < 1:
+            raise InputError("cached_graphs must be at least 1")
+
+
+class Phrase(NamedTuple):
+    words: list[str]
+    weight: float
+    line: int
+
+
+def adapt_lang(
+    lang: LangDir,
+    words_file: StrPath | None = None,
+    boost_file: StrPath | None = None,
+    cache: StrPath | None = None,
+    config: AdaptConfig | None = None,
+) -> LangDir:
+    """`lang` with the words and phrases of these files. Its tokens and word ids stay.
+
+    The result is built once for each content and kept in `cache`, by default the user's.
+    """
+    if words_file is None and boost_file is None:
+        return lang
+    config = config or AdaptConfig()
+    phrases = [] if boost_file is None else read_phrases(boost_file, config)
+    lines = [] if words_file is None else [line.split() for _, line in read_lines(words_file)]
+    key = (__version__, lang.digest, config, words_file is None, lines, [p[:2] for p in phrases])
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:NAME_LENGTH]
+    folder = Path(cache or cache_folder("adapted")) / name
+    if is_cached(folder, SUMMARY_FILE):
+        return LangDir(folder)
+
+    from snowfall_like.experiment.build_lang import write_lang
+
+    guess = _guesser(lang.lexicon)
+    entries = [] if words_file is None else read_new_words(words_file, lang.lexicon, guess)
+    lexicon = lang.lexicon.extended(entries)
+    lexicon = lexicon.extended(_guessed(phrases, lexicon, guess, boost_file))
+    phrases = [p._replace(words=[lexicon.resolve(word) for word in p.words]) for p in phrases]
+    ids = {word: index for index, word in enumerate(lang.words)}
+    listed = [lexicon.resolve(word) for word, *_ in entries]
+    listed += [word for phrase in phrases for word in phrase.words if word not in ids]
+    for word in listed:
+        ids.setdefault(word, len(ids))
+
+    logger.info("adapting the graph; the result is kept in %s", folder)
+    grammar = Grammar.load(lang.folder / GRAMMAR_FILE, len(lang.words))
+    floor = math.log(max(config.new_word_probability, 1 / len(ids)))
+    grammar = _with_unigrams(grammar, np.unique([ids[word] for word in listed]), floor)
+    weights = {tuple(ids[word] for word in phrase.words): phrase.weight for phrase in phrases}
+    grammar = _with_boosts(grammar, weights, len(ids))
+    try:
+        adapted = write_lang(
+            folder, lexicon, list(ids), grammar, lang.arpa, lang.topology, lang.separator
+        )
+    except OSError as error:
+        # Another process may have finished the same folder first.
+        if not (folder / SUMMARY_FILE).is_file():
+            message = f"cannot be written ({error}); set XDG_CACHE_HOME to a folder that can"
+            raise InputError(message, folder) from None
+        adapted = LangDir(folder)
+    forget_oldest(folder.parent, SUMMARY_FILE, config.cached_graphs)
+    return adapted
+
+
+def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
+    """A phrase a line, with `:WEIGHT` or a tab and a weight after it if wanted."""
+    phrases = []
+    for number, line in read_lines(path):
+        text, weight = line.strip(), config.boost
+        if text.split()[0] in ("#", ";;;"):
+            continue
+        if match := _WEIGHTED.fullmatch(text):
+            text = match[1]
+            try:
+                weight = float(match[2])
+            except ValueError:
+                weight = math.nan
+            if not 0 < weight <= config.max_boost:
+                message = f"the weight {match[2]!r} is not a number above 0 and at most"
+                raise InputError(f"{message} {config.max_boost:g}; try 2", path, number)
+        phrases.append(Phrase(text.split(), weight, number))
+    if not phrases:
+        raise InputError("the file has no phrases; give one a line", path)
+    return phrases
+
+
+def _guesser(lexicon: Lexicon) -> Callable[[str], list[str]]:
+    """New words are spelt as `lang --tokens` spelt the others, if it did. Else they are guessed."""
+    table = TokenTable(lexicon.tokens, list(range(len(lexicon.tokens))))
+    spelt = all(
+        table.spelling(word) == [lexicon.tokens[token] for token in variant.tokens]
+        for word in lexicon.words
+        if word != lexicon.unknown
+        for variant in lexicon.pronunciations(word)
+    )
+    trained = functools.cache(
+        functools.partial(guesser, lexicon)
+    )  # slow for phones, and often not needed
+
+    def guess(word: str) -> list[str]:
+        tokens = table.spelling(word) if spelt else trained()(word)
+        if not tokens:
+            raise InputError(f"the model's tokens cannot spell {word!r}; give its tokens after it")
+        return tokens
+
+    return guess
+
+
+def _guessed(
+    phrases: Sequence[Phrase],
+    lexicon: Lexicon,
+    guess: Callable[[str], list[str]],
+    path: StrPath | None,
+) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for phrase in phrases:
+        for word in phrase.words:
+            if word in lexicon and lexicon.pronunciations(word):
+                continue
+            try:
+                entry = Entry(word, guess(word), line=phrase.line)
+            except InputError as error:
+                raise InputError(f"{error} (in a --words file)", path, phrase.line) from None
+            check_entry(entry, lexicon.tokens, path)
+            if entries.setdefault(word.casefold(), entry) is entry:
+                logger.info("guessed a pronunciation: %s %s", word, " ".join(entry.tokens))
+    return list(entries.values())
+
+
+def _with_unigrams(grammar: Grammar, words: np.ndarray, floor: float) -> Grammar:
+    """Each of `words` follows the empty history, with a score of `floor` or better."""
+    present = (grammar.sources == 0) & np.isin(grammar.words, words)
+    new = np.setdiff1d(words, grammar.words[present])
+    scores = np.where(present, np.maximum(grammar.scores, floor), grammar.scores)
+    return replace(
+        grammar,
+        sources=np.append(grammar.sources, np.zeros_like(new)),
+        destinations=np.append(grammar.destinations, np.zeros_like(new)),
+        words=np.append(grammar.words, new),
+        scores=np.append(scores, np.full(len(new), floor)),
+    )
+
+
+def _with_boosts(grammar: Grammar, weights: dict[tuple[int, ...], float], size: int) -> Grammar:
+    """A single word gains its weight on its own arcs, and a longer phrase on a path of its own.
+
+    That path has the LM's scores in context, and pays the weight word by word, which carries the
+    phrase through the beam. It has no back-off and no end, so half a phrase gains nothing.
+    """
+    gains = np.zeros(size, np.float32)
+    for phrase, weight in weights.items():
+        if len(phrase) == 1:
+            gains[phrase[0]] = weight
+    grammar = replace(grammar, scores=grammar.scores + gains[grammar.words])
+    parts = [(grammar.sources, grammar.destinations, grammar.words, grammar.scores)]
+    count = grammar.num_states
+    for phrase, weight in weights.items():
+        if len(phrase) == 1:
+            continue
+        first = grammar.words == phrase[0]
+        sources, targets = grammar.sources[first], grammar.destinations[first]
+        scores = grammar.scores[first]
+        for word, following in pairwise(phrase):
+            # One new state for each history of the LM that the phrase so far can leave.
+            histories, copies = np.unique(targets, return_inverse=True)
+            parts.append((sources, count + copies, np.full(len(copies), word), scores + weight))
+            sources = count + np.arange(len(histories))
+            scores, targets = grammar.advance(histories, following)
+            count += len(histories)
+        parts.append((sources, targets, np.full(len(sources), phrase[-1]), scores + weight))
+    check_arcs(sum(len(part[0]) for part in parts))
+    added = count - grammar.num_states
+    return Grammar(
+        grammar.start,
+        np.append(grammar.backoff_states, np.full(added, -1)),
+        np.append(grammar.backoff_scores, np.zeros(added)),
+        np.append(grammar.final_scores, np.full(added, -np.inf)),
+        *map(np.concatenate, zip(*parts, strict=True)),
+    )

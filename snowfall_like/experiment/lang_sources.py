@@ -1,0 +1,166 @@
+"""From a user's files to a lang folder: choosing the lexicon and the language model."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from tqdm import tqdm
+
+from snowfall_like.base.errors import InputError
+from snowfall_like.experiment.build_lang import build_lang, check_output
+from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.graphs.token_table import read_token_table
+from snowfall_like.graphs.topology import Topology
+from snowfall_like.lang.arpa import NgramModel, read_arpa
+from snowfall_like.lang.kneser_ney import NgramConfig, train_ngram
+from snowfall_like.lang.lexicon import UNKNOWN_WORD, Lexicon, is_reserved_word
+from snowfall_like.lang.new_words import guesser
+from snowfall_like.lang.ngram_counts import read_sentences
+from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
+
+logger = logging.getLogger(__name__)
+
+# sentencepiece holds them all, and learns nothing more from further ones.
+_BPE_SENTENCES = 1_000_000
+
+
+@dataclass(frozen=True)
+class LangSources:
+    """The options of `snowfall-like lang`."""
+
+    lexicon: Path | None = None
+    arpa: Path | None = None
+    lm_text: tuple[Path, ...] = ()
+    transcripts: Path | None = None
+    tokens: Path | None = None
+    units: Literal["phones", "letters", "bpe"] = "phones"
+    bpe_size: int = 500
+    stress: bool = False
+    g2p: bool = False
+    topology: Topology = "standard"
+    order: int = NgramConfig.order
+    max_ngrams: int = 3_000_000
+
+    def __post_init__(self) -> None:
+        spelt = self.units != "phones"
+        if not (self.arpa or self.lm_text or self.transcripts):
+            raise InputError("a language model is needed; give --arpa, --lm-text or --transcripts")
+        lm_options = (self.order, self.max_ngrams) != (LangSources.order, LangSources.max_ngrams)
+        clashes = {
+            "--arpa and --lm-text": self.arpa and self.lm_text,
+            "--arpa and --order or --max-ngrams": self.arpa and lm_options,
+            f"--units {self.units} and --lexicon or --tokens": spelt
+            and (self.lexicon or self.tokens),
+            f"--units {self.units} and --bpe-size": self.units != "bpe"
+            and self.bpe_size != LangSources.bpe_size,
+            "--stress, which is for CMUdict, and other tokens": self.stress
+            and (spelt or self.lexicon or self.tokens),
+        }
+        for options, clash in clashes.items():
+            if clash:
+                raise InputError(f"{options} do not go together; leave one out")
+        NgramConfig(self.order, max_ngrams=self.max_ngrams)
+
+
+def make_lang(out: Path, sources: LangSources) -> LangDir:
+    # The quick checks come before the language model, which can take minutes.
+    check_output(out)
+    table = read_token_table(sources.tokens) if sources.tokens else None
+    lexicon = None
+    if sources.lexicon:
+        lexicon = Lexicon.read(sources.lexicon, table.tokens if table else None)
+    elif sources.units == "phones" and not table:
+        lexicon = Lexicon.cmudict(sources.stress)
+    spoken = Counter(word for words in _transcripts(sources) for word in words)
+    if sources.transcripts and not spoken:
+        raise InputError("has no transcripts; prepare a corpus that has", sources.transcripts)
+    if sources.arpa:
+        model = read_arpa(sources.arpa)
+    else:
+        text = read_sentences(sources.lm_text) if sources.lm_text else _transcripts(sources)
+        model = train_ngram(text, sources.order, max_ngrams=sources.max_ngrams)
+
+    if lexicon is not None:
+        try:
+            model.check_shares_words(lexicon.words)
+        except InputError as error:
+            raise InputError(str(error), sources.arpa or sources.lexicon) from None
+        if sources.g2p:
+            lexicon = _with_guesses(lexicon, [*spoken, *model.words])
+    elif table:
+        lexicon = table.spell(_vocabulary(spoken, model))
+    elif sources.units == "letters":
+        lexicon = letter_lexicon(_vocabulary(spoken, model))
+    else:
+        lexicon = bpe_lexicon(
+            _vocabulary(spoken, model), _bpe_texts(sources, model), sources.bpe_size
+        )
+    if spoken:
+        lexicon.check_coverage(spoken.elements())
+        unseen = sum(count for word, count in spoken.items() if word not in model)
+        logger.info(
+            "the LM has %.1f%% of the transcripts' %s words",
+            *(100 - 100 * unseen / spoken.total(), f"{spoken.total():,}"),
+        )
+    separator = table.separator if table else 0
+    return build_lang(out, lexicon, model, sources.topology, separator=separator)
+
+
+def _transcripts(sources: LangSources) -> Iterator[list[str]]:
+    if sources.transcripts:
+        from snowfall_like.data.prepared import PreparedSet
+
+        for _, _, text in PreparedSet(sources.transcripts).supervisions(perturbed=False):
+            yield text.split()
+
+
+def _is_plain(word: str) -> bool:
+    return not is_reserved_word(word) and word.upper() != UNKNOWN_WORD
+
+
+def _with_guesses(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
+    missing = {word.casefold(): word for word in words if word not in lexicon and _is_plain(word)}
+    if not missing:
+        return lexicon
+    guess, entries = guesser(lexicon), []
+    for word in tqdm(missing.values(), "guessing", unit=" words", disable=None, leave=False):
+        try:
+            entries.append((word, guess(word)))
+        except InputError as error:
+            # The word stays unknown, and the reports on coverage name it.
+            logger.debug("%s", error)
+    logger.info("guessed the pronunciations of %s words", f"{len(entries):,}")
+    cases = _one_case(word for word in lexicon.words if _is_plain(word))
+    return lexicon.extended((cases(word), tokens) for word, tokens in entries)
+
+
+def _one_case(words: Iterable[str]) -> Callable[[str], str]:
+    """What brings a word into the letter case of `words`, if they all have one."""
+    letters = "".join(words)
+    return next((case for case in (str.upper, str.lower) if case(letters) == letters), str)
+
+
+def _vocabulary(spoken: Counter[str], model: NgramModel) -> list[str]:
+    """The words to spell. Only the transcripts bring letters: no other could ever be learned."""
+    written = list(filter(_is_plain, model.words))
+    known = list(filter(_is_plain, spoken))
+    if not known:
+        return written
+    case, letters = _one_case(known), set().union(*known)
+    folded = {word.casefold() for word in known}
+    more = (case(word) for word in written if word.casefold() not in folded)
+    return [*known, *dict.fromkeys(filter(letters.issuperset, more))]
+
+
+def _bpe_texts(sources: LangSources, model: NgramModel) -> Iterator[str]:
+    if sources.transcripts or sources.lm_text:
+        text = _transcripts(sources) if sources.transcripts else read_sentences(sources.lm_text)
+        yield from map(" ".join, islice(text, _BPE_SENTENCES))
+        return
+    # With an ARPA file alone, a text in which each word is as common as the LM expects.
+    for word, log_prob in zip(model.words, model.levels[0].log_probs.tolist(), strict=True):
+        yield from [word] * max(1, round(_BPE_SENTENCES * 10 ** min(log_prob, -1)))

@@ -1,0 +1,160 @@
+"""An experiment folder: a trained model with all that is needed to decode with it."""
+
+import dataclasses
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from snowfall_like.base.config import build
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import atomic_path, read_arrays, read_json, write_arrays, write_json
+from snowfall_like.base.textio import StrPath
+from snowfall_like.data.features import NUM_MEL
+from snowfall_like.experiment.tensors import load_weights, to_arrays, to_tensors
+from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.models.registry import ModelConfig, build_model
+
+FORMAT_VERSION = 1
+DESCRIPTION, WEIGHTS, LANG, DECODING = "model.json", "model.safetensors", "lang", "decoding.json"
+
+
+@dataclass(frozen=True)
+class ModelDescription:
+    """The content of model.json."""
+
+    model: ModelConfig
+    num_features: int
+    tokens: list[str]
+    topology: Literal["standard", "modified"]
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """An experiment's model as plain data, before any network is built from it."""
+
+    folder: Path
+    description: ModelDescription
+    weights: dict[str, Tensor]
+    bigram: Tensor
+
+    @classmethod
+    def read(cls, folder: StrPath) -> "StoredModel":
+        folder = Path(folder)
+        if not (folder / DESCRIPTION).is_file():
+            if (folder / "checkpoints").is_dir():
+                message = "holds no finished acoustic model; run `train` again to finish it"
+            else:
+                message = f"has no {DESCRIPTION}; give the --out folder of `snowfall-like train`"
+            raise InputError(message, folder)
+        content = read_json(folder / DESCRIPTION, FORMAT_VERSION)
+        del content["format_version"]
+        description = build(ModelDescription, content, path=folder / DESCRIPTION)
+        arrays = read_arrays(folder / WEIGHTS, FORMAT_VERSION)
+        size = len(description.tokens)
+        if "bigram" not in arrays or arrays["bigram"].shape != (size, size):
+            message = f"has no bigram over the {size} tokens of {DESCRIPTION}"
+            raise InputError(f"{message}; restore the model's own files", folder / WEIGHTS)
+        return cls(
+            folder, description, to_tensors(arrays, "model."), torch.tensor(arrays["bigram"])
+        )
+
+
+@dataclass
+class Experiment:
+    folder: Path
+    model: nn.Module
+    model_config: ModelConfig
+    lang: LangDir
+    bigram: Tensor  # (V, V) log-probabilities; row 0 is the start, column 0 the end
+    decoding: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: StrPath, device: str | torch.device = "cpu") -> "Experiment":
+        """The model comes on `device` in evaluation mode. No code is run from the folder."""
+        stored = StoredModel.read(folder)
+        folder, description = stored.folder, stored.description
+        lang = LangDir(folder / LANG)
+        check_lang(description.tokens, description.topology, lang)
+        # Initial weights are drawn and thrown away, which should not disturb the caller's draws.
+        with torch.random.fork_rng(devices=[]):
+            model = build_model(description.model, description.num_features, len(stored.bigram))
+        load_weights(model, stored.weights, folder / WEIGHTS, "restore the model's own files")
+        decoding: dict[str, Any] = {}
+        if (folder / DECODING).exists():
+            decoding = read_json(folder / DECODING, FORMAT_VERSION)
+            del decoding["format_version"]
+        model = model.to(device).eval()
+        return cls(folder, model, description.model, lang, stored.bigram, decoding)
+
+    @property
+    def lexicon(self) -> Lexicon:
+        return self.lang.lexicon
+
+    @property
+    def topology(self) -> Literal["standard", "modified"]:
+        return self.lang.topology
+
+    @property
+    def lang_dir(self) -> Path:
+        return self.folder / LANG
+
+    def save_decoding(self, settings: Mapping[str, Any]) -> None:
+        """Store the settings that decoding with this model starts from."""
+        write_json(self.folder / DECODING, settings, FORMAT_VERSION)
+        self.decoding = dict(settings)
+
+
+def write_experiment(
+    folder: StrPath, model: nn.Module, model_config: ModelConfig, bigram: Tensor, lang_dir: StrPath
+) -> None:
+    """Write what `Experiment.load` reads. `bigram` holds log-probabilities."""
+    folder, lang = Path(folder), LangDir(Path(lang_dir))
+    model_config = self_contained(model_config, model)
+    description = ModelDescription(model_config, NUM_MEL, lang.tokens, lang.topology)
+    if lang.folder.resolve() != (folder / LANG).resolve():
+        if (folder / LANG).is_symlink():
+            (folder / LANG).unlink()
+        with atomic_path(folder / LANG) as scratch:
+            hidden = shutil.ignore_patterns(".*")
+            shutil.copytree(lang.folder, scratch, copy_function=_link_or_copy, ignore=hidden)
+    arrays = to_arrays(model.state_dict(), "model.") | to_arrays({"bigram": bigram.float()})
+    write_arrays(folder / WEIGHTS, arrays, FORMAT_VERSION)
+    write_json(folder / DESCRIPTION, dataclasses.asdict(description), FORMAT_VERSION)
+
+
+def self_contained(config: ModelConfig, model: Any) -> ModelConfig:
+    """A config that rebuilds `model` without today's defaults or an extractor's own files."""
+    config = config.with_defaults()
+    if config.extractor is None:
+        return config
+    return dataclasses.replace(config, extractor=model.extractor.self_contained_options())
+
+
+def check_lang(tokens: list[str], topology: str, lang: LangDir) -> None:
+    """Refuse a lang folder that was built for another model's tokens or topology."""
+    found = lang.tokens
+    if len(found) != len(tokens):
+        problem = f"has {len(found)} tokens, and the model has {len(tokens)}"
+    elif found != tokens:
+        index = next(index for index, token in enumerate(found) if token != tokens[index])
+        problem = f"has {found[index]!r} as token {index}, and the model has {tokens[index]!r}"
+    elif lang.topology != topology:
+        problem = f"has the {lang.topology} topology, and the model has the {topology} one"
+    else:
+        return
+    raise InputError(f"{problem}; use the lang folder that it was trained with", lang.folder)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    # A graph can take gigabytes. Sharing it is safe, as a lang folder is only ever replaced whole.
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        shutil.copyfile(source, target)

@@ -1,0 +1,1 @@
+"""All k2 code: FSAs, DenseFsaVec intersections and the pruned search."""

@@ -1,0 +1,1 @@
+"""Word lattices: posteriors, n-best lists, rescoring and consensus."""

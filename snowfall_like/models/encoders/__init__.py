@@ -1,0 +1,1 @@
+"""Pretrained encoders, to put in front of an acoustic model."""

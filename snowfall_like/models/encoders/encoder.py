@@ -1,0 +1,274 @@
+"""The BERT encoder of Mockingjay and TERA, and the head that reconstructs features from it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from snowfall_like.base.errors import InputError
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "relu": functional.relu,
+    "swish": functional.silu,
+}
+_LOCAL_PEAK = 12.0  # the attention score of the frame that a head starts on
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    """The names are s3prl's, so that its configs carry over. The defaults are the base size."""
+
+    input_dim: int = 80
+    downsample_rate: int = 1
+    hidden_size: int = 768
+    num_hidden_layers: int = 3
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: Literal["gelu", "relu", "swish"] = "gelu"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    initializer_range: float = 0.02
+    layer_norm_eps: float = 1e-12
+    share_layer: bool = False
+    pre_layer_norm: bool = False
+    local_start: bool = False
+    max_input_length: int = 0  # input frames; 0 is no limit
+
+    def __post_init__(self) -> None:
+        sizes = ("input_dim", "downsample_rate", "hidden_size", "num_hidden_layers")
+        others = ("num_attention_heads", "intermediate_size", "initializer_range", "layer_norm_eps")
+        for name in (*sizes, *others):
+            if getattr(self, name) <= 0:
+                raise InputError(f"{name} must be above 0, not {getattr(self, name)}")
+        for name in ("hidden_dropout_prob", "attention_probs_dropout_prob"):
+            if not 0 <= getattr(self, name) < 1:
+                raise InputError(f"{name} must be from 0 to under 1, not {getattr(self, name)}")
+        if self.hidden_size % self.num_attention_heads:
+            raise InputError(
+                f"hidden_size ({self.hidden_size}) must be a multiple of "
+                f"num_attention_heads ({self.num_attention_heads})"
+            )
+        if self.max_input_length and self.max_input_length < self.downsample_rate:
+            raise InputError("max_input_length must be 0 (no limit) or at least downsample_rate")
+
+
+class Encoded(NamedTuple):
+    layers: list[Tensor]  # (N, S, hidden) from each layer; S counts stacked frames
+    attention: list[Tensor]  # (N, heads, S, S) from each layer, when asked for
+
+
+def real_frames(lengths: Tensor, size: int) -> Tensor:
+    """(N, size), true before each length."""
+    return torch.arange(size, device=lengths.device) < lengths.unsqueeze(1)
+
+
+def normalize_utterances(features: Tensor, lengths: Tensor) -> Tensor:
+    """Zero mean and unit variance in each channel of each utterance; padding becomes zero."""
+    padding = ~real_frames(lengths, features.size(1)).unsqueeze(2)
+    count = lengths.clamp(min=1).to(features.dtype).view(-1, 1, 1)
+    mean = features.masked_fill(padding, 0).sum(1, keepdim=True) / count
+    centred = (features - mean).masked_fill(padding, 0)
+    # The floor keeps the rounding error of a constant channel from being blown up to unit size.
+    return centred / (centred.square().sum(1, keepdim=True) / count + 1e-4).sqrt()
+
+
+def stack_frames(features: Tensor, rate: int) -> Tensor:
+    """(N, T, D) to (N, T // rate, rate * D). The remainder is dropped."""
+    count = features.size(1) // rate
+    return features[:, : count * rate].reshape(features.size(0), count, rate * features.size(2))
+
+
+def sinusoids(size: int, width: int, device: torch.device) -> Tensor:
+    """(size, width) positions: sines in the even columns and cosines in the odd ones."""
+    column = torch.arange(width, device=device)
+    rate = torch.exp((column - column % 2) * (-math.log(10_000) / width))
+    angle = torch.arange(size, device=device).unsqueeze(1) * rate
+    return torch.where(column % 2 == 0, angle.sin(), angle.cos())
+
+
+class Projection(nn.Linear):
+    """A linear layer that a CPU runs as a 1×1 convolution when it has many rows.
+
+    torch gives float32 products to MKL and convolutions of 16 images or more to oneDNN, which is
+    about three times faster on AMD processors.
+    """
+
+    IMAGES, MIN_ROWS = 16, 256
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if torch.jit.is_tracing() or inputs.device.type != "cpu":
+            return super().forward(inputs)
+        rows = inputs.reshape(-1, self.in_features)
+        count = len(rows)
+        if count < self.MIN_ROWS:
+            return super().forward(inputs)
+        spare = -count % self.IMAGES
+        rows = functional.pad(rows, (0, 0, 0, spare)) if spare else rows
+        images = rows.reshape(self.IMAGES, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        product = functional.conv2d(images, self.weight[:, :, None, None], self.bias)
+        rows = product.permute(0, 2, 3, 1).reshape(-1, self.out_features)
+        return (rows[:count] if spare else rows).view(*inputs.shape[:-1], -1)
+
+
+class BertLayer(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        width = config.hidden_size
+        self.config = config
+        self.query, self.key, self.value, self.mix = (Projection(width, width) for _ in range(4))
+        self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.expand = Projection(width, config.intermediate_size)
+        self.contract = Projection(config.intermediate_size, width)
+        self.feed_forward_norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.attention_dropout = nn.Dropout(config.attention_probs_dropout_prob)
+
+    def forward(self, hidden: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, S, width) and an additive mask (N, 1, 1, S) to the output and the attention maps."""
+        if self.config.pre_layer_norm:
+            attended, maps = self._attend(self.attention_norm(hidden), bias)
+            hidden = hidden + attended
+            return hidden + self._feed_forward(self.feed_forward_norm(hidden)), maps
+        attended, maps = self._attend(hidden, bias)
+        hidden = self.attention_norm(hidden + attended)
+        return self.feed_forward_norm(hidden + self._feed_forward(hidden)), maps
+
+    def _attend(self, hidden: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        heads = self.config.num_attention_heads
+        head_size = self.config.hidden_size // heads
+        query, key, value = (
+            project(hidden).view(hidden.size(0), -1, heads, head_size).transpose(1, 2)
+            for project in (self.query, self.key, self.value)
+        )
+        maps = ((query * head_size**-0.5) @ key.transpose(2, 3) + bias).softmax(-1)
+        context = (self.attention_dropout(maps) @ value).transpose(1, 2).flatten(2)
+        return self.dropout(self.mix(context)), maps
+
+    def _feed_forward(self, hidden: Tensor) -> Tensor:
+        activation = _ACTIVATIONS[self.config.hidden_act]
+        return self.dropout(self.contract(activation(self.expand(hidden))))
+
+
+class Encoder(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+        width, depth = config.hidden_size, config.num_hidden_layers
+        self.input = Projection(config.input_dim * config.downsample_rate, width)
+        self.input_norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        # A shared layer is held once: safetensors refuses tensors that alias each other.
+        self.layers = nn.ModuleList(
+            BertLayer(config) for _ in range(1 if config.share_layer else depth)
+        )
+        # A pre-norm layer's output is not normalised, so each depth has a norm for its readers.
+        self.output_norms = nn.ModuleList(
+            nn.LayerNorm(width, config.layer_norm_eps) if config.pre_layer_norm else nn.Identity()
+            for _ in range(depth)
+        )
+        _initialize(self, config)
+        if config.local_start:
+            self._start_local()
+
+    @torch.no_grad()
+    def _start_local(self) -> None:
+        """Make the heads attend 1, -1, 2, -2, ... frames away, by the fastest sinusoids.
+
+        From random weights, attention takes thousands of steps to find a frame's neighbours.
+        """
+        width, heads = self.config.hidden_size, self.config.num_attention_heads
+        size = width // heads
+        pairs = min(size, width // 4) // 2
+        self.input.weight[: 2 * pairs] = 0  # these channels carry the position alone
+        distances = sinusoids(heads + 1, width, self.input.weight.device)
+        gain = (_LOCAL_PEAK * size**0.5 / max(pairs, 1)) ** 0.5
+        for head in range(heads if pairs else 0):
+            turns = distances[head // 2 + 1, : 2 * pairs].view(-1, 2) * torch.tensor(
+                [(-1) ** head, 1]
+            )
+            shift = torch.block_diag(*(torch.tensor([[c, s], [-s, c]]) for s, c in turns))
+            rows = slice(head * size, head * size + 2 * pairs)
+            for name, weight in self.layers.named_parameters():
+                if name.endswith(("query.weight", "key.weight")):
+                    weight[rows] = 0
+                    weight[rows, : 2 * pairs] = gain * (
+                        shift if "query" in name else torch.eye(2 * pairs)
+                    )
+
+    def forward(self, stacked: Tensor, lengths: Tensor, attention: bool = False) -> Encoded:
+        """`stacked` is (N, S, input_dim * downsample_rate), and `lengths` counts its frames.
+
+        Input over `max_input_length` is run in pieces, and each piece has its own attention maps.
+        """
+        piece = self.config.max_input_length // self.config.downsample_rate
+        batch, size, width = stacked.shape
+        # A trace must take the branch that is right for every length.
+        if not piece or (not torch.jit.is_tracing() and size <= piece):
+            return self._encode(stacked, lengths, attention)
+        # The cuts lie at fixed places, so that a batch's longest member does not move them.
+        starts = torch.arange(0, size, piece, device=lengths.device)
+        padded = functional.pad(stacked, (0, 0, 0, piece))[:, : starts.size(0) * piece]
+        layers, maps = self._encode(
+            padded.reshape(-1, piece, width), (lengths.unsqueeze(1) - starts).flatten(), attention
+        )
+        joined = [layer.reshape(batch, -1, self.config.hidden_size)[:, :size] for layer in layers]
+        return Encoded(joined, maps)
+
+    def _encode(self, stacked: Tensor, lengths: Tensor, attention: bool) -> Encoded:
+        size = stacked.size(1)
+        positions = sinusoids(size, self.config.hidden_size, stacked.device)
+        hidden = self.dropout(self.input_norm(self.input(stacked) + positions))
+        # Finite, so that a row of nothing but padding gives no NaN; it fits float16 too.
+        bias = (~real_frames(lengths, size)).to(hidden.dtype)[:, None, None, :] * -1e4
+        encoded = Encoded([], [])
+        for depth, norm in enumerate(self.output_norms):
+            hidden, maps = self.layers[depth % len(self.layers)](hidden, bias)
+            encoded.layers.append(norm(hidden))
+            if attention:
+                encoded.attention.append(maps)
+        return encoded
+
+
+class ReconstructionHead(nn.Module):
+    def __init__(self, config: EncoderConfig, target_dim: int) -> None:
+        super().__init__()
+        self.config, self.target_dim = config, target_dim
+        self.dense = Projection(config.hidden_size, config.hidden_size)
+        self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+        self.output = Projection(config.hidden_size, target_dim * config.downsample_rate)
+        _initialize(self, config)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """(N, S, hidden) to (N, S * downsample_rate, target_dim)."""
+        # Autocast on a CPU does not bring a norm's input back to the type of its weights.
+        hidden = self.dense(hidden).to(self.norm.weight.dtype)
+        hidden = self.norm(_ACTIVATIONS[self.config.hidden_act](hidden))
+        return self.output(hidden).reshape(hidden.size(0), -1, self.target_dim)
+
+
+class MaskedAcousticModel(nn.Module):
+    def __init__(self, config: EncoderConfig, target_dim: int | None = None) -> None:
+        super().__init__()
+        self.encoder = Encoder(config)
+        self.head = ReconstructionHead(config, target_dim or config.input_dim)
+
+    def forward(
+        self, features: Tensor, lengths: Tensor, attention: bool = False
+    ) -> tuple[Tensor, list[Tensor]]:
+        """(N, T, input_dim) to (N, T less the stacking's remainder, target_dim), and the maps."""
+        rate = self.encoder.config.downsample_rate
+        stacked_lengths = torch.div(lengths, rate, rounding_mode="floor")
+        encoded = self.encoder(stack_frames(features, rate), stacked_lengths, attention)
+        return self.head(encoded.layers[-1]), encoded.attention
+
+
+def _initialize(module: nn.Module, config: EncoderConfig) -> None:
+    for part in module.modules():
+        if isinstance(part, nn.Linear):
+            nn.init.normal_(part.weight, std=config.initializer_range)
+            nn.init.zeros_(part.bias)

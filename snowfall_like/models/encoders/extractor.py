@@ -1,0 +1,236 @@
+"""A pre-trained encoder as the front end of an acoustic model."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from snowfall_like.base import config
+from snowfall_like.base.errors import InputError
+from snowfall_like.data.features import NUM_MEL, fbank
+from snowfall_like.models.encoders.encoder import (
+    Encoder,
+    EncoderConfig,
+    normalize_utterances,
+    real_frames,
+    stack_frames,
+)
+from snowfall_like.models.encoders.encoder_file import load_part, read_encoder_config
+from snowfall_like.models.encoders.s3prl import encoder_config_from
+
+
+@dataclass(frozen=True)
+class ExtractorOptions:
+    """The encoder's settings come from `encoder`, else `config_file`, else `ckpt_file`."""
+
+    ckpt_file: str | None = None
+    config_file: str | None = None
+    encoder: EncoderConfig | None = None
+    load_pretrain: bool = True
+    no_grad: bool = True
+    dropout: float | Literal["default"] = "default"
+    spec_aug: bool = False
+    spec_aug_prev: bool = True
+    spec_aug_masks: int = 2
+    spec_aug_frames: int = 70
+    spec_aug_input_channels: int = 4
+    spec_aug_output_channels: int = 86
+    weighted_sum: bool = False
+    select_layer: int = -1
+    permute_input: bool = False
+    waveform_input: bool = False
+
+    def __post_init__(self) -> None:
+        if self.ckpt_file is None and (
+            self.load_pretrain or (self.encoder is None and self.config_file is None)
+        ):
+            raise InputError("ckpt_file is missing; give the folder that `pretrain` wrote")
+        if not self.no_grad and not self.spec_aug_prev:
+            raise InputError("no_grad and spec_aug_prev cannot both be false; set one to true")
+        if self.dropout != "default" and not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be `default` or from 0 to under 1, not {self.dropout}")
+        if self.weighted_sum and self.select_layer != -1:
+            raise InputError("weighted_sum uses every layer; leave select_layer at -1")
+        for name in ("masks", "frames", "input_channels", "output_channels"):
+            if getattr(self, f"spec_aug_{name}") < 0:
+                raise InputError(f"spec_aug_{name} cannot be negative")
+
+    def encoder_config(self) -> EncoderConfig:
+        if self.encoder is not None:
+            settings = self.encoder
+        elif self.config_file is not None:
+            settings = _read_config_file(self.config_file)
+        else:
+            settings = read_encoder_config(str(self.ckpt_file))
+        if self.dropout == "default":
+            return settings
+        return dataclasses.replace(
+            settings, hidden_dropout_prob=self.dropout, attention_probs_dropout_prob=self.dropout
+        )
+
+
+class RepresentationExtractor(nn.Module):
+    """Normalised features (N, T, input_dim) to representations (N, T, out_dim)."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.options = config.build(ExtractorOptions, options, section="extractor")
+        settings = self.options.encoder_config()
+        depth = settings.num_hidden_layers
+        if not -1 <= self.options.select_layer < depth:
+            message = f"must be from -1 to {depth - 1}, not {self.options.select_layer}"
+            raise InputError(f"extractor.select_layer {message}")
+        self.out_dim = settings.hidden_size
+        self.encoder = Encoder(settings)
+        if self.options.load_pretrain:
+            load_part(self.encoder, str(self.options.ckpt_file), "encoder")
+        self.encoder.requires_grad_(not self.options.no_grad)
+        if self.options.weighted_sum:
+            self.layer_weights = nn.Parameter(torch.zeros(depth))
+        self.train()
+
+    def self_contained_options(self) -> dict[str, Any]:
+        """Options that build the same module from no file, for a caller that holds the weights."""
+        options = dataclasses.replace(
+            self.options,
+            ckpt_file=None,
+            config_file=None,
+            load_pretrain=False,
+            encoder=self.encoder.config,
+        )
+        return dataclasses.asdict(options)
+
+    def train(self, mode: bool = True) -> "RepresentationExtractor":
+        super().train(mode)
+        self.encoder.train(mode and not self.options.no_grad)
+        return self
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Padding comes out as zeros. With `waveform_input`, (N, samples) at 16 kHz go in."""
+        options = self.options
+        if inputs.dim() == (1 if options.waveform_input else 2):
+            inputs = inputs.unsqueeze(0)
+        elif options.permute_input:
+            inputs = inputs.transpose(0, 1)
+        if options.waveform_input:
+            inputs, lengths = _waveform_features(inputs, lengths)
+        if not torch.jit.is_tracing() and inputs.shape[2:] != (self.encoder.config.input_dim,):
+            expected = f"(N, T, {self.encoder.config.input_dim})"
+            raise InputError(f"the extractor takes features {expected}, not {tuple(inputs.shape)}")
+        if lengths is None:
+            lengths = _unpadded_lengths(inputs)
+        lengths = lengths.to(inputs.device)
+        padding = ~real_frames(lengths, inputs.size(1)).unsqueeze(2)
+        inputs = inputs.masked_fill(padding, 0)
+
+        augment = options.spec_aug and self.training
+        if augment and options.spec_aug_prev:
+            inputs = self._spec_augment(inputs, lengths, options.spec_aug_input_channels)
+        outputs = self._represent(inputs, lengths)
+        if augment and not options.spec_aug_prev:
+            outputs = self._spec_augment(outputs, lengths, options.spec_aug_output_channels)
+        outputs = outputs.masked_fill(padding, 0)
+        return outputs.transpose(0, 1) if options.permute_input else outputs
+
+    def _represent(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        rate = self.encoder.config.downsample_rate
+        # An utterance shorter than one stack is filled up with zeros, so that it has an output.
+        stacked = stack_frames(functional.pad(inputs, (0, 0, 0, rate - 1)), rate)
+        counts = torch.div(lengths, rate, rounding_mode="floor").clamp(min=1)
+        hidden = self._encode(stacked, counts)
+        if rate == 1:
+            return hidden
+        left = torch.div((lengths - counts * rate).clamp(min=0), 2, rounding_mode="floor")
+        frames = torch.arange(inputs.size(1), device=inputs.device) - left.unsqueeze(1)
+        source = torch.div(frames.clamp(min=0), rate, rounding_mode="floor")
+        source = torch.minimum(source, counts.unsqueeze(1) - 1)
+        return hidden.gather(1, source.unsqueeze(2).expand(-1, -1, self.out_dim))
+
+    def _encode(self, stacked: Tensor, counts: Tensor) -> Tensor:
+        layers = self.encoder(stacked, counts).layers
+        if not self.options.weighted_sum:
+            return layers[self.options.select_layer]
+        return (torch.stack(layers, dim=-1) * self.layer_weights.softmax(0)).sum(-1)
+
+    def _spec_augment(self, frames: Tensor, lengths: Tensor, max_channels: int) -> Tensor:
+        size, channels = frames.shape[1:]
+        masks = self.options.spec_aug_masks
+        time = _random_bands(lengths.cpu(), size, self.options.spec_aug_frames, masks)
+        band = _random_bands(torch.full((len(frames),), channels), channels, max_channels, masks)
+        return frames.masked_fill((time.unsqueeze(2) | band.unsqueeze(1)).to(frames.device), 0)
+
+
+class ModelWithExtractor(nn.Module):
+    """Raw filterbanks, normalised as in pre-training, through the extractor and then `model`."""
+
+    causal = False
+
+    def __init__(self, extractor: RepresentationExtractor, model: nn.Module) -> None:
+        super().__init__()
+        self.extractor, self.model = extractor, model
+        self.subsampling = model.subsampling
+
+    def set_feature_statistics(self, mean: Tensor, std: Tensor) -> None:
+        """The filterbanks' statistics do not describe the representations, which are normalised."""
+        if setter := getattr(self.model, "set_feature_statistics", None):
+            width = self.extractor.out_dim
+            setter(mean.new_zeros(width), std.new_ones(width))
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        normalized = normalize_utterances(features, lengths.to(features.device))
+        return self.model(self.extractor(normalized, lengths), lengths)
+
+
+def with_extractor(options: dict[str, Any], make_model: Callable[[int], nn.Module]) -> nn.Module:
+    """`make_model(number of input channels)` behind the extractor that `options` describe."""
+    extractor = RepresentationExtractor(options)
+    for name in ("permute_input", "waveform_input"):
+        if getattr(extractor.options, name):
+            raise InputError(f"extractor.{name} must be false: models take batch-first filterbanks")
+    if extractor.encoder.config.input_dim != NUM_MEL:
+        raise InputError(
+            f"the extractor's input_dim is {extractor.encoder.config.input_dim}, and models take "
+            f"{NUM_MEL} filterbank channels; use an encoder that was pre-trained on those"
+        )
+    return ModelWithExtractor(extractor, make_model(extractor.out_dim))
+
+
+def _read_config_file(path: str) -> EncoderConfig:
+    settings = config.read_settings(path)
+    if isinstance(settings.get("transformer"), dict):
+        return encoder_config_from(settings["transformer"], path)
+    if "encoder" not in settings:
+        raise InputError("has no `encoder` or `transformer` section; add one", path)
+    return config.build(EncoderConfig, settings["encoder"], section="encoder", path=path)
+
+
+def _unpadded_lengths(inputs: Tensor) -> Tensor:
+    """One past the last frame that is not all zeros."""
+    filled = (inputs != 0).any(2)
+    return (filled.flip(1).cumsum(1) > 0).sum(1)
+
+
+def _waveform_features(waveforms: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+    if lengths is None:
+        lengths = _unpadded_lengths(waveforms.unsqueeze(2))
+    utterances = [
+        torch.from_numpy(fbank(samples[:length].detach().float().cpu().numpy()))
+        for samples, length in zip(waveforms, lengths.tolist(), strict=True)
+    ]
+    frames = torch.tensor([len(features) for features in utterances])
+    padded = nn.utils.rnn.pad_sequence(utterances, batch_first=True)
+    return normalize_utterances(padded, frames).to(waveforms.device), frames
+
+
+def _random_bands(extents: Tensor, size: int, max_width: int, count: int) -> Tensor:
+    """(N, size), true in `count` bands of 0 to `max_width` places inside each row's extent."""
+    extents = extents.view(-1, 1, 1)
+    shape = (len(extents), count, 1)
+    widths = (torch.rand(shape) * (extents.clamp(max=max_width) + 1)).long()
+    starts = (torch.rand(shape) * (extents - widths + 1)).long()
+    places = torch.arange(size)
+    return ((places >= starts) & (places < starts + widths)).any(1)

@@ -1,0 +1,125 @@
+"""Convert the Mockingjay and TERA checkpoints that s3prl wrote."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from snowfall_like.base import config, storage
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
+from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
+from snowfall_like.models.encoders.encoder_file import SETTINGS, WEIGHTS, check_fit, write_encoder
+from snowfall_like.models.encoders.torch_pickle import StoredTensor, read_torch_file
+
+# Our module's name to s3prl's.
+_LAYER_NAMES = {
+    "query": "attention.self.query",
+    "key": "attention.self.key",
+    "value": "attention.self.value",
+    "mix": "attention.output.dense",
+    "attention_norm": "attention.output.LayerNorm",
+    "expand": "intermediate.dense",
+    "contract": "output.dense",
+    "feed_forward_norm": "output.LayerNorm",
+}
+_OTHER_NAMES = {
+    "encoder.input": "Transformer.input_representations.spec_transform",
+    "encoder.input_norm": "Transformer.input_representations.LayerNorm",
+    "head.dense": "SpecHead.dense",
+    "head.norm": "SpecHead.LayerNorm",
+    "head.output": "SpecHead.output",
+}
+# With pre-norm, s3prl stores each layer's two norms twice, and one for the embeddings alone.
+_PRE_NORM_SPARES = re.compile(
+    r"Transformer\.encoder\.(layer\.\d+\.(attention\.)?LayerNorm|LayerNorm\.0)\."
+)
+_LATER_LAYERS = re.compile(r"Transformer\.encoder\.layer\.[1-9]")
+
+
+def convert_s3prl(path: StrPath, out: StrPath) -> EncoderConfig:
+    """Write the checkpoint's encoder, and its head if it has one, as the folder `out`."""
+    out = Path(out)
+    if out.exists() and not (
+        out.is_dir() and {file.name for file in out.iterdir()} <= {SETTINGS, WEIGHTS}
+    ):
+        raise InputError("already holds something else; choose another --out", out)
+    checkpoint = read_torch_file(path)
+    tensors = _tensors(checkpoint, "Transformer", path)
+    if "SpecHead" in checkpoint:
+        tensors |= _tensors(checkpoint, "SpecHead", path)
+    settings = _settings(checkpoint, tensors, path)
+    tensors = {
+        name: array
+        for name, array in tensors.items()
+        if not (settings.pre_layer_norm and _PRE_NORM_SPARES.match(name))
+        and not (settings.share_layer and _LATER_LAYERS.match(name))
+    }
+    target_size = np.size(tensors.get("SpecHead.output.bias", ()))
+    model = MaskedAcousticModel(settings, target_size // settings.downsample_rate)
+    ours: dict[str, torch.Tensor] = {
+        name: value
+        for name, value in model.state_dict().items()
+        if "SpecHead" in checkpoint or name.startswith("encoder.")
+    }
+    check_fit(tensors, {_their_name(name): tuple(ours[name].shape) for name in ours}, path)
+    with storage.atomic_path(out) as scratch:
+        write_encoder(scratch, settings, {name: tensors[_their_name(name)] for name in ours})
+    return settings
+
+
+def encoder_config_from(settings: Mapping[str, Any], path: StrPath) -> EncoderConfig:
+    """Read s3prl's `transformer` section, which also holds keys that concern only its trainer."""
+    known = {field.name for field in dataclasses.fields(EncoderConfig)}
+    kept = {key: value for key, value in settings.items() if key in known and value is not None}
+    return config.build(EncoderConfig, kept, section="transformer", path=path)
+
+
+def _section(checkpoint: Any, keys: list[str], path: StrPath) -> Mapping[str, Any]:
+    for key in keys:
+        if not isinstance(checkpoint, Mapping) or not isinstance(checkpoint.get(key), Mapping):
+            message = f"has no {'.'.join(keys)} section"
+            raise InputError(f"{message}; give a Mockingjay or TERA checkpoint of s3prl", path)
+        checkpoint = checkpoint[key]
+    return checkpoint
+
+
+def _tensors(checkpoint: Any, part: str, path: StrPath) -> dict[str, np.ndarray]:
+    tensors = {}
+    for key, value in _section(checkpoint, [part], path).items():
+        name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", f"{part}.{key}"))
+        try:
+            if not isinstance(value, StoredTensor):
+                raise TypeError("it is not a tensor")
+            tensors[name] = value.array().astype(np.float32)
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
+            message = f"{name} cannot be read ({error}); copy or download the file again"
+            raise InputError(message, path) from None
+    return tensors
+
+
+def _settings(checkpoint: Any, tensors: Mapping[str, np.ndarray], path: StrPath) -> EncoderConfig:
+    section = dict(_section(checkpoint, ["Settings", "Config", "transformer"], path))
+    # Later releases of s3prl leave the input's size to the feature extractor, and write -1.
+    derive_input = section.get("input_dim") in (None, -1)
+    settings = encoder_config_from(
+        {**section, "input_dim": None} if derive_input else section, path
+    )
+    weight = tensors.get(_their_name("encoder.input.weight"))
+    if derive_input and weight is not None and weight.ndim == 2:
+        return dataclasses.replace(settings, input_dim=weight.shape[1] // settings.downsample_rate)
+    return settings
+
+
+def _their_name(name: str) -> str:
+    module, _, leaf = name.rpartition(".")
+    match module.split("."):
+        case ["encoder", "layers", depth, part]:
+            return f"Transformer.encoder.layer.{depth}.{_LAYER_NAMES[part]}.{leaf}"
+        case ["encoder", "output_norms", depth]:
+            return f"Transformer.encoder.LayerNorm.{int(depth) + 1}.{leaf}"
+    return f"{_OTHER_NAMES[module]}.{leaf}"
