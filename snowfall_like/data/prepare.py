@@ -20,7 +20,6 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE, audio_info
 from snowfall_like.data.disk_table import DiskTable
 from snowfall_like.data.extract import Extracted, Skipped, check_length, extract
-from snowfall_like.data.normalise import normalise_text
 from snowfall_like.data.prepared import (
     CUTS_FILE,
     FORMAT_VERSION,
@@ -31,6 +30,7 @@ from snowfall_like.data.prepared import (
 from snowfall_like.data.sources import read_source
 from snowfall_like.data.utterance import NO_TRANSCRIPT, LeftOut, Segment, Utterance
 from snowfall_like.data.writer import PreparedWriter
+from snowfall_like.lang.normalise import normalise_text
 
 SPEED_FACTORS = (1.0, 0.9, 1.1)
 # Each thread holds an utterance's samples and features, and one writer cannot keep up with more.

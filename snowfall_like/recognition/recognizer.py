@@ -13,7 +13,6 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE, audio_blocks, resample
 from snowfall_like.data.features import FRAME_SHIFT
-from snowfall_like.data.normalise import normalise_text
 from snowfall_like.decoding.forced_alignment import force_alignment
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.segmented_search import SegmentedSearch
@@ -23,6 +22,7 @@ from snowfall_like.decoding.word_times import Span, onset_time, timed_words
 from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.lexicon import UNKNOWN_WORD
+from snowfall_like.lang.normalise import normalise_text
 from snowfall_like.recognition.audio_scores import AudioScorer, feature_blocks
 
 logger = logging.getLogger(__name__)

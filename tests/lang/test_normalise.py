@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snowfall_like.data.normalise import normalise_text
+from snowfall_like.lang.normalise import normalise_text
 
 
 @pytest.mark.parametrize(
