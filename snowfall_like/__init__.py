@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from snowfall_like.base.errors import InputError
+    from snowfall_like.data.front_end import FrontEnd
     from snowfall_like.k2_engine.sparse import create_sparse
     from snowfall_like.lang.lexicon import Lexicon
     from snowfall_like.models.encoders.extractor import RepresentationExtractor
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "FrontEnd",
     "GraphCompiler",
     "InputError",
     "Lexicon",
@@ -30,6 +32,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "FrontEnd": "data.front_end",
     "GraphCompiler": "objectives.compiler",
     "InputError": "base.errors",
     "Lexicon": "lang.lexicon",

@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import torch
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.batch import Batch, Supervision
 from snowfall_like.data.buckets import BatchPlan
 from snowfall_like.data.data_config import DataConfig
 from snowfall_like.data.features import FRAME_SHIFT, NUM_MEL
+from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.shuffle import Permutation
 
@@ -29,6 +31,8 @@ def training_batches(
     skip: int = 0,
     rank: int = 0,
     world_size: int = 1,
+    front_end: FrontEnd | None = None,
+    pin_memory: bool = False,
 ) -> Iterator[Batch]:
     """One shuffled, augmented epoch, less this rank's first `skip` batches, which cost nothing.
 
@@ -37,7 +41,7 @@ def training_batches(
     """
     from snowfall_like.data.augment import augment  # decoding need not wait for numba
 
-    plan = _plan(prepared, config)
+    plan = _plan(prepared, config, front_end)
     order = Permutation(len(plan), seed, epoch)
     for step in range(skip, -(-len(plan) // world_size)):
         turn = step * world_size + rank
@@ -52,7 +56,8 @@ def training_batches(
             labels, stored = prepared.labels(record), prepared.features(record)
             cut_ids.append(labels.cut_id)
             supervisions.append(augment(stored, labels.supervisions, row[:length], config, rng))
-        yield _batch(features, lengths, cut_ids, supervisions)
+        batch = _batch(features, lengths, cut_ids, supervisions)
+        yield batch.pin_memory() if pin_memory else batch
 
 
 def evaluation_batches(
@@ -63,12 +68,14 @@ def evaluation_batches(
     world_size: int = 1,
     speakers: Collection[str] | None = None,
     perturbed: bool = True,
+    front_end: FrontEnd | None = None,
+    pin_memory: bool = False,
 ) -> Iterator[Batch]:
     """Each cut exactly once over all ranks, longest first, as it is stored.
 
     `speakers` keeps only their supervisions; `perturbed=False` skips speed-perturbed copies.
     """
-    plan = _plan(prepared, config)
+    plan = _plan(prepared, config, front_end)
     for number in range(rank, len(plan), world_size):
         records, cut_ids, supervisions = [], [], []
         for record in plan.records(number):
@@ -83,10 +90,15 @@ def evaluation_batches(
             features = _allocate(lengths, config)
             for record, row in zip(records, features, strict=True):
                 row[: record.frames] = prepared.features(record)
-            yield _batch(features, lengths, cut_ids, supervisions)
+            batch = _batch(features, lengths, cut_ids, supervisions)
+            yield batch.pin_memory() if pin_memory else batch
 
 
-def _plan(prepared: PreparedSet, config: DataConfig) -> BatchPlan:
+def _plan(
+    prepared: PreparedSet, config: DataConfig, front_end: FrontEnd | None = None
+) -> BatchPlan:
+    if front_end not in (None, prepared.front_end):
+        raise InputError(f"stores the features of {prepared.front_end}", prepared.folder)
     batch_frames = round(config.batch_seconds / FRAME_SHIFT)
     return BatchPlan(prepared, batch_frames, config.buckets, config.max_hours)
 

@@ -13,6 +13,7 @@ from snowfall_like.base.storage import read_json
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch, Supervision
 from snowfall_like.data.features import FRAME_SHIFT, NUM_MEL
+from snowfall_like.data.front_end import Fbank, FrontEnd
 
 if TYPE_CHECKING:
     from snowfall_like.data.loader import DataConfig
@@ -51,6 +52,7 @@ class PreparedSet:
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
+        self.front_end: FrontEnd = Fbank()
         if not (self.folder / SUMMARY_FILE).is_file():
             message = (
                 "is not a prepared set; make one with `snowfall-like prepare SOURCE --out DIR`"

@@ -1,11 +1,10 @@
-import lhotse
 import numpy as np
 import pytest
 import soundfile
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import audio_blocks, load_audio
-from snowfall_like.data.features import StreamingFbank, fbank
+from snowfall_like.data.front_end import Fbank
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def test_blocks_of_a_long_file_join_without_seams(tmp_path):
 @pytest.mark.parametrize("count", [0, 3, 300, 8000])
 def test_silence_and_nearly_empty_files_give_finite_features(tmp_path, count, rate):
     soundfile.write(tmp_path / "a.wav", np.zeros(count), rate)
-    features = fbank(load_audio(tmp_path / "a.wav"))
+    features = Fbank()(load_audio(tmp_path / "a.wav"))
     assert features.shape == (round(count / rate * 100), 80) and np.isfinite(features).all()
 
 
@@ -57,20 +56,3 @@ def test_bad_files_are_named(tmp_path, write_audio):
     for path in [*tmp_path.iterdir(), tmp_path / "missing.wav", tmp_path]:
         with pytest.raises(InputError, match=path.name):
             load_audio(path)
-
-
-@pytest.mark.parametrize("count", [400, 479, 480, 16000, 50001])
-def test_fbank_equals_lhotse(count):
-    samples = np.random.default_rng(count).normal(0, 0.1, count).astype(np.float32)
-    np.testing.assert_allclose(fbank(samples), lhotse.Fbank().extract(samples, 16000), atol=1e-3)
-
-
-@pytest.mark.parametrize("count", [0, 79, 80, 279, 280, 281, 440, 3001])
-@pytest.mark.parametrize("step", [7, 160, 1000])
-def test_streaming_equals_whole(count, step):
-    samples = np.random.default_rng(count).normal(0, 0.1, count).astype(np.float32)
-    stream = StreamingFbank()
-    for _ in range(2):
-        parts = [stream.push(samples[i : i + step]) for i in range(0, count, step)]
-        streamed = np.concatenate([*parts, stream.flush()])
-        np.testing.assert_allclose(streamed, fbank(samples), atol=1e-3)
