@@ -1,13 +1,15 @@
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from snowfall_like.base.config import build, read_settings
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import Finite, Positive, PositiveInt, Settings, Share
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,11 @@ def test_a_merged_section_may_be_overridden(read):
         ("optimizer.steps=1.5", "must be a whole number"),
         ("optimizer.steps=true", "must be a whole number"),
         ("optimizer.fused=2", "must be true or false"),
-        ("optimizer.betas=[1, 2, 3]", "must be a list of 2, not 3"),
+        ("optimizer.betas=[1, 2, 3]", "betas must be a list of at most 2"),
+        ("optimizer.betas=[1]", "betas must be a longer list"),
+        ("optimizer.betas=[1, true]", "betas must be a number, not True"),
+        ("optimizer.fused=1", "must be true or false"),
+        ("name=3", "name must be text"),
         ("sizes=3", "must be a list"),
         ("optimizer=3", "optimizer must hold"),
         ("name.first=a", "'name' is a value, not a section"),
@@ -110,3 +116,77 @@ PIECES += ["&a ", "*a", "!!int ", "!!bool ", "!!timestamp ", "2024-13-01", "1e99
 def test_any_text_gives_a_config_or_an_input_error(read, text):
     with suppress(InputError):
         assert read(text, "name=a").name == "a"
+
+
+@dataclass(frozen=True)
+class Search(Settings):
+    beam: Positive = 10.0
+    states: PositiveInt | None = None
+    shares: tuple[Share, ...] = ()
+    weights: dict[Literal["scale", "penalty"], Finite] = field(default_factory=dict)
+    kind: Literal["fused", "k2"] = "fused"
+    exact: bool = False
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"beam": 0}, "beam must be above 0, not 0"),
+        ({"beam": float("inf")}, "beam must be finite"),
+        ({"beam": float("nan")}, "beam must be a number"),
+        ({"states": 0}, "states must be at least 1, not 0"),
+        ({"states": 1.5}, "states must be a whole number"),
+        ({"shares": [0.5, 2]}, "shares must be at most 1, not 2"),
+        ({"weights": {"scale": -float("inf")}}, "weights.scale must be finite"),
+        ({"weights": {"scael": 1}}, "unknown setting 'weights.scael'; did you mean 'scale'"),
+        ({"kind": "fuse"}, "kind cannot be 'fuse'; did you mean 'fused'"),
+    ],
+)
+def test_a_range_holds_however_the_settings_are_made(settings, message):
+    for make in (lambda: Search(**settings), lambda: replace(Search(), **settings)):
+        with pytest.raises(InputError, match=message):
+            make()
+    with pytest.raises(InputError, match=f"^run.yaml: {message}"):
+        build(Search, settings, path="run.yaml")
+
+
+def test_a_program_may_pass_numpy_values_and_flags_as_numbers():
+    search = Search(np.float32(2), np.int64(3), [True], exact=1)
+    assert search == Search(2.0, 3, (1.0,), exact=True)
+    assert build(Search, asdict(search)) == search
+
+
+@pytest.fixture
+def files(tmp_path):
+    def write(**texts):
+        for name, text in texts.items():
+            (tmp_path / name).with_suffix(".yaml").write_text(text)
+        return tmp_path / "top.yaml"
+
+    return write
+
+
+def test_a_file_beats_what_it_includes_and_a_later_include_an_earlier(files):
+    top = files(
+        top="optimizer: {lr: 3}\ninclude: [first.yaml, second.yaml]",
+        first="name: first\nsizes: [1, 2]\noptimizer: {lr: 1, steps: 7}",
+        second="include: third.yaml\nname: second",
+        third="name: third\nsizes: [3]",
+    )
+    run = build(Run, read_settings(top, ["optimizer.kind=muon"]))
+    assert run == Run("second", Optimizer(3, 7, "muon"), (3,))
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ("name: a\noptimizer:\n  step: 1", r"other.yaml:3: unknown setting 'optimizer.step'"),
+        ("name: a\ninclude: top.yaml", r"other.yaml:2: .* circle"),
+        ("include: lost.yaml", r"other.yaml:1: cannot include 'lost.yaml'"),
+        ("include: {a: 1}", "include must name a config"),
+    ],
+)
+def test_a_fault_in_an_included_file_is_shown_there(files, other, message):
+    top = files(top="include: other.yaml", other=other)
+    with pytest.raises(InputError, match=message):
+        build(Run, read_settings(top), path=top)

@@ -2,19 +2,22 @@
 
 import dataclasses
 import re
-import reprlib
-import types
 from collections.abc import Mapping, Sequence
-from os.path import isfile
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from contextlib import suppress
+from functools import partial
+from os.path import expanduser, isfile
+from pathlib import Path
+from typing import Any, TypeVar
 
 import yaml
 
 from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.base.settings import checked, fields_of
 from snowfall_like.base.storage import check_version
 from snowfall_like.base.textio import StrPath, read_lines
 
 FORMAT_VERSION = 1
+SHIPPED = Path(__file__).resolve().parents[1] / "conf"
 Config = TypeVar("Config")
 
 # White space that lays a line out. YAML takes only plain spaces there, and editors put others.
@@ -39,8 +42,8 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_settings(path: StrPath | None, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Nested settings from a YAML file, with `section.key=value` overrides applied."""
-    settings = {} if path is None else _read_yaml(path)
+    """Nested settings from a YAML file and its includes, with `section.key=value` overrides."""
+    settings = {} if path is None else merged(*(own for _, own in _layers(path)))
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals or not key:
@@ -78,16 +81,17 @@ def build(
         settings = {}
     if not isinstance(settings, Mapping):
         raise InputError(f"{section or 'the config'} must hold `key: value` settings", path)
-    hints = get_type_hints(kind)
-    fields = {field.name: field for field in dataclasses.fields(kind) if field.init}  # type: ignore[arg-type]
+    fields, values = fields_of(kind), {}
     prefix = f"{section}." if section else ""
-    values = {}
     for key, value in settings.items():
+        name = f"{prefix}{key}"
         if key not in fields:
-            hint = suggest(f"{prefix}{key}", (prefix + name for name in fields))
-            line = _line_of(f"{prefix}{key}", path)
-            raise InputError(f"unknown setting '{prefix}{key}'; {hint}", path, line)
-        values[key] = _convert(hints[key], value, prefix + key, path)
+            hint = suggest(name, (prefix + known for known in fields))
+            raise InputError(f"unknown setting '{name}'; {hint}", *_place_of(name, path))
+        try:
+            values[key] = checked(kind, key, value, prefix, partial(build, section=name, path=path))
+        except InputError as error:
+            raise (error if error.path else InputError(str(error), path)) from None
     for name, field in fields.items():
         if name not in values and field.default is field.default_factory is dataclasses.MISSING:
             raise InputError(f"the setting '{prefix}{name}' is missing; add it", path)
@@ -97,14 +101,45 @@ def build(
         raise InputError(f"{section}: {error}" if section else str(error), path) from None
 
 
-def _line_of(name: str, path: StrPath | None) -> int | None:
-    """The line of the dotted key `name`, unless it came from elsewhere, such as an override."""
-    if path is None or not isfile(path):
-        return None
-    try:
-        node = yaml.compose(_yaml_text(path), _Loader)
-    except _NOT_YAML:
-        return None
+def _layers(path: StrPath, within: tuple[Path, ...] = ()) -> list[tuple[StrPath, dict[str, Any]]]:
+    """Each file that `path` includes, then `path` itself, with the settings that it holds."""
+    settings, layers = _read_yaml(path), []
+    within = (*within, Path(path).resolve())
+    names = settings.pop("include", None) or []
+    for name in names if isinstance(names, list) else [names]:
+        if not isinstance(name, str):
+            raise InputError("include must name a config, or be a list of such names", path)
+        shipped = shipped_configs()
+        beside = Path(path).parent / expanduser(name)
+        included = beside if isfile(beside) else shipped.get(name)
+        if included is None:
+            message = f"cannot include {name!r}: there is no file {beside}, and no shipped config"
+            hint = suggest(name, shipped)
+            raise InputError(f"{message} of that name; {hint}", path, _line_of("include", path))
+        if included.resolve() in within:
+            message = f"including {name!r} goes round in a circle; remove one include"
+            raise InputError(message, path, _line_of("include", path))
+        layers += _layers(included, within)
+    return [*layers, (path, settings)]
+
+
+def shipped_configs() -> dict[str, Path]:
+    """The package's own configs, by names such as `librispeech/mini`."""
+    paths = sorted(SHIPPED.rglob("*.yaml"))
+    return {path.relative_to(SHIPPED).with_suffix("").as_posix(): path for path in paths}
+
+
+def _place_of(name: str, path: StrPath | None) -> tuple[StrPath | None, int | None]:
+    """The file and line of the dotted key `name`. It has no line if an override gave it."""
+    with suppress(InputError):  # stored settings come from files that are not YAML
+        for file, _ in reversed(_layers(path)) if path and isfile(path) else []:
+            if line := _line_of(name, file):
+                return file, line
+    return path, None
+
+
+def _line_of(name: str, path: StrPath) -> int | None:
+    node = yaml.compose(_yaml_text(path), _Loader)
     for part in name.split("."):
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         key, node = next((pair for pair in pairs if pair[0].value == part), (None, None))
@@ -143,60 +178,3 @@ def _check_indentation(lines: list[tuple[int, str]], path: StrPath) -> None:
 
 def _plain_spaces(match: re.Match[str]) -> str:
     return re.sub(r"\s", " ", match[0].expandtabs(4))
-
-
-def _convert(hint: Any, value: Any, name: str, path: StrPath | None) -> Any:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if hint is Any:
-        return value
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        return build(hint, value, section=name, path=path)
-    if origin in (Union, types.UnionType):
-        if value is None and type(None) in arguments:
-            return None
-        *others, last = (option for option in arguments if option is not type(None))
-        for option in others:
-            try:
-                return _convert(option, value, name, path)
-            except InputError:
-                continue
-        return _convert(last, value, name, path)
-    if origin is Literal:
-        if value in arguments:
-            return value
-        shown = reprlib.repr(value)
-        nearest = suggest(value if isinstance(value, str) else shown, map(str, arguments))
-        raise InputError(f"{name} cannot be {shown}; {nearest}", path)
-    if origin in (tuple, list) and isinstance(value, list | tuple):
-        if origin is tuple and ... not in arguments and len(value) != len(arguments):
-            raise InputError(f"{name} must be a list of {len(arguments)}, not {len(value)}", path)
-        return origin(_convert(arguments[0], item, name, path) for item in value)
-    if origin in (dict, Mapping) and isinstance(value, Mapping):
-        return {
-            key: _convert(arguments[1], item, f"{name}.{key}", path) for key, item in value.items()
-        }
-    converted = _scalar(hint, value)
-    if converted is None:
-        expected = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-        wanted = expected.get(hint, "a list" if origin in (tuple, list) else "a section")
-        raise InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}", path)
-    return converted
-
-
-def _scalar(hint: Any, value: Any) -> Any:
-    """`value` as a `hint`, or None. Text is accepted too, since YAML reads `1e-3` as text."""
-    if not isinstance(value, int | float | str):
-        return None
-    if hint is bool:
-        return {"true": True, "false": False}.get(str(value).lower())
-    if hint is str:
-        return value if isinstance(value, str) else None
-    if hint in (int, float) and not isinstance(value, bool):
-        try:
-            number = float(value)
-        except (ValueError, OverflowError):
-            return None
-        if hint is float:
-            return number if number == number else None
-        return value if isinstance(value, int) else int(number) if number.is_integer() else None
-    return None

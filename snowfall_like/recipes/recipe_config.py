@@ -3,10 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from annotated_types import MinLen
 
 from snowfall_like.base.config import build, merged, read_settings
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import Finite, NonNegative, PositiveInt
 from snowfall_like.base.textio import StrPath
 
 
@@ -14,16 +17,12 @@ from snowfall_like.base.textio import StrPath
 class CorpusSettings:
     """Parts and files of LibriSpeech, by their names on OpenSLR."""
 
-    train: tuple[str, ...] = ("train-clean-5",)
+    train: Annotated[tuple[str, ...], MinLen(1)] = ("train-clean-5",)
     dev: str = "dev-clean-2"
     test: tuple[str, ...] = ()
     arpa: str = "3-gram.pruned.3e-7.arpa.gz"
     rescore_arpa: str = "3-gram.pruned.1e-7.arpa.gz"
     mirror: str = "https://www.openslr.org/resources"
-
-    def __post_init__(self) -> None:
-        if not self.train:
-            raise InputError("train is empty; name at least one part")
 
 
 @dataclass(frozen=True)
@@ -58,13 +57,9 @@ class DecodeSettings:
     # The first gives the recipe's WER. By default, lattice-rescore and best-path if there is a
     # rescoring LM, else best-path.
     methods: tuple[str, ...] = ()
-    lm_scales: tuple[float, ...] = (0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
-    word_penalties: tuple[float, ...] = (-2.0, -1.0, 0.0, 1.0, 2.0)
+    lm_scales: Annotated[tuple[NonNegative, ...], MinLen(1)] = (0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
+    word_penalties: Annotated[tuple[Finite, ...], MinLen(1)] = (-2.0, -1.0, 0.0, 1.0, 2.0)
     options: dict[str, Any] = field(default_factory=dict)  # the KEY=VALUE settings of `decode`
-
-    def __post_init__(self) -> None:
-        if not self.lm_scales or not self.word_penalties:
-            raise InputError("lm_scales and word_penalties each need at least one value")
 
 
 @dataclass(frozen=True)
@@ -75,14 +70,15 @@ class ComparisonSettings:
     controls: tuple[str, ...]  # the best of these arms is the control, and of the rest the winner
     others: dict[str, dict[str, Any]] = field(default_factory=dict)  # shown, but never chosen
     shared: dict[str, Any] = field(default_factory=dict)
-    seeds: tuple[int, ...] = (1, 2)  # all arms get the first; the control and the winner get all
-    jobs: int = 1  # arms at a time
+    # All arms get the first seed; the control and the winner get all.
+    seeds: Annotated[tuple[int, ...], MinLen(1)] = (1, 2)
+    jobs: PositiveInt = 1  # arms at a time
 
     def __post_init__(self) -> None:
         if not self.controls or not set(self.controls) < set(self.arms):
             raise InputError("controls must name some of the arms, but not all")
-        if not self.seeds or len(set(self.seeds)) < len(self.seeds) or self.jobs < 1:
-            raise InputError("give at least one seed, each of them once, and at least one job")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise InputError("give each seed once")
         names = [*self.arms, *self.others]
         for name in names:
             if not re.fullmatch(r"\w[\w.+-]*", str(name)) or names.count(name) > 1:
