@@ -1,17 +1,29 @@
-"""The public names and flags, one a line. `python -m tests.compatibility.interface` stores them."""
+"""Today's public names, flags and config keys, one a line.
+
+`python -m tests.compatibility.interface` stores them. A release's copy in released/ never changes.
+"""
 
 import dataclasses
 import inspect
+import json
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import click
 
 import snowfall_like
 from local import custom, librispeech
 from snowfall_like.cli import main
+from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.transcript import Phone, Transcript, Word
+from snowfall_like.models.encoders.extractor import ExtractorOptions
+from snowfall_like.models.registry import MODELS
 from snowfall_like.objectives.output import LossOutput
+from snowfall_like.pretrain.config import PretrainConfig
+from snowfall_like.recipes.recipe_config import RecipeConfig
+from snowfall_like.training.acoustic import TrainConfig
 
 LISTING = Path(__file__).with_name("interface.txt")
 RETURNED = LossOutput, Transcript, Word, Phone
@@ -19,6 +31,15 @@ PROGRAMS = {
     "snowfall-like": main,
     "egs/librispeech/run.sh": librispeech.main,
     "egs/custom/run.sh": custom.main,
+}
+CONFIGS = {
+    "train": TrainConfig,
+    "pretrain": PretrainConfig,
+    "recipe": RecipeConfig,
+    "decode": DecodeConfig,
+    "transcribe": RecognizerConfig,
+    "extractor": ExtractorOptions,
+    **{name: MODELS[name][1] for name in MODELS},
 }
 
 
@@ -32,6 +53,26 @@ def interface():
         yield from _members(kind)
     for name, command in PROGRAMS.items():
         yield from _flags(name, command)
+    for name, kind in CONFIGS.items():
+        yield from (f"setting {name} {setting}" for setting in _settings(kind))
+
+
+def _settings(kind, prefix=""):
+    """Each key with its default, or with each of its choices."""
+    hints = get_type_hints(kind)
+    for field in filter(lambda field: field.init, dataclasses.fields(kind)):
+        key, members = prefix + field.name, [hints[field.name], *get_args(hints[field.name])]
+        if get_origin(members[0]) in (dict, list, tuple):
+            members = []
+        if sections := [member for member in members if dataclasses.is_dataclass(member)]:
+            yield from _settings(sections[0], f"{key}.")
+            continue
+        values = [
+            v for member in members if get_origin(member) is Literal for v in get_args(member)
+        ]
+        if field.default is not dataclasses.MISSING and field.default not in values:
+            values.append(field.default)
+        yield from [f"{key}={json.dumps(value, default=str)}" for value in values] or [key]
 
 
 def _signature(function):
