@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from snowfall_like.data.features import NUM_MEL
 from snowfall_like.data.loader import training_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.segments import select_segments
@@ -69,7 +68,7 @@ def recipe_workload(run: Path) -> Workload:
     """A recipe's training set, augmented as in training, through its model and an untrained one."""
     experiment, train = Experiment.load(run / "exp"), PreparedSet(run / "data" / "train")
     config = TrainConfig.read(run / "train.yaml")
-    untrained = build_model(experiment.model_config, NUM_MEL, len(experiment.bigram)).eval()
+    untrained = build_model(experiment.model_config, len(experiment.lang.tokens)).eval()
     models: dict[str, Any] = {"peaked": experiment.model, "flat": untrained}
     data = replace(config.data, buckets=1)
 

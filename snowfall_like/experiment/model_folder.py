@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from snowfall_like.base.config import build
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path, read_arrays, read_json, write_arrays, write_json
 from snowfall_like.base.textio import StrPath
-from snowfall_like.data.features import NUM_MEL
 from snowfall_like.experiment.tensors import load_weights, to_arrays, to_tensors
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
 
 FORMAT_VERSION = 1
+DESCRIPTION_VERSION = 2  # version 1 has `num_features` for a front end, and always a bigram
 DESCRIPTION, WEIGHTS, LANG, DECODING = "model.json", "model.safetensors", "lang", "decoding.json"
 
 
@@ -30,7 +31,6 @@ class ModelDescription:
     """The content of model.json."""
 
     model: ModelConfig
-    num_features: int
     tokens: list[str]
     topology: Literal["standard", "modified"]
 
@@ -42,7 +42,7 @@ class StoredModel:
     folder: Path
     description: ModelDescription
     weights: dict[str, Tensor]
-    bigram: Tensor
+    bigram: Tensor | None
 
     @classmethod
     def read(cls, folder: StrPath) -> "StoredModel":
@@ -53,26 +53,26 @@ class StoredModel:
             else:
                 message = f"has no {DESCRIPTION}; give the --out folder of `snowfall-like train`"
             raise InputError(message, folder)
-        content = read_json(folder / DESCRIPTION, FORMAT_VERSION)
+        content = read_json(folder / DESCRIPTION, DESCRIPTION_VERSION)
         del content["format_version"]
+        content.pop("num_features", None)
         description = build(ModelDescription, content, path=folder / DESCRIPTION)
         arrays = read_arrays(folder / WEIGHTS, FORMAT_VERSION)
         size = len(description.tokens)
-        if "bigram" not in arrays or arrays["bigram"].shape != (size, size):
-            message = f"has no bigram over the {size} tokens of {DESCRIPTION}"
+        bigram = torch.tensor(arrays["bigram"]) if "bigram" in arrays else None
+        if bigram is not None and bigram.shape != (size, size):
+            message = f"has a bigram that is not over the {size} tokens of {DESCRIPTION}"
             raise InputError(f"{message}; restore the model's own files", folder / WEIGHTS)
-        return cls(
-            folder, description, to_tensors(arrays, "model."), torch.tensor(arrays["bigram"])
-        )
+        return cls(folder, description, to_tensors(arrays, "model."), bigram)
 
 
 @dataclass
 class Experiment:
     folder: Path
-    model: nn.Module
+    model: Model
     model_config: ModelConfig
     lang: LangDir
-    bigram: Tensor  # (V, V) log-probabilities; row 0 is the start, column 0 the end
+    bigram: Tensor | None  # (V, V) log-probabilities; row 0 is the start, column 0 the end
     decoding: dict[str, Any]
 
     @classmethod
@@ -84,7 +84,7 @@ class Experiment:
         check_lang(description.tokens, description.topology, lang)
         # Initial weights are drawn and thrown away, which should not disturb the caller's draws.
         with torch.random.fork_rng(devices=[]):
-            model = build_model(description.model, description.num_features, len(stored.bigram))
+            model = build_model(description.model, len(description.tokens))
         load_weights(model, stored.weights, folder / WEIGHTS, "restore the model's own files")
         decoding: dict[str, Any] = {}
         if (folder / DECODING).exists():
@@ -112,26 +112,32 @@ class Experiment:
 
 
 def write_experiment(
-    folder: StrPath, model: nn.Module, model_config: ModelConfig, bigram: Tensor, lang_dir: StrPath
+    folder: StrPath,
+    model: Model,
+    model_config: ModelConfig,
+    bigram: Tensor | None,
+    lang_dir: StrPath,
 ) -> None:
     """Write what `Experiment.load` reads. `bigram` holds log-probabilities."""
     folder, lang = Path(folder), LangDir(Path(lang_dir))
     model_config = self_contained(model_config, model)
-    description = ModelDescription(model_config, NUM_MEL, lang.tokens, lang.topology)
+    description = ModelDescription(model_config, lang.tokens, lang.topology)
     if lang.folder.resolve() != (folder / LANG).resolve():
         if (folder / LANG).is_symlink():
             (folder / LANG).unlink()
         with atomic_path(folder / LANG) as scratch:
             hidden = shutil.ignore_patterns(".*")
             shutil.copytree(lang.folder, scratch, copy_function=_link_or_copy, ignore=hidden)
-    arrays = to_arrays(model.state_dict(), "model.") | to_arrays({"bigram": bigram.float()})
+    arrays = to_arrays(model.state_dict(), "model.")
+    if bigram is not None:
+        arrays |= to_arrays({"bigram": bigram.float()})
     write_arrays(folder / WEIGHTS, arrays, FORMAT_VERSION)
-    write_json(folder / DESCRIPTION, dataclasses.asdict(description), FORMAT_VERSION)
+    write_json(folder / DESCRIPTION, dataclasses.asdict(description), DESCRIPTION_VERSION)
 
 
 def self_contained(config: ModelConfig, model: Any) -> ModelConfig:
     """A config that rebuilds `model` without today's defaults or an extractor's own files."""
-    config = config.with_defaults()
+    config = dataclasses.replace(config.with_defaults(), front_end=model.front_end.describe())
     if config.extractor is None:
         return config
     return dataclasses.replace(config, extractor=model.extractor.self_contained_options())

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.data.features import NUM_MEL
+from snowfall_like.data.audio import SAMPLE_RATE
+from snowfall_like.data.front_end import FrontEnd
 
 INPUTS, OUTPUTS = ["x", "x_lens"], ["log_probs", "log_probs_len"]
 OPSET = 14
 # A trace that has frozen a shape is wrong by far more; float32 rounding stays well below.
 MAX_DIFFERENCE = 1e-3
-_TRACED_LENGTHS, _CHECKED_LENGTHS = [203, 150], ([61], [330, 417, 96])
+_TRACED_SECONDS, _CHECKED_SECONDS = [2.03, 1.5], ([0.61], [3.3, 4.17, 0.96])
 
 
 def write_onnx(model: Any, num_tokens: int, path: Path) -> float:
@@ -38,7 +40,7 @@ def write_onnx(model: Any, num_tokens: int, path: Path) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    difference = float(np.max([_difference(model, session, sizes) for sizes in _CHECKED_LENGTHS]))
+    difference = float(np.max([_difference(model, session, sizes) for sizes in _CHECKED_SECONDS]))
     if not difference <= MAX_DIFFERENCE:
         raise InputError(
             f"the ONNX model differs from torch's by {difference:.2g} at another input shape; "
@@ -61,7 +63,7 @@ def _trace(model: Any) -> bytes:
         try:
             torch.onnx.export(
                 model,
-                _example(_TRACED_LENGTHS),
+                _example(model.front_end, _TRACED_SECONDS),
                 buffer,
                 input_names=INPUTS,
                 output_names=OUTPUTS,
@@ -76,15 +78,15 @@ def _trace(model: Any) -> bytes:
     return buffer.getvalue()
 
 
-def _example(lengths: list[int]) -> tuple[Tensor, Tensor]:
-    """Noise of about the level and spread of real filterbanks."""
-    generator = torch.Generator().manual_seed(0)
-    noise = torch.randn(len(lengths), max(lengths), NUM_MEL, generator=generator)
-    return 2 * noise - 6, torch.tensor(lengths)
+def _example(front_end: FrontEnd, seconds: list[float]) -> tuple[Tensor, Tensor]:
+    """A padded batch of noise at about the level of speech."""
+    noise = np.random.default_rng(0).standard_normal
+    rows = [torch.from_numpy(front_end(0.05 * noise(round(SAMPLE_RATE * s)))) for s in seconds]
+    return pad_sequence(rows, batch_first=True), torch.tensor([len(row) for row in rows])
 
 
-def _difference(model: Any, session: Any, sizes: list[int]) -> float:
-    example = _example(sizes)
+def _difference(model: Any, session: Any, sizes: list[float]) -> float:
+    example = _example(model.front_end, sizes)
     with torch.no_grad():
         expected, lengths = (output.numpy() for output in model(*example))
     try:

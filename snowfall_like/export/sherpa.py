@@ -5,17 +5,17 @@ import math
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path, write_json, write_text
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
-from snowfall_like.data.features import NUM_MEL
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.export.onnx_model import write_onnx
 from snowfall_like.graphs.graph import Graph
+from snowfall_like.models.interface import Model
 
 FORMAT_VERSION = 1
 SUMMARY, MODEL, GRAPH = "export.json", "model.onnx", "HLG.fst"
@@ -23,10 +23,11 @@ TOKENS, WORDS = "tokens.txt", "words.txt"
 SHERPA_BEAM = 16.0  # it has no setting for this
 
 
-class _Scaled(nn.Module):
-    def __init__(self, model: nn.Module, scale: float) -> None:
+class _Scaled(Model):
+    def __init__(self, model: Model, scale: float) -> None:
         super().__init__()
-        self.model, self.scale, self.subsampling = model, scale, model.subsampling
+        self.model, self.scale = model, scale
+        self.front_end, self.subsampling = model.front_end, model.subsampling
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         log_probs, lengths = self.model(features, lengths)
@@ -54,7 +55,7 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
             write_text(folder / name, "".join(f"{s} {i}\n" for i, s in enumerate(symbols)))
         summary = {
             "sample_rate": SAMPLE_RATE,
-            "feature_dim": NUM_MEL,
+            "feature_dim": model.front_end.dim,
             "subsampling": loaded.model.subsampling,
             "lm_scale": config.lm_scale,
             "word_penalty": config.word_penalty,

@@ -6,7 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
+from snowfall_like.models.interface import Model
 from snowfall_like.models.normalisation import FeatureNormaliser
 from snowfall_like.models.streaming import Stack, State, padding_mask
 from snowfall_like.models.subsampling import Subsampler
@@ -45,7 +47,7 @@ class EncoderOptions:
         return [each + (index < remainder) for index in range(self.layers)]
 
 
-class AcousticModel(nn.Module):
+class AcousticModel(Model):
     """Raw features to log-probabilities, on whole utterances or, if `causal`, chunk by chunk.
 
     `right_context` is in feature frames: how far a causal model looks ahead, and so how many
@@ -81,8 +83,8 @@ class AcousticModel(nn.Module):
         if not torch.jit.is_tracing():
             self._check_features(features)
             _check_lengths(lengths, features)
-        lengths = lengths.to(features.device)
-        features = self.normaliser(features, padding_mask(lengths, features.shape[1]))
+        paddings = padding_mask(to_device(lengths, features.device), features.shape[1])
+        features = self.normaliser(features, paddings)
         lengths = torch.div(lengths, self.subsampling, rounding_mode="floor")
         return self._classify(self._encode(features, lengths))[:, :-1].contiguous(), lengths
 
@@ -115,7 +117,9 @@ class AcousticModel(nn.Module):
 
     def _encode(self, features: Tensor, out_lengths: Tensor) -> Tensor:
         hidden = self.front(features)
-        return self.layers(hidden, padding_mask(out_lengths, hidden.shape[1]))
+        return self.layers(
+            hidden, padding_mask(to_device(out_lengths, hidden.device), hidden.shape[1])
+        )
 
     def _classify(self, hidden: Tensor) -> Tensor:
         # Half precision would round the logits by more than the objective's small differences.

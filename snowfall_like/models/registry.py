@@ -12,13 +12,15 @@ from torch import nn
 
 from snowfall_like.base.config import build
 from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.data.front_end import Fbank, FrontEnd, build_front_end
 from snowfall_like.models.acoustic_model import EncoderOptions
 from snowfall_like.models.conformer import Conformer, ConformerOptions
+from snowfall_like.models.interface import Model, as_model, declared_front_end
 from snowfall_like.models.tdnn import Tdnn, TdnnOptions
 from snowfall_like.models.transformer import TransformerAM, TransformerOptions
 
 TRUST_VARIABLE = "SNOWFALL_LIKE_TRUST_MODEL"
-MODELS: dict[str, tuple[Callable[..., nn.Module], type[EncoderOptions]]] = {
+MODELS: dict[str, tuple[Callable[..., Model], type[EncoderOptions]]] = {
     "tdnn": (Tdnn, TdnnOptions),
     "transformer": (TransformerAM, TransformerOptions),
     "conformer": (Conformer, ConformerOptions),
@@ -33,6 +35,7 @@ class ModelConfig:
     name: str = "tdnn"
     options: dict[str, Any] = field(default_factory=dict)
     extractor: dict[str, Any] | None = None
+    front_end: dict[str, Any] | None = None  # as `build_front_end` takes it
 
     def __post_init__(self) -> None:
         if self.name not in MODELS and not _IMPORT_PATH.fullmatch(self.name):
@@ -49,26 +52,40 @@ class ModelConfig:
 
 
 def build_model(
-    config: ModelConfig, num_features: int, num_tokens: int, *, trust_code: bool = False
-) -> nn.Module:
-    """A fresh model that maps (features, lengths) to (log_probs, lengths).
+    config: ModelConfig,
+    num_tokens: int,
+    *,
+    trust_code: bool = False,
+    default_front_end: FrontEnd | None = None,
+) -> Model:
+    """A fresh model, on `default_front_end` if neither the config nor the model names one.
 
     An import path runs code, and a config may come from a downloaded model. So it is followed only
     with `trust_code`, or when SNOWFALL_LIKE_TRUST_MODEL names that same path.
     """
+    kind = None if config.name in MODELS else _users_class(config.name, trust_code)
+    front_end = declared_front_end(kind) or default_front_end or Fbank()
+    if config.front_end not in (None, front_end.describe()):
+        front_end = build_front_end(config.front_end, trust_code=trust_code)
 
-    def make_model(input_size: int) -> nn.Module:
-        if config.name in MODELS:
-            return MODELS[config.name][0](input_size, num_tokens, _built_in_options(config))
-        return _build_user_model(config, input_size, num_tokens)
+    def make_model(front_end: FrontEnd, input_size: int) -> Model:
+        if kind is not None:
+            return as_model(_construct(kind, config.options, input_size, num_tokens), front_end)
+        model = MODELS[config.name][0](input_size, num_tokens, _built_in_options(config))
+        model.front_end = front_end
+        return model
 
-    if config.name not in MODELS and not trust_code:
-        _require_trust(config.name)
     if config.extractor is None:
-        return make_model(num_features)
-    from snowfall_like.models.encoders.extractor import with_extractor
+        model = make_model(front_end, front_end.dim)
+    else:
+        from snowfall_like.models.encoders.extractor import ModelWithExtractor
 
-    return with_extractor(config.extractor, make_model)
+        model = ModelWithExtractor(config.extractor, make_model)
+    if config.front_end is not None and model.front_end != front_end:
+        raise InputError(
+            f"model.front_end is {front_end}, and this model reads {model.front_end}; leave it out"
+        )
+    return model
 
 
 def _built_in_options(config: ModelConfig) -> EncoderOptions:
@@ -77,21 +94,18 @@ def _built_in_options(config: ModelConfig) -> EncoderOptions:
     return build(MODELS[config.name][1], defaults | config.options, section="model.options")
 
 
-def _require_trust(path: str) -> None:
-    if os.environ.get(TRUST_VARIABLE) != path:
+def _users_class(path: str, trust_code: bool) -> Callable[..., nn.Module]:
+    if not trust_code and os.environ.get(TRUST_VARIABLE) != path:
         raise InputError(
             f"this model is the class {path}, and loading it would run that code; "
             f"if you trust it, set {TRUST_VARIABLE}={path}"
         )
-
-
-def _build_user_model(config: ModelConfig, num_features: int, num_tokens: int) -> nn.Module:
-    module_name, class_name = config.name.split(":")
+    module_name, class_name = path.split(":")
     try:
         module = importlib.import_module(module_name)
     except (ImportError, SyntaxError) as error:
         raise InputError(
-            f"cannot import the model {config.name} ({error}); "
+            f"cannot import the model {path} ({error}); "
             "install its package or add its folder to PYTHONPATH"
         ) from None
     classes: dict[str, Callable[..., nn.Module]] = {
@@ -102,17 +116,14 @@ def _build_user_model(config: ModelConfig, num_features: int, num_tokens: int) -
     if class_name not in classes:
         hint = suggest(class_name, classes) if classes else "define it there"
         raise InputError(f"{module_name} has no torch.nn.Module class {class_name!r}; {hint}")
+    return classes[class_name]
+
+
+def _construct(kind: Callable[..., nn.Module], options: dict[str, Any], *sizes: int) -> nn.Module:
     try:
-        inspect.signature(classes[class_name]).bind(num_features, num_tokens, **config.options)
+        inspect.signature(kind).bind(*sizes, **options)
     except TypeError as error:
         raise InputError(
-            f"cannot call {class_name}(num_features, num_tokens, **model.options): {error}"
+            f"cannot call {kind.__name__}(num_features, num_tokens, **model.options): {error}"
         ) from None
-    model = classes[class_name](num_features, num_tokens, **config.options)
-    subsampling = getattr(model, "subsampling", None)
-    if not isinstance(subsampling, int) or subsampling < 1:
-        raise InputError(
-            f"{config.name} needs the attribute `subsampling`: input frames per output frame, "
-            f"a whole number from 1, not {subsampling!r}"
-        )
-    return model
+    return kind(*sizes, **options)

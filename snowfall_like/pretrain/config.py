@@ -8,7 +8,7 @@ from snowfall_like.base.config import build, read_settings
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.data_config import DataConfig
-from snowfall_like.data.features import NUM_MEL
+from snowfall_like.data.front_end import Fbank
 from snowfall_like.models.encoders.encoder import EncoderConfig
 from snowfall_like.models.encoders.encoder_file import Part
 from snowfall_like.pretrain.alteration import AlterationConfig
@@ -38,8 +38,8 @@ class PretrainConfig:
     picture_frames: int = 600
 
     def __post_init__(self) -> None:
-        if self.encoder.input_dim != NUM_MEL:
-            raise InputError(f"encoder.input_dim must be {NUM_MEL}, as in the prepared features")
+        if self.encoder.build_front_end() != Fbank() and self.target == "spectrogram":
+            raise InputError("target: spectrogram lines up only with the default encoder.front_end")
         if self.spectrogram_bins < 201:
             raise InputError("spectrogram_bins must be 201 or more, to cover a 25 ms window")
         if self.picture_frames < self.encoder.downsample_rate:

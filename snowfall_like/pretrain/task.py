@@ -12,6 +12,7 @@ from torch import Tensor
 from snowfall_like.base.storage import write_json
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch
+from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.experiment.tensors import to_arrays
 from snowfall_like.models.encoders import encoder_file
@@ -46,7 +47,7 @@ class MaskedAcousticTask(Task):
 
     def __init__(self, config: PretrainConfig, train_set: PreparedSet, valid: PreparedSet) -> None:
         super().__init__()
-        self.config, self.valid = config, valid
+        self.config, self.valid, self.front_end = config, valid, config.encoder.build_front_end()
         self.spectrograms: dict[bool, Spectrograms] = {}  # by whether the task is training
         if config.target == "spectrogram":
             for training, prepared in ((True, train_set), (False, valid)):
@@ -116,7 +117,9 @@ class MaskedAcousticTask(Task):
             zero_probability=1, replace_probability=0, max_band=0, noise_probability=0
         )
         sums, frames = dict.fromkeys(("model", "interpolation", "mean"), 0.0), 0
-        for batch in self.valid.batches(self.config.data, perturbed=False):
+        for batch in evaluation_batches(
+            self.valid, self.config.data, perturbed=False, front_end=self.front_end
+        ):
             result = self.reconstruct(batch, spans)
             for row, length in enumerate(result.lengths):
                 target, prediction, masked = (
@@ -132,7 +135,7 @@ class MaskedAcousticTask(Task):
 
     def _draw(self, folder: Path) -> None:
         config = self.config
-        batch = next(self.valid.batches(config.data))
+        batch = next(evaluation_batches(self.valid, config.data, front_end=self.front_end))
         result = self.reconstruct(
             Batch.from_fields(
                 features=batch.features[:1], lengths=batch.lengths[:1], cut_ids=batch.cut_ids[:1]
@@ -168,5 +171,5 @@ def pretrain(config: PretrainConfig, train_dir: StrPath, valid_dir: StrPath, out
     train_set, valid = PreparedSet(train_dir), PreparedSet(valid_dir)
     torch.manual_seed(config.training.seed)
     task = MaskedAcousticTask(config, train_set, valid)
-    batches = PreparedBatches(train_set, valid, config.data)
+    batches = PreparedBatches(train_set, valid, config.data, task.front_end)
     train(task, batches, out, config.optimizer, config.training)

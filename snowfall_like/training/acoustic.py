@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from snowfall_like.base.config import build, read_settings
 from snowfall_like.base.device import tuned_process
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
-from snowfall_like.data.features import NUM_MEL
+from snowfall_like.data.front_end import build_front_end
 from snowfall_like.data.loader import DataConfig
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.experiment.model_folder import StoredModel
 from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
@@ -55,10 +55,11 @@ def train_acoustic_model(
         raise InputError("is both --init and --out; fine-tune into another folder", out)
     if Path(lang).resolve() in (Path(out).resolve(), *Path(out).resolve().parents):
         raise InputError("lies in the lang folder, which it must hold a copy of; move it out", out)
-    batches = PreparedBatches(_transcribed(train), _transcribed(valid), config.data)
+    sets = _transcribed(train), _transcribed(valid)
     with tuned_process():
         stored = None if init is None else StoredModel.read(init)
-        task = build_task(config, batches.train, LangDir(lang), stored)
+        task = build_task(config, sets[0], LangDir(lang), stored)
+        batches = PreparedBatches(*sets, config.data, task.model.front_end)
         return loop.train(task, batches, out, config.optimizer, config.training)
 
 
@@ -66,16 +67,24 @@ def build_task(
     config: TrainConfig, train: PreparedSet, lang: LangDir, init: StoredModel | None = None
 ) -> AcousticTask:
     model_config = config.model or (init.description.model if init else ModelConfig())
+    front_end = train.front_end
+    if init is not None and model_config.front_end is None:
+        front_end = build_front_end(init.description.model.front_end)
 
-    def build_for(num_tokens: int) -> nn.Module:
+    def build_for(num_tokens: int) -> Model:
         # The user's own config may name code to run; a stored model's may not.
-        return build_model(model_config, NUM_MEL, num_tokens, trust_code=config.model is not None)
+        return build_model(
+            model_config,
+            num_tokens,
+            trust_code=config.model is not None,
+            default_front_end=front_end,
+        )
 
     def initialise() -> None:
         if init is not None:
             initialisation.start_from(init, model, criterion.bigram.logits, lang.tokens, build_for)
         elif (hook := getattr(model, "set_feature_statistics", None)) is not None:
-            hook(*initialisation.feature_statistics(train))
+            hook(*initialisation.feature_statistics(train, model.front_end))
 
     torch.manual_seed(config.training.seed)
     model = build_for(len(lang.tokens))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from snowfall_like.data.batch import Batch
+from snowfall_like.data.front_end import Fbank
 from snowfall_like.data.segments import select_segments
 from snowfall_like.experiment import model_folder as experiment
 from snowfall_like.graphs.lang_dir import LangDir
@@ -120,8 +121,11 @@ class AcousticTask(Task):
 
     def identity(self) -> dict[str, Any]:
         tokens = self._lang.tokens
+        model = dataclasses.asdict(self._model_config)
+        if self.model.front_end == Fbank():  # runs from before there was a choice name none
+            del model["front_end"]
         return {
-            "model": dataclasses.asdict(self._model_config),
+            "model": model,
             "the token set": f"{len(tokens)} tokens ({zlib.crc32(' '.join(tokens).encode()):08x})",
             "the topology": self._lang.topology,
             "the start": self._origin,

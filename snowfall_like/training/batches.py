@@ -7,6 +7,7 @@ from typing import Any
 
 from snowfall_like.data import loader
 from snowfall_like.data.batch import Batch
+from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.data.loader import DataConfig
 from snowfall_like.data.prepared import PreparedSet
 
@@ -14,8 +15,10 @@ from snowfall_like.data.prepared import PreparedSet
 class PreparedBatches:
     """A `BatchSource`. `data.max_hours` limits the training set only."""
 
-    def __init__(self, train: PreparedSet, valid: PreparedSet, config: DataConfig) -> None:
-        self.train, self.valid, self.config = train, valid, config
+    def __init__(
+        self, train: PreparedSet, valid: PreparedSet, config: DataConfig, front_end: FrontEnd
+    ) -> None:
+        self.train, self.valid, self.config, self.front_end = train, valid, config, front_end
 
     def training(
         self, *, seed: int, epoch: int, skip: int, rank: int, world_size: int
@@ -28,12 +31,18 @@ class PreparedBatches:
             skip=skip,
             rank=rank,
             world_size=world_size,
+            front_end=self.front_end,
         )
 
     def validation(self, *, rank: int, world_size: int) -> Iterator[Batch]:
         whole = dataclasses.replace(self.config, max_hours=None)
         return loader.evaluation_batches(
-            self.valid, whole, rank=rank, world_size=world_size, perturbed=False
+            self.valid,
+            whole,
+            rank=rank,
+            world_size=world_size,
+            perturbed=False,
+            front_end=self.front_end,
         )
 
     def epoch_batches(self, *, seed: int, epoch: int, world_size: int) -> int:

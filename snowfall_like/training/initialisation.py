@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from snowfall_like.data.features import NUM_MEL
+from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.experiment.model_folder import WEIGHTS, StoredModel
@@ -20,11 +20,13 @@ STATISTICS_HOURS = 1.0
 _LOWEST_LOGIT = -1e4
 
 
-def feature_statistics(prepared: PreparedSet) -> tuple[Tensor, Tensor]:
+def feature_statistics(prepared: PreparedSet, front_end: FrontEnd) -> tuple[Tensor, Tensor]:
     """Each channel's mean and deviation, from evenly spaced cuts without augmentation."""
-    total, squares = torch.zeros(2, NUM_MEL, dtype=torch.float64)
+    total, squares = torch.zeros(2, front_end.dim, dtype=torch.float64)
     frames = 0
-    for batch in evaluation_batches(prepared, DataConfig(max_hours=STATISTICS_HOURS)):
+    for batch in evaluation_batches(
+        prepared, DataConfig(max_hours=STATISTICS_HOURS), front_end=front_end
+    ):
         # Padding is zero, so it adds nothing to either sum.
         total += batch.features.sum(1).sum(0)
         squares += batch.features.square().sum(1).sum(0)
@@ -56,7 +58,8 @@ def start_from(
     """
     weights, old_tokens = dict(stored.weights), stored.description.tokens
     if tokens == old_tokens:
-        bigram_logits.copy_(stored.bigram.clamp_min(_LOWEST_LOGIT))
+        if stored.bigram is not None:
+            bigram_logits.copy_(stored.bigram.clamp_min(_LOWEST_LOGIT))
     else:
         old_ids = {token: index for index, token in enumerate(old_tokens)}
         shared = [(new, old_ids[token]) for new, token in enumerate(tokens) if token in old_ids]

@@ -191,7 +191,7 @@ def test_a_stream_ends_with_the_words_of_the_whole_file(cli, exp, files, tmp_pat
     trained = Experiment.load(exp)
     options = {"width": 16, "layers": 2, "causal": True, "right_context": 3}
     torch.manual_seed(0)
-    model = build_model(ModelConfig("tdnn", options), 80, len(trained.bigram))
+    model = build_model(ModelConfig("tdnn", options), len(trained.bigram))
     model.output.weight.data *= 20  # untrained, but sure enough of itself to say something
     write_experiment(tmp_path, model, ModelConfig("tdnn", options), trained.bigram, exp / "lang")
     pcm = soundfile.read(files[0], dtype="int16")[0].tobytes()

@@ -6,7 +6,7 @@ from local.check_deployment import sherpa_recognizer
 from snowfall_like import Recognizer
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import load_audio
-from snowfall_like.data.features import fbank
+from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.best_path import StreamingSearch
 from snowfall_like.decoding.search_config import SearchConfig
 from snowfall_like.experiment.build_lang import build_lang
@@ -15,6 +15,7 @@ from snowfall_like.export.onnx_model import write_onnx
 from snowfall_like.export.sherpa import without_hidden_words
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
 
 pytest.importorskip("onnx")
@@ -56,7 +57,7 @@ def assert_same_output(model, path, utterances):
 
 @pytest.mark.parametrize("batch", [1, 5])
 def test_the_trained_model_agrees_with_torch_on_speech(exported, demo_run, speech, batch):
-    utterances = [torch.from_numpy(fbank(samples)) for samples in speech[:batch]]
+    utterances = [torch.from_numpy(Fbank()(samples)) for samples in speech[:batch]]
     assert_same_output(Experiment.load(demo_run / "exp").model, exported / "model.onnx", utterances)
 
 
@@ -70,7 +71,7 @@ def test_the_trained_model_agrees_with_torch_on_speech(exported, demo_run, speec
 def test_every_model_exports_with_free_batch_and_length(tmp_path, name, causal, extractor):
     torch.manual_seed(0)
     config = ModelConfig(name, {"width": 16, "layers": 1, "causal": causal}, extractor)
-    model = build_model(config, 80, 9).eval()
+    model = build_model(config, 9).eval()
     write_onnx(model, 9, tmp_path / "model.onnx")
     for lengths in ([9], [702, 31, 255, 256]):
         utterances = [torch.randn(length, 80) for length in lengths]
@@ -78,7 +79,7 @@ def test_every_model_exports_with_free_batch_and_length(tmp_path, name, causal, 
 
 
 def test_a_model_whose_trace_freezes_a_length_is_refused(tmp_path):
-    class Frozen(torch.nn.Module):
+    class Frozen(Model):
         subsampling = 1
 
         def forward(self, features, lengths):
@@ -100,7 +101,7 @@ def test_a_wider_beam_scales_the_network_and_the_graph_alike(
 ):
     kaldifst = pytest.importorskip("kaldifst")
     cli("export", demo_run / "exp", "--out", tmp_path, "--beam", "32")
-    features = fbank(speech[0])[None]
+    features = Fbank()(speech[0])[None]
 
     def scores(folder):
         session = onnxruntime.InferenceSession(str(folder / "model.onnx"))

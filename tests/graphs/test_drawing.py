@@ -62,7 +62,7 @@ def test_the_drawn_graph_sums_ctc_over_the_pronunciations():
 def exp(k2, tmp_path_factory):
     folder, config = tmp_path_factory.mktemp("drawing"), ModelConfig()
     build_lang(folder / "lang", LEXICON, train_ngram([["AB", "BA"]], 1))
-    write_experiment(folder, build_model(config, 80, SIZE), config, BIGRAM, folder / "lang")
+    write_experiment(folder, build_model(config, SIZE), config, BIGRAM, folder / "lang")
     return folder
 
 

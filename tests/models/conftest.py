@@ -17,7 +17,7 @@ def tiny_model():
         options = {"width": 16, "layers": 2, "front_channels": 3, **options}
         if name != "tdnn":
             options = {"heads": 2, "left_context": 3, **options}
-        model = build_model(ModelConfig(name, options), 10, 7)
+        model = build_model(ModelConfig(name, options, front_end={"options": {"dim": 10}}), 7)
         model.set_feature_statistics(torch.randn(10), torch.rand(10) + 0.5)
         return model.eval()
 

@@ -11,6 +11,7 @@ from snowfall_like.models.registry import MODELS, TRUST_VARIABLE, ModelConfig, b
 
 USER_CODE = """
 from torch import nn
+from snowfall_like.data.front_end import Waveform
 
 class Mine(nn.Module):
     def __init__(self, num_features, num_tokens, subsampling=2):
@@ -21,6 +22,22 @@ class Mine(nn.Module):
     def forward(self, features, lengths):
         frames = features[:, self.subsampling - 1 :: self.subsampling]
         return self.output(frames).log_softmax(-1), lengths // self.subsampling
+
+class Layered(Mine):
+    def __init__(self, num_features, num_tokens):
+        super().__init__(num_features, num_tokens)
+        self.front_end = nn.Linear(num_features, num_features)
+
+    def forward(self, features, lengths):
+        return super().forward(self.front_end(features) * self.training, lengths)
+
+class Raw(nn.Module):
+    front_end = Waveform()
+
+    def __init__(self, num_features, num_tokens, frame_seconds=0.02):
+        super().__init__()
+        self.frame_seconds = frame_seconds
+        self.conv = nn.Conv1d(num_features, num_tokens, 320, 320)
 
 def helper(*arguments):
     raise AssertionError("only a class may be called")
@@ -37,8 +54,28 @@ def user_module(tmp_path, monkeypatch):
 
 
 def test_a_users_class_is_built_with_its_options(user_module):
-    model = build_model(ModelConfig("my_models:Mine", {"subsampling": 3}), 5, 4, trust_code=True)
-    assert model(torch.zeros(1, 10, 5), torch.tensor([10]))[0].shape == (1, 3, 4)
+    model = build_model(ModelConfig("my_models:Mine", {"subsampling": 3}), 4, trust_code=True)
+    assert model(torch.zeros(1, 10, 80), torch.tensor([10]))[0].shape == (1, 3, 4)
+
+
+def test_a_model_has_the_front_end_of_its_class_or_its_config(user_module):
+    def declared(name, **front_end):
+        model = build_model(ModelConfig(name, front_end=front_end or None), 4, trust_code=True)
+        return model.front_end.dim, model.subsampling, model.frame_seconds
+
+    assert declared("tdnn") == (80, 4, 0.04)
+    assert declared("tdnn", options={"dim": 40, "hop_seconds": 0.02}) == (40, 4, 0.08)
+    assert declared("my_models:Mine", options={"dim": 24}) == (24, 2, 0.02)
+    assert declared("my_models:Raw") == (1, 320, 0.02)
+    with pytest.raises(InputError, match="this model reads Waveform"):
+        build_model(ModelConfig("my_models:Raw", front_end={"name": "fbank"}), 4, trust_code=True)
+
+
+def test_a_layer_called_front_end_stays_a_layer(user_module):
+    model = build_model(ModelConfig("my_models:Layered"), 4, trust_code=True).eval()
+    assert model.front_end.dim == 80 and "front_end.weight" in model.state_dict()
+    log_probs, _ = model(torch.ones(1, 2, 80), torch.tensor([2]))
+    torch.testing.assert_close(log_probs[0, 0], model.output.bias.log_softmax(0))
 
 
 @pytest.mark.parametrize("trusted", [None, "1", "*", "my_models", "my_models:Other"])
@@ -46,13 +83,13 @@ def test_an_import_path_is_not_even_imported_without_trust(user_module, monkeypa
     if trusted:
         monkeypatch.setenv(TRUST_VARIABLE, trusted)
     with pytest.raises(InputError, match=f"{TRUST_VARIABLE}=my_models:Mine"):
-        build_model(ModelConfig("my_models:Mine").with_defaults(), 5, 4)
+        build_model(ModelConfig("my_models:Mine").with_defaults(), 4)
     assert "my_models" not in sys.modules
 
 
 def test_the_environment_can_trust_one_path(user_module, monkeypatch):
     monkeypatch.setenv(TRUST_VARIABLE, "my_models:Mine")
-    assert build_model(ModelConfig("my_models:Mine"), 5, 4).subsampling == 2
+    assert build_model(ModelConfig("my_models:Mine"), 4).subsampling == 2
 
 
 @pytest.mark.parametrize(
@@ -63,6 +100,7 @@ def test_the_environment_can_trust_one_path(user_module, monkeypatch):
         ("my_models:helper", {}, "no torch.nn.Module class 'helper'"),
         ("my_models:Mine", {"depth": 3}, "depth"),
         ("my_models:Mine", {"subsampling": 0}, "subsampling"),
+        ("my_models:Raw", {"frame_seconds": 0.0201}, "multiple of its front end's hop"),
         ("conformr", {}, "did you mean 'conformer'"),
         ("my_models.Mine", {}, "package.module:Class"),
         ("tdnn", {"widht": 8}, "did you mean 'model.options.width'"),
@@ -81,7 +119,7 @@ def test_the_environment_can_trust_one_path(user_module, monkeypatch):
 )
 def test_a_mistake_is_named(user_module, name, options, message):
     with pytest.raises(InputError, match=message):
-        build_model(ModelConfig(name, options), 5, 4, trust_code=True)
+        build_model(ModelConfig(name, options), 4, trust_code=True)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -90,4 +128,4 @@ def test_spelled_out_options_survive_json_and_build_the_same_model(name):
     stored = build(ModelConfig, json.loads(json.dumps(asdict(config.with_defaults()))))
     assert stored.options["width"] == 8
     assert stored.options["subsampling"] == 4
-    build_model(stored, 5, 4).load_state_dict(build_model(config, 5, 4).state_dict())
+    build_model(stored, 4).load_state_dict(build_model(config, 4).state_dict())

@@ -12,7 +12,8 @@ LENGTHS = torch.tensor([403, 0, 9, 611, 3, 150])
 
 def random_tdnn(**options):
     torch.manual_seed(0)
-    model = build_model(ModelConfig("tdnn", {"width": 40, "layers": 3, **options}), 23, 7)
+    options = {"width": 40, "layers": 3, **options}
+    model = build_model(ModelConfig("tdnn", options, front_end={"options": {"dim": 23}}), 7)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.05 * torch.randn_like(parameter)

@@ -141,7 +141,7 @@ def test_a_wrong_option_is_named(make_encoder, options, message):
 def test_a_model_behind_the_extractor_ignores_padding(make_encoder):
     folder, _ = make_encoder(downsample_rate=3)
     config = ModelConfig("tdnn", {"width": 16, "layers": 2}, {"ckpt_file": folder})
-    model = build_model(config, 80, 7).eval()
+    model = build_model(config, 7).eval()
     model.set_feature_statistics(torch.zeros(80), torch.ones(80))
     features = torch.randn(2, 50, 80)
     features[1, 29:] = torch.nan

@@ -216,7 +216,7 @@ def test_a_model_with_another_models_files_is_refused(inputs, trained, tmp_path)
         with pytest.raises(InputError, match=message):
             Experiment.load(folder)
 
-    refused("format_version 2", format_version=2)
+    refused("format_version 3", format_version=3)
     refused("as token 1", tokens=["<blk>", *description["tokens"][:0:-1]])
     refused("topology", topology="modified")
     refused("tensor|shape", model={"name": "tdnn"})

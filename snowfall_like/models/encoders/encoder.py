@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.data.front_end import FrontEnd, build_front_end
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -38,6 +39,7 @@ class EncoderConfig:
     pre_layer_norm: bool = False
     local_start: bool = False
     max_input_length: int = 0  # input frames; 0 is no limit
+    front_end: dict[str, Any] | None = None  # as `build_front_end` takes it
 
     def __post_init__(self) -> None:
         sizes = ("input_dim", "downsample_rate", "hidden_size", "num_hidden_layers")
@@ -55,6 +57,15 @@ class EncoderConfig:
             )
         if self.max_input_length and self.max_input_length < self.downsample_rate:
             raise InputError("max_input_length must be 0 (no limit) or at least downsample_rate")
+
+    def build_front_end(self) -> FrontEnd:
+        front_end = build_front_end(self.front_end)
+        if front_end.dim != self.input_dim:
+            raise InputError(
+                f"the encoder's input_dim is {self.input_dim}, and its front end gives "
+                f"{front_end.dim} channels; set the encoder's input_dim and front_end to agree"
+            )
+        return front_end
 
 
 class Encoded(NamedTuple):

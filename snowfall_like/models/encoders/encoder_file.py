@@ -15,6 +15,7 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.models.encoders.encoder import EncoderConfig
 
 FORMAT_VERSION = 1
+SETTINGS_VERSION = 2  # version 1 names no front end
 SETTINGS, WEIGHTS = "encoder.json", "weights.safetensors"
 Part = Literal["encoder", "head"]
 
@@ -25,7 +26,7 @@ def write_encoder(
     """`weights` has the names of a MaskedAcousticModel's, with or without the head's."""
     storage.write_arrays(Path(folder) / WEIGHTS, weights, FORMAT_VERSION)
     content = {"encoder": dataclasses.asdict(settings)}
-    storage.write_json(Path(folder) / SETTINGS, content, FORMAT_VERSION)
+    storage.write_json(Path(folder) / SETTINGS, content, SETTINGS_VERSION)
 
 
 def read_encoder_config(folder: StrPath) -> EncoderConfig:
@@ -36,7 +37,7 @@ def read_encoder_config(folder: StrPath) -> EncoderConfig:
             folder,
         )
     path = Path(folder) / SETTINGS
-    stored = storage.read_json(path, FORMAT_VERSION).get("encoder")
+    stored = storage.read_json(path, SETTINGS_VERSION).get("encoder")
     return config.build(EncoderConfig, stored, section="encoder", path=path)
 
 

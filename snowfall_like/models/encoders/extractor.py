@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from snowfall_like.base import config
+from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
-from snowfall_like.data.features import NUM_MEL, fbank
+from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.models.encoders.encoder import (
     Encoder,
     EncoderConfig,
@@ -21,6 +22,7 @@ from snowfall_like.models.encoders.encoder import (
 )
 from snowfall_like.models.encoders.encoder_file import load_part, read_encoder_config
 from snowfall_like.models.encoders.s3prl import encoder_config_from
+from snowfall_like.models.interface import Model
 
 
 @dataclass(frozen=True)
@@ -117,22 +119,24 @@ class RepresentationExtractor(nn.Module):
         elif options.permute_input:
             inputs = inputs.transpose(0, 1)
         if options.waveform_input:
-            inputs, lengths = _waveform_features(inputs, lengths)
+            inputs, lengths = _waveform_features(
+                self.encoder.config.build_front_end(), inputs, lengths
+            )
         if not torch.jit.is_tracing() and inputs.shape[2:] != (self.encoder.config.input_dim,):
             expected = f"(N, T, {self.encoder.config.input_dim})"
             raise InputError(f"the extractor takes features {expected}, not {tuple(inputs.shape)}")
         if lengths is None:
             lengths = _unpadded_lengths(inputs)
-        lengths = lengths.to(inputs.device)
+        given, lengths = lengths, to_device(lengths, inputs.device)
         padding = ~real_frames(lengths, inputs.size(1)).unsqueeze(2)
         inputs = inputs.masked_fill(padding, 0)
 
         augment = options.spec_aug and self.training
         if augment and options.spec_aug_prev:
-            inputs = self._spec_augment(inputs, lengths, options.spec_aug_input_channels)
+            inputs = self._spec_augment(inputs, given, options.spec_aug_input_channels)
         outputs = self._represent(inputs, lengths)
         if augment and not options.spec_aug_prev:
-            outputs = self._spec_augment(outputs, lengths, options.spec_aug_output_channels)
+            outputs = self._spec_augment(outputs, given, options.spec_aug_output_channels)
         outputs = outputs.masked_fill(padding, 0)
         return outputs.transpose(0, 1) if options.permute_input else outputs
 
@@ -161,18 +165,29 @@ class RepresentationExtractor(nn.Module):
         masks = self.options.spec_aug_masks
         time = _random_bands(lengths.cpu(), size, self.options.spec_aug_frames, masks)
         band = _random_bands(torch.full((len(frames),), channels), channels, max_channels, masks)
-        return frames.masked_fill((time.unsqueeze(2) | band.unsqueeze(1)).to(frames.device), 0)
+        time, band = to_device(time, frames.device), to_device(band, frames.device)
+        return frames.masked_fill(time.unsqueeze(2) | band.unsqueeze(1), 0)
 
 
-class ModelWithExtractor(nn.Module):
-    """Raw filterbanks, normalised as in pre-training, through the extractor and then `model`."""
+class ModelWithExtractor(Model):
+    """Raw features, normalised as in pre-training, through the extractor and then `model`."""
 
     causal = False
 
-    def __init__(self, extractor: RepresentationExtractor, model: nn.Module) -> None:
+    def __init__(
+        self, options: dict[str, Any], make_model: Callable[[FrontEnd, int], Model]
+    ) -> None:
+        """`make_model` takes the encoder's front end and its number of output channels."""
         super().__init__()
-        self.extractor, self.model = extractor, model
-        self.subsampling = model.subsampling
+        self.extractor = RepresentationExtractor(options)
+        for name in ("permute_input", "waveform_input"):
+            if getattr(self.extractor.options, name):
+                raise InputError(
+                    f"extractor.{name} must be false: models take batch-first features"
+                )
+        self.front_end = self.extractor.encoder.config.build_front_end()
+        self.model = make_model(self.front_end, self.extractor.out_dim)
+        self.subsampling = self.model.subsampling
 
     def set_feature_statistics(self, mean: Tensor, std: Tensor) -> None:
         """The filterbanks' statistics do not describe the representations, which are normalised."""
@@ -181,22 +196,8 @@ class ModelWithExtractor(nn.Module):
             setter(mean.new_zeros(width), std.new_ones(width))
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        normalized = normalize_utterances(features, lengths.to(features.device))
+        normalized = normalize_utterances(features, to_device(lengths, features.device))
         return self.model(self.extractor(normalized, lengths), lengths)
-
-
-def with_extractor(options: dict[str, Any], make_model: Callable[[int], nn.Module]) -> nn.Module:
-    """`make_model(number of input channels)` behind the extractor that `options` describe."""
-    extractor = RepresentationExtractor(options)
-    for name in ("permute_input", "waveform_input"):
-        if getattr(extractor.options, name):
-            raise InputError(f"extractor.{name} must be false: models take batch-first filterbanks")
-    if extractor.encoder.config.input_dim != NUM_MEL:
-        raise InputError(
-            f"the extractor's input_dim is {extractor.encoder.config.input_dim}, and models take "
-            f"{NUM_MEL} filterbank channels; use an encoder that was pre-trained on those"
-        )
-    return ModelWithExtractor(extractor, make_model(extractor.out_dim))
 
 
 def _read_config_file(path: str) -> EncoderConfig:
@@ -214,11 +215,13 @@ def _unpadded_lengths(inputs: Tensor) -> Tensor:
     return (filled.flip(1).cumsum(1) > 0).sum(1)
 
 
-def _waveform_features(waveforms: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+def _waveform_features(
+    front_end: FrontEnd, waveforms: Tensor, lengths: Tensor | None
+) -> tuple[Tensor, Tensor]:
     if lengths is None:
         lengths = _unpadded_lengths(waveforms.unsqueeze(2))
     utterances = [
-        torch.from_numpy(fbank(samples[:length].detach().float().cpu().numpy()))
+        torch.from_numpy(front_end(samples[:length].detach().float().cpu().numpy()))
         for samples, length in zip(waveforms, lengths.tolist(), strict=True)
     ]
     frames = torch.tensor([len(features) for features in utterances])
