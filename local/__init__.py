@@ -1,1 +1,1 @@
-"""Corpus-specific scripts of the recipes in egs/."""
+"""Scripts that measure and check the toolkit from a clone."""

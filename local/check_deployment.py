@@ -21,8 +21,8 @@ import soundfile
 import torch
 
 from snowfall_like import Recognizer
+from snowfall_like.base.console import console
 from snowfall_like.base.errors import InputError
-from snowfall_like.cli.recipe_script import run_script
 from snowfall_like.data.audio import SAMPLE_RATE, load_audio
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.sources.folder import AUDIO_SUFFIXES
@@ -197,4 +197,5 @@ def main(
 
 
 if __name__ == "__main__":
-    run_script(main, "local/check_deployment.py")
+    with console():
+        main(prog_name="local/check_deployment.py")

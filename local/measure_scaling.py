@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 
 import click
 
+from snowfall_like.base.console import console
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_blocks
-from snowfall_like.cli.recipe_script import run_script
 from snowfall_like.data.sources import read_source
 from snowfall_like.data.utterance import LeftOut, Utterance
 
@@ -186,4 +186,5 @@ def main(jobs: tuple[str, ...], **sizes: Any) -> None:
 
 
 if __name__ == "__main__":
-    run_script(main, "python -m local.measure_scaling")
+    with console():
+        main(prog_name="python -m local.measure_scaling")

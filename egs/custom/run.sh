@@ -1,3 +1,5 @@
 #!/usr/bin/env bash
-# From your own recordings to a WER. See docs/own-data.md; the stages are in local/custom.py.
-exec "$(dirname "$(readlink -f "$0")")/../../local/python.sh" -m local.custom "$@"
+# From your own recordings to a WER. See --help and docs/own-data.md.
+# The stages are in snowfall_like/recipes/custom.py.
+here=$(dirname "$(readlink -f "$0")")
+exec "$here/../../local/python.sh" -m snowfall_like recipe custom --egs "$here" "$@"

@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-# Every stage on generated speech. The stages and the config are snowfall_like/recipes/demo.*.
+# Every stage on generated speech. The stages are in snowfall_like/recipes/demo.py.
 exec "$(dirname "$(readlink -f "$0")")/../../local/python.sh" -m snowfall_like demo "$@"

@@ -1,3 +1,5 @@
 #!/usr/bin/env bash
-# From LibriSpeech to a WER. See --help and docs/recipes.md; the stages are in local/librispeech.py.
-exec "$(dirname "$(readlink -f "$0")")/../../local/python.sh" -m local.librispeech "$@"
+# From LibriSpeech to a WER. See --help and docs/recipes.md.
+# The stages are in snowfall_like/recipes/librispeech.py.
+here=$(dirname "$(readlink -f "$0")")
+exec "$here/../../local/python.sh" -m snowfall_like recipe librispeech --egs "$here" "$@"

@@ -1,20 +1,19 @@
 """The `snowfall-like` command. Each subcommand is the `command` of the module of its name."""
 
-import logging
 import os
-import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
 from snowfall_like import __version__
-from snowfall_like.base.errors import InputError
+from snowfall_like.base.console import console
 
 # The summaries stand here so that `--help` imports no subcommand.
 COMMANDS = {
     "doctor": "Check Python, torch, k2 and CUDA; --fix installs k2.",
     "demo": "Run every stage on generated speech and print the WER.",
+    "recipe": "Run every stage on LibriSpeech or on your own recordings.",
     "prepare": "Turn a corpus into cuts and features.",
     "lm": "Train an n-gram language model, or measure its perplexity.",
     "lang": "Build tokens, words and the decoding graph.",
@@ -45,13 +44,8 @@ class _LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(1)
-        except (InputError, OSError) as error:
-            click.echo(f"error: {error}", err=True)
-            ctx.exit(2)
+            with console():
+                return super().invoke(ctx)
         except SystemError as error:
             # This is how numba passes on a Ctrl-C that came while a kernel ran.
             cause: BaseException | None = error
@@ -62,23 +56,9 @@ class _LazyGroup(click.Group):
             raise
 
 
-class _StderrHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno == logging.WARNING else ""
-        click.echo(prefix + record.getMessage(), err=True)
-
-
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="snowfall-like")
 def main() -> None:
     """Train speech recognisers with lattice-free MMI and minimum Bayes risk, and use them."""
     # torch's idle threads would spin on the cores that the kernels' threads need next.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    log_to_stderr()
-
-
-def log_to_stderr() -> None:
-    logger = logging.getLogger("snowfall_like")
-    logger.setLevel(logging.INFO)
-    if not logger.handlers:
-        logger.addHandler(_StderrHandler())

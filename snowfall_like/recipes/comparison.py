@@ -6,16 +6,20 @@ speakers. The other half only reports.
 
 import json
 import os
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 
 import yaml
 
 from snowfall_like.base.config import merged
+from snowfall_like.base.console import console
+from snowfall_like.base.storage import write_text
 from snowfall_like.recipes.comparison_table import Arm, as_text
 from snowfall_like.recipes.process import die_with_parent
-from snowfall_like.recipes.recipe import Recipe, cli
+from snowfall_like.recipes.recipe import Recipe, cli, program
 from snowfall_like.recipes.runner import Stage, run_stages
 
 
@@ -28,7 +32,7 @@ def comparison_stage(recipe: Recipe) -> Stage:
         "compare",
         [
             recipe.split_speakers("dev"),
-            ["-m", "snowfall_like.recipes.run_comparison", recipe.out, config],
+            [*program("comparison"), recipe.out, config, *filter(None, [recipe.device])],
         ],
         inputs=[recipe.base / "model.safetensors"],
         files={config: recipe.as_yaml()},
@@ -87,3 +91,14 @@ def _run_arm(recipe: Recipe, arm: tuple[str, int]) -> Arm:
     results = [folder / half / "wer.json" for half in halves]
     run_stages([train, Stage("decode", decodes, outputs=results)], folder)
     return Arm(name, seed, json.loads(results[0].read_text())["wer"], folder / "reporting")
+
+
+def main(out: str, config: str, device: str | None = None) -> None:
+    table = compare_objectives(Recipe.read(Path(out), Path(config), (), True, device))
+    write_text(Path(config).with_name("results.md"), table + "\n")
+    print(table)
+
+
+if __name__ == "__main__":
+    with console():
+        main(*sys.argv[1:])

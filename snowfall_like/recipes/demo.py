@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from snowfall_like.base.config import SHIPPED
 from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.recipes.runner import Stage
 
-CONFIG = Path(__file__).with_name("demo.yaml")
+CONFIG = SHIPPED / "demo.yaml"
 
 
-def demo_stages(out: Path, overrides: Sequence[str] = ()) -> list[Stage]:
-    recipe = Recipe.read(out, CONFIG, overrides, shipped=True)
+def demo_stages(out: Path, overrides: Sequence[str] = (), device: str | None = None) -> list[Stage]:
+    recipe = Recipe.read(out, CONFIG, overrides, shipped=True, device=device)
     corpus = recipe.out / "corpus"
     return [
         Stage("generate", [["-m", "snowfall_like.demo", corpus]], outputs=[corpus]),

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from snowfall_like.base.config import build, merged
-from snowfall_like.base.errors import InputError
+from snowfall_like.base.console import console
 from snowfall_like.decoding.decode_config import DecodeConfig, check_method
 from snowfall_like.lang.kneser_ney import NgramConfig
 from snowfall_like.recipes.recipe_config import read_recipe
@@ -30,8 +30,5 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with console():
         check(sys.argv[1], sys.argv[2:])
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)

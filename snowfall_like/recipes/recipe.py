@@ -14,11 +14,16 @@ from snowfall_like.base.config import merged
 from snowfall_like.base.errors import InputError
 from snowfall_like.recipes.process import run_python
 from snowfall_like.recipes.recipe_config import RecipeConfig, read_recipe
-from snowfall_like.recipes.runner import Command, Stage
+from snowfall_like.recipes.runner import Command, Stage, Unrecorded
 
 
 def cli(*words: str | Path | float) -> Command:
     return ["-m", "snowfall_like", *words]
+
+
+def program(module: str) -> list[str]:
+    """A step that only recipes need, and that is therefore no command."""
+    return ["-m", f"snowfall_like.recipes.{module}"]
 
 
 @dataclass(frozen=True)
@@ -26,17 +31,25 @@ class Recipe:
     out: Path
     config: RecipeConfig
     train_settings: Mapping[str, Any]
+    device: str | None = None  # in place of `training.device`
 
     @classmethod
-    def read(cls, out: Path, path: Path, overrides: Sequence[str], shipped: bool) -> "Recipe":
+    def read(
+        cls,
+        out: Path,
+        path: Path,
+        overrides: Sequence[str],
+        shipped: bool,
+        device: str | None = None,
+    ) -> "Recipe":
         """`shipped` says that `path` is one of our configs, which the tests have checked."""
         config, settings = read_recipe(path, overrides)
         if overrides or not shipped:
             # Now, so that a slip costs seconds and not the earlier stages or a finished model.
-            check = ["-m", "snowfall_like.recipes.preflight", str(path), *overrides]
+            check = [*program("preflight"), str(path), *overrides]
             if status := run_python(check, show_results=False).status:
                 raise SystemExit(status)
-        return cls(out.resolve(), config, settings)
+        return cls(out.resolve(), config, settings, device)
 
     def data(self, name: str) -> Path:
         return self.out / "data" / name
@@ -122,10 +135,11 @@ class Recipe:
         sets = "--train", self.data("train"), "--valid", self.data(valid)
         folders = "--lang", self.out / "lang", "--out", exp
         start: Command = ["--init", init] if init else []
-        return cli("train", "--config", config, *sets, *folders, *start)
+        device = [Unrecorded(f"training.device={self.device}")] if self.device else []
+        return cli("train", "--config", config, *sets, *folders, *start, *device)
 
     def split_speakers(self, name: str) -> Command:
-        return ["-m", "snowfall_like.recipes.speakers", self.data(name), self.out / "speakers"]
+        return [*program("speakers"), self.data(name), self.out / "speakers"]
 
     def grid_options(self) -> list[str]:
         """The sweep's grid. Its middle steers the search that makes the lattices."""
@@ -138,7 +152,13 @@ class Recipe:
         ]
 
     def search_options(self) -> list[str]:
-        return [f"{key}={json.dumps(value)}" for key, value in self.config.decode.options.items()]
+        """What every `decode` is given."""
+        options = [
+            f"{key}={json.dumps(value)}" for key, value in self.config.decode.options.items()
+        ]
+        if device := self.device or (self.final_settings.get("training") or {}).get("device"):
+            options.append(Unrecorded(f"--device={device}"))
+        return options
 
     def as_yaml(self) -> str:
         """A config that reads back as this recipe."""

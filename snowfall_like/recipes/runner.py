@@ -23,6 +23,15 @@ FORMAT_VERSION = 1
 logger = logging.getLogger(__name__)
 
 Command = Sequence[str | Path | int | float]
+# A record keeps a moved program's first name, or an upgrade would repeat every stage after it.
+_RECORDED_AS = {
+    "snowfall_like.recipes.download": "local.download",
+    "snowfall_like.recipes.link_parts": "local.link_parts",
+}
+
+
+class Unrecorded(str):
+    """A word of a command that says only where it runs, so that a change repeats nothing."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,10 @@ def _update(
     stage: Stage, title: str, out: Path, old: _Record | None, previous_run: str | None
 ) -> _Record:
     inputs = [_input_digest(path, out, title) for path in stage.inputs]
-    commands = [[_portable(word, out) for word in command] for command in stage.commands]
+    commands = [
+        [_portable(word, out) for word in command if not isinstance(word, Unrecorded)]
+        for command in stage.commands
+    ]
     record = _Record(
         _digest([commands, inputs, stage.settings, previous_run]), _digest([*stage.files.values()])
     )
@@ -155,8 +167,9 @@ def _set_aside(stage: Stage) -> None:
 
 def _portable(word: object, out: Path) -> str:
     """`word` in a form that stays the same when the folder is moved."""
-    inside = isinstance(word, Path) and word.is_relative_to(out)
-    return str(Path(str(word)).relative_to(out) if inside else word)
+    if isinstance(word, Path) and word.is_relative_to(out):
+        return str(word.relative_to(out))
+    return _RECORDED_AS.get(str(word), str(word))
 
 
 def _digest(value: object) -> str:

@@ -13,8 +13,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 import click
 
 import snowfall_like
-from local import custom, librispeech
-from snowfall_like.cli import main
+from snowfall_like.cli import main, recipe
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.transcript import Phone, Transcript, Word
@@ -29,8 +28,8 @@ LISTING = Path(__file__).with_name("interface.txt")
 RETURNED = LossOutput, Transcript, Word, Phone
 PROGRAMS = {
     "snowfall-like": main,
-    "egs/librispeech/run.sh": librispeech.main,
-    "egs/custom/run.sh": custom.main,
+    "egs/librispeech/run.sh": recipe.librispeech,
+    "egs/custom/run.sh": recipe.custom,
 }
 CONFIGS = {
     "train": TrainConfig,
@@ -101,7 +100,7 @@ def _flags(name, command):
     context = click.Context(command)
     arguments = [p for p in command.params if isinstance(p, click.Argument)]
     yield " ".join([name, *(argument.make_metavar(context) for argument in arguments)])
-    for option in command.params:
+    for option in (p for p in command.params if not getattr(p, "hidden", False)):
         for flag in [] if option in arguments else [*option.opts, *option.secondary_opts]:
             values = getattr(option.type, "choices", [] if option.is_flag else ["VALUE"])
             required = " (required)" if option.required else ""

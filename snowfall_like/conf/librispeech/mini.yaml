@@ -1,18 +1,9 @@
-# Mini LibriSpeech (5.3 hours) on two CPU cores, in under an hour. See ../RESULTS.md.
+# Mini LibriSpeech (5.3 hours) on two CPU cores, in under an hour. See egs/librispeech/RESULTS.md.
 format_version: 1
+include: librispeech/common/mini
+data: {time_masks_per_second: 1.0}
 recipe:
-  prepare: {speed_perturb: true}
-  lang: {g2p: true}
-  lm: {order: 3, max_ngrams: 2000000}
-  rescore_lm: {order: 4, max_ngrams: 15000000}
-  decode:
-    lm_scales: [1.0, 1.2, 1.4, 1.6, 1.8, 2.1, 2.5]
-    word_penalties: [-1, 0, 0.5, 1, 1.5, 2, 3]
-    options: {search_beam: 24, output_beam: 9, max_active: 7000}
   fine_tune:
-    loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
-    objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
-    optimizer: {lr: 0.0015, warmup_share: 0.05, decay_share: 0.9}
     training: {steps: 400}
   comparison:
     jobs: 2
@@ -42,32 +33,3 @@ recipe:
       mwer: {loss: {risk: mwer, mbr_weight: 10, nbest: 8, search_beam: 12}}
     others:
       ctc: {objective: {ctc_warmup: 1}}
-model:
-  name: tdnn
-  options: {width: 192, layers: 10, kernel: 5, front_channels: 16, dropout: 0.1}
-data:
-  batch_seconds: 110
-  pad_multiple: 32
-  equalizer_db: 6
-  frequency_warp: 0.1
-  time_stretch: 0.1
-  frequency_mask_bins: 18
-  time_mask_frames: 10
-  time_masks_per_second: 1.0
-loss:
-  mbr_weight: 0
-objective:
-  ctc_warmup: 0.02
-  ctc_weight: 0
-optimizer:
-  name: muon
-  lr: 0.008
-  weight_decay: 0.1
-  muon_iterations: 3
-  momentum: 0.9
-  warmup_share: 0.01
-  decay_share: 0.9
-training:
-  minutes: 30
-  log_steps: 100
-  valid_steps: 2000

@@ -6,8 +6,8 @@ import tarfile
 import pytest
 from click.testing import CliRunner
 
-from local import download
 from snowfall_like.base.errors import InputError
+from snowfall_like.recipes import download
 
 CONTENT = random.Random(0).randbytes(50_000)
 MD5 = hashlib.md5(CONTENT).hexdigest()

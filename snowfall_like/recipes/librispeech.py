@@ -1,19 +1,12 @@
-"""The LibriSpeech recipe's stages. egs/librispeech/run.sh runs this."""
+"""The LibriSpeech recipe's stages."""
 
 import dataclasses
 from pathlib import Path
 
-import click
-
-from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.cli.recipe_script import FOLDER, SOURCE, run_script, stage_options
+from snowfall_like.base.errors import InputError
 from snowfall_like.recipes.comparison import comparison_stage
-from snowfall_like.recipes.recipe import Recipe
-from snowfall_like.recipes.runner import Command, Stage, run_stages
-
-HOME = Path(__file__).resolve().parents[1] / "egs" / "librispeech"
-CONFIGS = {path.stem: path for path in HOME.glob("conf/*.yaml") if "pretrain" not in path.stem}
-SCORE_STAGE = 5
+from snowfall_like.recipes.recipe import Recipe, program
+from snowfall_like.recipes.runner import Command, Stage
 
 
 def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None) -> list[Stage]:
@@ -37,7 +30,7 @@ def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None
         if recipe.config.lang.units in (None, "phones"):
             lexicon = downloads / "librispeech-lexicon.txt"
         wanted |= {path.name: path for path in (lexicon, arpa, rescore_lm) if path}
-    fetch: Command = ["-m", "local.download", "--mirror", names.mirror, "--out", downloads]
+    fetch: Command = [*program("download"), "--mirror", names.mirror, "--out", downloads]
 
     sources = {"train": corpus / names.train[0], "dev": corpus / names.dev}
     sources |= {part: corpus / part for part in names.test}
@@ -63,50 +56,7 @@ def _prepare_joined(recipe: Recipe, sources: dict[str, Path], parts: list[Path])
     stage = recipe.prepare({**sources, "train": joined})
     return dataclasses.replace(
         stage,
-        commands=[["-m", "local.link_parts", joined, *parts], *stage.commands],
+        commands=[[*program("link_parts"), joined, *parts], *stage.commands],
         inputs=[*parts, *(path for path in stage.inputs if path != joined)],
         outputs=[joined, *stage.outputs],
     )
-
-
-@click.command()
-@click.option(
-    "--config",
-    default="mini",
-    show_default=True,
-    help=f"One of {', '.join(sorted(CONFIGS))}, or a YAML file.",
-)
-@click.option("--corpus", type=SOURCE, metavar="DIR", help="LibriSpeech on disk; else downloaded.")
-@click.option(
-    "--lm-text",
-    type=SOURCE,
-    metavar="FILE",
-    help="Train the LMs on this text and use CMUdict; else the official ones are downloaded.",
-)
-@click.option("--out", type=FOLDER, help="[default: egs/librispeech/out/CONFIG]")
-@stage_options
-def main(
-    config: str,
-    corpus: Path | None,
-    lm_text: Path | None,
-    out: Path | None,
-    stage: int,
-    stop_stage: int | None,
-    overrides: tuple[str, ...],
-) -> None:
-    """From LibriSpeech to a WER: 0 download, 1 prepare, 2 lang, 3 train, 4 decode, 5 score.
-
-    Stage 6 compares objectives. It runs only if --stage or --stop-stage names it.
-    """
-    path = CONFIGS.get(config, Path(config))
-    if not path.is_file():
-        raise InputError(f"there is no config {config!r}; {suggest(config, CONFIGS)}")
-    recipe = Recipe.read(out or HOME / "out" / path.stem, path, overrides, config in CONFIGS)
-    last = max(stage, SCORE_STAGE) if stop_stage is None else stop_stage
-    if stage > SCORE_STAGE and recipe.config.comparison is None:
-        raise InputError(f"has no recipe.comparison, so its last stage is {SCORE_STAGE}", path)
-    run_stages(librispeech_stages(recipe, corpus, lm_text), recipe.out, stage, last)
-
-
-if __name__ == "__main__":
-    run_script(main, "egs/librispeech/run.sh")

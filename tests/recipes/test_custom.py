@@ -17,7 +17,8 @@ from snowfall_like.base.storage import exclusive
 from tests.training.toy import metrics
 
 ROOT = Path(__file__).resolve().parents[2]
-PROGRAMS = {"egs/custom/run.sh": "local.custom", "snowfall-like": "snowfall_like"}
+CUSTOM = "snowfall_like recipe custom"
+PROGRAMS = {"egs/custom/run.sh": CUSTOM, "snowfall-like": "snowfall_like"}
 SMALL = [
     *("training.steps=4", "data.batch_seconds=8", "loss.search_beam=6"),
     *("model.options.width=32", "model.options.layers=1"),
@@ -26,7 +27,7 @@ SMALL = [
 
 
 @pytest.fixture
-def corpus(k2, small_corpus, tmp_path, monkeypatch):
+def corpus(small_corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Path(shutil.copytree(small_corpus, "corpus"))
 
@@ -67,7 +68,7 @@ def test_a_killed_run_carries_on_and_changes_repeat_their_stages(
     arguments = ["--train", "corpus/valid", "--valid", "corpus/test", "--out", "out", *SMALL]
 
     def run(*more):
-        return python("local.custom", *arguments, *more).err
+        return python(CUSTOM, *arguments, *more).err
 
     run("--stop-stage", 2)
     endless = ["training.steps=1000000", "training.checkpoint_steps=2"]

@@ -1,5 +1,4 @@
-# The mini recipe with a long second run: MMI again at a fresh rate, then MMI + MBR.
-# With the --out of a finished mini run, only that run and decoding are repeated. See ../RESULTS.md.
+# What mini, mini-long and mini-streaming share: the graph, the TDNN and its first run, with MMI.
 format_version: 1
 recipe:
   prepare: {speed_perturb: true}
@@ -12,9 +11,8 @@ recipe:
     options: {search_beam: 24, output_beam: 9, max_active: 7000}
   fine_tune:
     loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
-    objective: {ctc_warmup: 0, mbr_start: 0.65, mbr_ramp: 0.05}
-    optimizer: {lr: 0.004, warmup_share: 0.02, decay_share: 0.9}
-    training: {minutes: 20, seed: 1}  # another seed, so as not to repeat the first run's batches
+    objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
+    optimizer: {lr: 0.0015, warmup_share: 0.05, decay_share: 0.9}
 model:
   name: tdnn
   options: {width: 192, layers: 10, kernel: 5, front_channels: 16, dropout: 0.1}
@@ -26,7 +24,6 @@ data:
   time_stretch: 0.1
   frequency_mask_bins: 18
   time_mask_frames: 10
-  time_masks_per_second: 1.0
 loss:
   mbr_weight: 0
 objective:

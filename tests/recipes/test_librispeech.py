@@ -7,20 +7,23 @@ import json
 import math
 import subprocess
 import tarfile
+from pathlib import Path
 
 import jiwer
 import pytest
 import soundfile
 
-from local import download
-from local.librispeech import CONFIGS, HOME
+from snowfall_like.cli.recipe import LIBRISPEECH_CONFIGS as CONFIGS
 from snowfall_like.data.prepared import PreparedSet
+from snowfall_like.recipes import download
 from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.training.acoustic import TrainConfig
 from tests.training.toy import metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
 
+HOME = Path(__file__).resolve().parents[2] / "egs" / "librispeech"
+LIBRISPEECH = "snowfall_like recipe librispeech"
 PARTS = [name.removesuffix(".tar.gz") for name in download.FILES if name.endswith(".tar.gz")]
 STEPS = 6
 FEW_STEPS = [
@@ -74,10 +77,10 @@ def spoken(tree, *parts):
 
 
 @pytest.mark.parametrize("name", sorted(CONFIGS))
-def test_each_config_goes_from_the_download_to_a_wer(k2, python, mirror, tree, tmp_path, name):
+def test_each_config_goes_from_the_download_to_a_wer(python, mirror, tree, tmp_path, name):
     python("snowfall_like.recipes.preflight", CONFIGS[name])  # at its full size
     out = tmp_path / "out"
-    result = python("local.librispeech", "--config", name, "--out", out, mirror, *FEW_STEPS)
+    result = python(LIBRISPEECH, "--config", name, "--out", out, mirror, *FEW_STEPS)
 
     parts = Recipe.read(out, CONFIGS[name], [], shipped=True).config.corpus
     trained_on = PreparedSet(out / "data/train").supervisions(perturbed=False)
@@ -95,10 +98,10 @@ def test_each_config_goes_from_the_download_to_a_wer(k2, python, mirror, tree, t
         assert line.startswith(f"%WER {100 * wer:.2f} ")
 
 
-def test_what_is_on_disk_is_not_downloaded(k2, python, server, tree, small_corpus, tmp_path):
+def test_what_is_on_disk_is_not_downloaded(python, server, tree, small_corpus, tmp_path):
     sources = "--corpus", tree.parent, "--lm-text", small_corpus / "lm_text.txt"
     mirror = f"recipe.corpus.mirror={server.url}"
-    python("local.librispeech", *sources, "--out", tmp_path, mirror, *FEW_STEPS)
+    python(LIBRISPEECH, *sources, "--out", tmp_path, mirror, *FEW_STEPS)
     assert not server.requests
     assert "ZEBRA" in (tmp_path / "lang/lexicon.txt").read_text().upper()  # CMUdict
     assert transcripts(tmp_path / "decode/ref.txt") == spoken(tree, "dev-clean-2")
@@ -107,10 +110,10 @@ def test_what_is_on_disk_is_not_downloaded(k2, python, server, tree, small_corpu
     assert sorted([*tuned_on, f"{reported[0]}-7-0000"]) == sorted(spoken(tree, "dev-clean-2"))
 
 
-def test_arms_share_their_start_and_their_batches(k2, python, mirror, tmp_path):
+def test_arms_share_their_start_and_their_batches(python, mirror, tmp_path):
     arms = "{arms: {mmi: {loss: {mbr_weight: 0}}, smbr: {loss: {risk: smbr}}}, controls: [mmi]}"
     out, settings = tmp_path / "out", [mirror, *FEW_STEPS, f"recipe.comparison={arms}"]
-    table = python("local.librispeech", "--out", out, "--stop-stage", 6, *settings).out
+    table = python(LIBRISPEECH, "--out", out, "--stop-stage", 6, *settings).out
     assert table.count("smbr (winner)") == 3 and table.count("mmi (control)") == 2
 
     control, risk, reseeded = (
@@ -122,7 +125,7 @@ def test_arms_share_their_start_and_their_batches(k2, python, mirror, tmp_path):
     assert "mbr" in risk[0] and "mbr" not in control[0]
 
     # Another risk repeats the fine-tuning, but not the run that it starts from.
-    python("local.librispeech", "--out", out, *settings, "recipe.fine_tune.loss.mbr_weight=0.123")
+    python(LIBRISPEECH, "--out", out, *settings, "recipe.fine_tune.loss.mbr_weight=0.123")
     assert (out / "exp.old1").is_dir() and not (out / "base.old1").exists()
 
 
@@ -138,7 +141,7 @@ def test_arms_share_their_start_and_their_batches(k2, python, mirror, tmp_path):
 )
 def test_a_slip_is_named_before_any_stage(python, server, tmp_path, arguments, message):
     mirror = f"recipe.corpus.mirror={server.url}"
-    result = python("local.librispeech", "--out", tmp_path, mirror, *arguments, status=2)
+    result = python(LIBRISPEECH, "--out", tmp_path, mirror, *arguments, status=2)
     assert message in result.err
     assert not server.requests and not list(tmp_path.iterdir())
 

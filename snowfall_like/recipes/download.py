@@ -3,7 +3,6 @@
 import hashlib
 import http.client
 import shutil
-import sys
 import tarfile
 import urllib.error
 import urllib.request
@@ -12,6 +11,7 @@ from pathlib import Path, PurePosixPath
 import click
 from tqdm import tqdm
 
+from snowfall_like.base.console import console
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.base.storage import atomic_path
 
@@ -49,12 +49,13 @@ def fetch(url: str, target: Path, md5: str) -> None:
             break
         except (
             urllib.error.URLError,
+            ValueError,  # not an address at all
             http.client.HTTPException,
             ConnectionError,
             TimeoutError,
         ) as error:
             # Only a transfer that broke off is worth repeating at once.
-            if attempt == ATTEMPTS or isinstance(error, urllib.error.URLError):
+            if attempt == ATTEMPTS or isinstance(error, urllib.error.URLError | ValueError):
                 raise InputError(
                     f"cannot download {url} ({error}); run again to carry on, choose another "
                     "--mirror, or give what is on disk with --corpus and --lm-text"
@@ -130,12 +131,9 @@ def download(name: str, mirror: str, out: Path) -> None:
 @click.option("--mirror", required=True, help="Address of the folder of numbered resources.")
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path))
 def main(names: tuple[str, ...], mirror: str, out: Path) -> None:
-    try:
+    with console():
         for name in names:
             download(name, mirror, out)
-    except (ValueError, OSError) as error:
-        click.echo(f"error: {error}", err=True)
-        sys.exit(2)
 
 
 if __name__ == "__main__":

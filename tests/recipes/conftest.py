@@ -10,9 +10,8 @@ from unittest.mock import patch
 
 import pytest
 
-from local import download
 from snowfall_like.demo import write_corpus
-from snowfall_like.recipes import recipe, runner
+from snowfall_like.recipes import download, recipe, runner
 from snowfall_like.recipes.process import Outcome
 
 
@@ -66,7 +65,7 @@ def python(monkeypatch, capsys):
         stdout = sys.stdout if show_results else sys.stderr
         with patch("sys.argv", [module, *words]), patch("sys.stdout", stdout):
             try:
-                if module == "local.download":
+                if module == download.__name__:
                     download.main(words)  # the copy whose checksums a test may have replaced
                 else:
                     runpy.run_module(module, run_name="__main__")
@@ -74,8 +73,8 @@ def python(monkeypatch, capsys):
                 return Outcome(stop.code, 0)
         return Outcome(0, 0)
 
-    def run(module, *arguments, status=0):
-        outcome, captured = run_here(["-m", module, *arguments]), capsys.readouterr()
+    def run(program, *arguments, status=0):
+        outcome, captured = run_here(["-m", *program.split(), *arguments]), capsys.readouterr()
         assert outcome.status == status, captured.err
         return captured
 

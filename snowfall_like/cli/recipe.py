@@ -1,0 +1,122 @@
+"""`snowfall-like recipe`, which egs/*/run.sh run."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from snowfall_like.base.config import SHIPPED
+from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.recipes.recipe import Recipe
+from snowfall_like.recipes.runner import run_stages
+
+SOURCE = click.Path(path_type=Path, exists=True, resolve_path=True)
+FOLDER = click.Path(path_type=Path, file_okay=False)
+LIBRISPEECH_CONFIGS = {
+    path.stem: path for path in SHIPPED.glob("librispeech/*.yaml") if "pretrain" not in path.stem
+}
+_NUMBER = click.IntRange(min=0)
+_SCORE_STAGE = 5
+# A run.sh names its own folder, under which it writes unless --out is given.
+_egs_option = click.option("--egs", type=FOLDER, hidden=True)
+
+
+def stage_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds the parameters `stage`, `stop_stage`, `device` and `overrides`."""
+    for option in (
+        click.argument("overrides", nargs=-1, metavar="[SECTION.KEY=VALUE]..."),
+        click.option(
+            "--device",
+            type=click.Choice(["auto", "cpu", "cuda"]),
+            help="For every stage.  [default: training.device]",
+        ),
+        click.option("--stop-stage", type=_NUMBER, metavar="M", help="The last stage to run."),
+        click.option(
+            "--stage", type=_NUMBER, default=0, metavar="N", help="The first stage to run."
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+@click.group()
+def command() -> None:
+    """Run every stage from a corpus to a WER. The same command again carries on after a stop."""
+
+
+@command.command()
+@click.option(
+    "--config",
+    default="mini",
+    show_default=True,
+    help=f"One of {', '.join(sorted(LIBRISPEECH_CONFIGS))}, or a YAML file.",
+)
+@click.option("--corpus", type=SOURCE, metavar="DIR", help="LibriSpeech on disk; else downloaded.")
+@click.option(
+    "--lm-text",
+    type=SOURCE,
+    metavar="FILE",
+    help="Train the LMs on this text and use CMUdict; else the official ones are downloaded.",
+)
+@click.option("--out", type=FOLDER, help="[default: out/CONFIG, beside run.sh if that is used]")
+@_egs_option
+@stage_options
+def librispeech(
+    config: str,
+    corpus: Path | None,
+    lm_text: Path | None,
+    out: Path | None,
+    egs: Path | None,
+    stage: int,
+    stop_stage: int | None,
+    device: str | None,
+    overrides: tuple[str, ...],
+) -> None:
+    """From LibriSpeech to a WER: 0 download, 1 prepare, 2 lang, 3 train, 4 decode, 5 score.
+
+    Stage 6 compares objectives. It runs only if --stage or --stop-stage names it.
+    """
+    from snowfall_like.recipes.librispeech import librispeech_stages
+
+    path = LIBRISPEECH_CONFIGS.get(config, Path(config))
+    if not path.is_file():
+        raise InputError(f"there is no config {config!r}; {suggest(config, LIBRISPEECH_CONFIGS)}")
+    out = out or (egs or Path()) / "out" / path.stem
+    recipe = Recipe.read(out, path, overrides, config in LIBRISPEECH_CONFIGS, device)
+    last = max(stage, _SCORE_STAGE) if stop_stage is None else stop_stage
+    if stage > _SCORE_STAGE and recipe.config.comparison is None:
+        raise InputError(f"has no recipe.comparison, so its last stage is {_SCORE_STAGE}", path)
+    run_stages(librispeech_stages(recipe, corpus, lm_text), recipe.out, stage, last)
+
+
+@command.command()
+@click.option("--train", type=SOURCE, metavar="SOURCE", required=True, help="Speech to train on.")
+@click.option("--valid", type=SOURCE, metavar="SOURCE", required=True, help="Speech to tune on.")
+@click.option("--test", type=SOURCE, metavar="SOURCE", help="Speech to score.  [default: --valid]")
+@click.option("--lexicon", type=SOURCE, metavar="FILE", help="[default: letters are the tokens]")
+@click.option("--lm-text", type=SOURCE, metavar="FILE", help="[default: the training transcripts]")
+@click.option("--arpa", type=SOURCE, metavar="FILE", help="A finished LM, in place of --lm-text.")
+@click.option("--config", type=SOURCE, metavar="YAML", help="[default: the shipped custom/default]")
+@click.option("--out", type=FOLDER, help="[default: out/custom, or out beside run.sh]")
+@_egs_option
+@stage_options
+def custom(
+    config: Path | None,
+    out: Path | None,
+    egs: Path | None,
+    stage: int,
+    stop_stage: int | None,
+    device: str | None,
+    overrides: tuple[str, ...],
+    **sources: Any,
+) -> None:
+    """From your own recordings to a WER: 1 prepare, 2 lang, 3 train, 4 decode, 5 score.
+
+    A SOURCE is anything that `snowfall-like prepare` reads.
+    """
+    from snowfall_like.recipes.custom import CONFIG, custom_stages
+
+    out = out or (egs / "out" if egs else Path("out", "custom"))
+    recipe = Recipe.read(out, config or CONFIG, overrides, config is None, device)
+    run_stages(custom_stages(recipe, **sources), recipe.out, stage, stop_stage)
