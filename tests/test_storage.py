@@ -1,6 +1,8 @@
 import os
+import resource
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -99,3 +101,42 @@ def test_a_folder_has_one_holder_at_a_time(tmp_path):
     for _ in range(2):
         with storage.exclusive(tmp_path), pytest.raises(InputError, match="another run"):
             storage.exclusive(tmp_path).__enter__()
+
+
+@pytest.mark.parametrize(
+    ("names", "stranger"),
+    [
+        ([], None),
+        (["summary", "part-1"], None),
+        (["part-1"], "part-1"),
+        (["summary", "part-1", "notes"], "notes"),
+    ],
+)
+def test_only_a_new_or_empty_folder_or_one_of_ours_may_be_replaced(names, stranger, tmp_path):
+    storage.check_replaceable(tmp_path / "new", "summary", "part-*")
+    for name in names:
+        (tmp_path / name).touch()
+        with pytest.raises(InputError, match="is a file"):
+            storage.check_replaceable(tmp_path / name, "summary")
+    with pytest.raises(InputError, match=f"holds {stranger},") if stranger else nullcontext():
+        storage.check_replaceable(tmp_path, "summary", "part-*")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: storage.write_text(path, "x" * 9999),
+        lambda path: storage.write_arrays(path, {"x": np.zeros(9999)}, 1),
+    ],
+    ids=["text", "arrays"],
+)
+def test_a_write_that_finds_no_room_names_the_file_that_the_user_knows(write, tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, before[1]))
+    try:
+        with pytest.raises(OSError) as caught, storage.atomic_path(tmp_path / "out") as folder:
+            write(folder / "file")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert str(caught.value).startswith(f"{tmp_path}/out/file: File too large; free some space")
+    assert not list(tmp_path.iterdir())

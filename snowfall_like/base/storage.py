@@ -1,12 +1,15 @@
 """Atomic writes, and the versioned JSON and safetensors files that everything stored is made of."""
 
+import errno
 import fcntl
 import glob
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,18 +19,58 @@ from snowfall_like.base.textio import StrPath
 if TYPE_CHECKING:
     import numpy as np
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class _NoRoomError(OSError):
+    def __str__(self) -> str:
+        return f"{self.filename}: {self.strerror}; free some space there, or write elsewhere"
+
+
+@contextmanager
+def writing(path: StrPath) -> Iterator[None]:
+    """Name `path` if the block fills the disk: the system's error for a write names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        name = re.sub(r"\.partial-\d+-", "", str(error.filename2 or error.filename or path))
+        raise _NoRoomError(error.errno, os.strerror(error.errno), name) from None
+
+
+def check_replaceable(folder: StrPath, summary: str, *patterns: str) -> None:
+    """Refuse an output folder that could not be replaced whole without a loss to the user.
+
+    It must be new, empty, or ours: with the file `summary`, and else only names like `patterns`.
+    """
+    folder = Path(folder)
+    if folder.exists() and not folder.is_dir():
+        raise InputError("is a file; give a new or empty folder as --out", folder)
+    names = sorted(os.listdir(folder)) if folder.exists() else []
+    ours = (summary, *patterns) if summary in names else ()
+    for name in names:
+        if not any(fnmatchcase(name, pattern) for pattern in ours):
+            message = f"holds {name}, which this command did not write and would delete"
+            raise InputError(f"{message}; move it, or choose another --out", folder)
+
 
 @contextmanager
 def atomic_path(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path; the file or folder made there replaces `path` if the block succeeds.
 
     The scratch name ends like `path`, for writers that choose a format by suffix. An existing
-    folder is replaced whole, so the caller checks that it is one of ours.
+    folder is replaced whole, so call `check_replaceable` before the work begins.
     """
     if Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()):
         # Renaming over a device or a pipe would take its place.
         raise InputError("is not an ordinary file; give the name of a file to write", path)
-    target = Path(path).resolve()
+    with writing(path), _replacing(Path(path).resolve()) as scratch:
+        yield scratch
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(target)
     scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
@@ -89,7 +132,8 @@ def write_arrays(path: StrPath, arrays: Mapping[str, "np.ndarray"], version: int
         try:
             save_file(contiguous, str(scratch), metadata={"format_version": str(version)})
         except SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from None
+            code = re.search(r"(?:os error|code:) (\d+)", str(error))
+            raise OSError(int(code[1]) if code else errno.EIO, str(error), str(path)) from None
 
 
 def read_arrays(path: StrPath, version: int) -> dict[str, "np.ndarray"]:
