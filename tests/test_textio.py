@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import tracemalloc
 import unicodedata
 
@@ -61,6 +62,21 @@ def test_every_reader_takes_every_form(form, tmp_path):
     for name, (text, read, expected) in READERS.items():
         (tmp_path / name).write_bytes(SAVED_AS[form](text))
         assert read(tmp_path / name) == expected, name
+
+
+@pytest.mark.parametrize("name", ["file.gz", "file.xz", "file.txt"])
+@pytest.mark.parametrize("form", ["clean", "gz", "bz2"])
+def test_the_content_and_not_the_name_tells_how_a_file_is_packed(name, form, tmp_path):
+    (tmp_path / name).write_bytes(SAVED_AS[form]("é\n"))
+    assert list(read_lines(tmp_path / name)) == [(1, "é")]
+
+
+def test_a_packed_pipe_is_read():
+    reading, writing = os.pipe()
+    os.write(writing, gzip.compress("é\n".encode("utf-16")))
+    os.close(writing)
+    assert list(read_lines(f"/dev/fd/{reading}")) == [(1, "é")]
+    os.close(reading)
 
 
 @pytest.mark.parametrize("name", READERS)

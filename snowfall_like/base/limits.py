@@ -1,7 +1,7 @@
 """Sizes past which input is refused before it can exhaust memory. See docs/limits.md."""
 
 import io
-import os
+from os import PathLike
 from typing import Any, BinaryIO
 
 from snowfall_like.base.errors import InputError
@@ -17,18 +17,23 @@ MAX_TOKENS = 5_000
 MAX_GRAPH_ARCS = 500_000_000
 
 
-def check_stored_size(file: BinaryIO) -> None:
-    """Refuse at once a text that would reach the limit only after minutes of reading."""
-    if os.fstat(file.fileno()).st_size > MAX_DECOMPRESSED_BYTES:
+def check_line_length(length: int, path: str | PathLike[str], line: int) -> None:
+    if length > MAX_LINE_CHARACTERS:
+        message = f"the line is over the limit of {MAX_LINE_CHARACTERS:,} characters"
+        raise InputError(f"{message}; split it", path, line)
+
+
+def check_text_size(size: int, path: str | PathLike[str]) -> None:
+    if size > MAX_DECOMPRESSED_BYTES:
         message = f"the text is over the limit of {MAX_DECOMPRESSED_BYTES:,} bytes"
-        raise InputError(f"{message}; use a part of it", file.name)
+        raise InputError(f"{message}; use a part of it", path)
 
 
 class LimitedExpansion(io.RawIOBase):
     """The bytes of `unpacked`, for as long as they stay in proportion to those of `packed`."""
 
-    def __init__(self, unpacked: io.BufferedIOBase, packed: BinaryIO) -> None:
-        self._unpacked, self._packed, self._size = unpacked, packed, 0
+    def __init__(self, unpacked: Any, packed: BinaryIO, path: str | PathLike[str]) -> None:
+        self._unpacked, self._packed, self._path, self._size = unpacked, packed, path, 0
 
     def readable(self) -> bool:
         return True
@@ -40,5 +45,5 @@ class LimitedExpansion(io.RawIOBase):
         measurable = self._size > FREE_EXPANSION_BYTES and self._packed.seekable()
         if measurable and self._size > MAX_EXPANSION * self._packed.tell():
             message = f"unpacks to over the limit of {MAX_EXPANSION} times its size"
-            raise InputError(f"{message}; if it is sound, unpack it first", self._packed.name)
+            raise InputError(f"{message}; if it is sound, unpack it first", self._path)
         return count

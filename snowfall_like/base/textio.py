@@ -1,36 +1,19 @@
 """The one reader of users' text files."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
+import json
+import os
 import re
 import unicodedata
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
-from os import PathLike
-from os.path import isfile
-from typing import Any
+from contextlib import contextmanager
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 
-StrPath = str | PathLike[str]
+StrPath = str | os.PathLike[str]
 
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-}
-# UTF-32's mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # Undecodable bytes become a lone surrogate, which valid text never holds. Raising inside the
 # decoder would lose the line number, as it works a block ahead of the lines.
 codecs.register_error("snowfall_like.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
@@ -40,15 +23,21 @@ _BLOCK_CHARACTERS = 1 << 18
 
 
 def read_lines(
-    path: StrPath, *, keep_blank: bool = False, compose: bool = True
+    path: StrPath,
+    *,
+    encoding: str | None = None,
+    keep_blank: bool = False,
+    compose: bool = True,
+    invalid: list[InputError] | None = None,
 ) -> Iterator[tuple[int, str]]:
-    """Stream (line number from 1, line without its ending) from a text file.
+    """Stream (line number from 1, line without its ending) from a text file, packed or not.
 
-    Compression and encoding are recognised by content. Accents are composed (NFC) unless `compose`
-    is false, which is for lines that hold file names. `str.split()` on a line handles tabs and
-    no-break and ideographic spaces.
+    `encoding` is the value of the command's --encoding, if it has that option; a byte order mark
+    overrules it. Accents are composed (NFC) unless `compose` is false, which is for lines that hold
+    file names. An undecodable line is an error, which is raised unless `invalid` collects it.
+    `str.split()` on a line handles tabs and no-break and ideographic spaces.
     """
-    for first, block in read_blocks(path, compose=compose):
+    for first, block in read_blocks(path, encoding=encoding, compose=compose, invalid=invalid):
         for number, line in enumerate(block[:-1].split("\n"), first):
             if keep_blank or (line and not line.isspace()):
                 yield number, line
@@ -56,16 +45,34 @@ def read_lines(
 
 def reread_lines(path: StrPath | None) -> Iterator[tuple[int, str]]:
     """The lines once more, to find the place of an error. A pipe has none: it would block."""
-    if path is not None and isfile(path):
-        yield from read_lines(path)
+    if path is not None and os.path.isfile(path):
+        yield from read_lines(path, invalid=[])
 
 
-def read_blocks(path: StrPath, *, compose: bool = True) -> Iterator[tuple[int, str]]:
+def read_blocks(
+    path: StrPath,
+    *,
+    encoding: str | None = None,
+    compose: bool = True,
+    invalid: list[InputError] | None = None,
+) -> Iterator[tuple[int, str]]:
     """What `read_lines` reads, as (first line number, many lines that each end in a newline)."""
+
+    def clean(number: int, line: str) -> str:
+        if _UNDECODABLE.search(line):
+            offer = "name its encoding with --encoding, such as latin-1, or " if encoding else ""
+            message = f"these bytes are not valid text; {offer}save the file as UTF-8"
+            if invalid is None:
+                raise InputError(message, path, number)
+            invalid.append(InputError(message, path, number))
+            return ""
+        # Files joined with `cat` carry a byte order mark at the start of each part.
+        line = line.lstrip("\ufeff")
+        return unicodedata.normalize("NFC", line) if compose else line
+
     number, size = 1, 0
     try:
-        with ExitStack() as stack:
-            text = _open_text(path, stack)
+        with _open_text(path, encoding) as text:
             # A block is no longer than the longest line, so only its last line can be over.
             while block := text.read(min(_BLOCK_CHARACTERS, limits.MAX_LINE_CHARACTERS)):
                 if not block.endswith("\n"):
@@ -73,50 +80,41 @@ def read_blocks(path: StrPath, *, compose: bool = True) -> Iterator[tuple[int, s
                 size += len(block)
                 block = block.removesuffix("\n")
                 last = number + block.count("\n")
-                _check_size(path, last, len(block) - block.rfind("\n") - 1, size)
+                limits.check_line_length(len(block) - block.rfind("\n") - 1, path, last)
+                limits.check_text_size(size, path)
                 if "\x1b" in block:
                     block = _COLOUR_CODE.sub("", block)
                 if not block.isascii() or "\x00" in block:
-                    lines = enumerate(block.split("\n"), number)
-                    block = "\n".join([_clean(path, n, line, compose) for n, line in lines])
+                    block = "\n".join(map(clean, range(number, last + 1), block.split("\n")))
                 yield number, block + "\n"
                 number = last + 1
     except FileNotFoundError:
         raise InputError("no such file; check the path", path) from None
     except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{error.strerror}; give a readable file", path) from None
-    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+    except LookupError:
+        raise InputError(f"{encoding!r} is no encoding; give one such as latin-1 or gbk") from None
+    except (InputError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # each of xopen's decompressors has errors of its own
         message = f"the file is damaged or cut short ({error}); copy or download it again"
         raise InputError(message, path, number) from None
 
 
-def _open_text(path: StrPath, stack: ExitStack) -> io.TextIOWrapper:
-    stream: Any = stack.enter_context(open(path, "rb"))  # noqa: SIM115
-    limits.check_stored_size(stream)
-    head = stream.peek(10)
-    for magic, decompress in _DECOMPRESSORS.items():
-        if head.startswith(magic):
-            unpacked = stack.enter_context(decompress(stream))
-            stream = io.BufferedReader(limits.LimitedExpansion(unpacked, stream), 1 << 16)
-            head = stream.peek(4)
-            break
-    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8")
-    return io.TextIOWrapper(stream, encoding=encoding, errors="snowfall_like.mark")
+@contextmanager
+def _open_text(path: StrPath, encoding: str | None) -> Iterator[io.TextIOWrapper]:
+    from xopen import xopen
 
-
-def _check_size(path: StrPath, number: int, line_size: int, total_size: int) -> None:
-    if line_size > limits.MAX_LINE_CHARACTERS:
-        message = f"the line is over the limit of {limits.MAX_LINE_CHARACTERS:,} characters"
-        raise InputError(f"{message}; split it", path, number)
-    if total_size > limits.MAX_DECOMPRESSED_BYTES:
-        message = f"the text is over the limit of {limits.MAX_DECOMPRESSED_BYTES:,} bytes"
-        raise InputError(f"{message}; use a part of it", path, number)
-
-
-def _clean(path: StrPath, number: int, line: str, compose: bool) -> str:
-    if _UNDECODABLE.search(line):
-        message = "these bytes are not valid text; save the file as UTF-8 (for example with iconv)"
-        raise InputError(message, path, number)
-    # Files joined with `cat` carry a byte order mark at the start of each part.
-    line = line.lstrip("\ufeff")
-    return unicodedata.normalize("NFC", line) if compose else line
+    # xopen gets a file without a name, so that it goes by content: browsers unpack a .gz file and
+    # leave its name.
+    with (
+        open(path, "rb", buffering=0) as file,
+        open(file.fileno(), "rb", closefd=False) as packed,
+        xopen(packed, "rb", threads=0) as unpacked,
+    ):
+        limits.check_text_size(os.fstat(file.fileno()).st_size, path)
+        stream = io.BufferedReader(limits.LimitedExpansion(unpacked, packed, path), 1 << 16)
+        marked = json.detect_encoding(stream.peek(4)[:4])
+        if marked not in ("utf-8-sig", "utf-16", "utf-32"):
+            marked = encoding or "utf-8"
+        yield io.TextIOWrapper(stream, encoding=marked, errors="snowfall_like.mark")
