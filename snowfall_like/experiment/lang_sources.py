@@ -13,11 +13,11 @@ from tqdm import tqdm
 from snowfall_like.base.errors import InputError
 from snowfall_like.experiment.build_lang import build_lang, check_output
 from snowfall_like.graphs.lang_dir import LangDir
-from snowfall_like.graphs.token_table import read_token_table
+from snowfall_like.graphs.token_table import token_table
 from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.arpa import NgramModel, read_arpa
 from snowfall_like.lang.kneser_ney import NgramConfig, train_ngram
-from snowfall_like.lang.lexicon import UNKNOWN_WORD, Lexicon, is_reserved_word
+from snowfall_like.lang.lexicon import Lexicon, is_real_word
 from snowfall_like.lang.new_words import guesser
 from snowfall_like.lang.ngram_counts import read_sentences
 from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
@@ -69,7 +69,7 @@ class LangSources:
 def make_lang(out: Path, sources: LangSources) -> LangDir:
     # The quick checks come before the language model, which can take minutes.
     check_output(out)
-    table = read_token_table(sources.tokens) if sources.tokens else None
+    table = token_table(sources.tokens) if sources.tokens else None
     lexicon = None
     if sources.lexicon:
         lexicon = Lexicon.read(sources.lexicon, table.tokens if table else None)
@@ -118,12 +118,10 @@ def _transcripts(sources: LangSources) -> Iterator[list[str]]:
             yield text.split()
 
 
-def _is_plain(word: str) -> bool:
-    return not is_reserved_word(word) and word.upper() != UNKNOWN_WORD
-
-
 def _with_guesses(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
-    missing = {word.casefold(): word for word in words if word not in lexicon and _is_plain(word)}
+    missing = {
+        word.casefold(): word for word in words if word not in lexicon and is_real_word(word)
+    }
     if not missing:
         return lexicon
     guess, entries = guesser(lexicon), []
@@ -134,7 +132,7 @@ def _with_guesses(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
             # The word stays unknown, and the reports on coverage name it.
             logger.debug("%s", error)
     logger.info("guessed the pronunciations of %s words", f"{len(entries):,}")
-    cases = _one_case(word for word in lexicon.words if _is_plain(word))
+    cases = _one_case(word for word in lexicon.words if is_real_word(word))
     return lexicon.extended((cases(word), tokens) for word, tokens in entries)
 
 
@@ -146,8 +144,8 @@ def _one_case(words: Iterable[str]) -> Callable[[str], str]:
 
 def _vocabulary(spoken: Counter[str], model: NgramModel) -> list[str]:
     """The words to spell. Only the transcripts bring letters: no other could ever be learned."""
-    written = list(filter(_is_plain, model.words))
-    known = list(filter(_is_plain, spoken))
+    written = list(filter(is_real_word, model.words))
+    known = list(filter(is_real_word, spoken))
     if not known:
         return written
     case, letters = _one_case(known), set().union(*known)

@@ -216,6 +216,11 @@ def is_reserved_word(word: str) -> bool:
     return word.lower() in ("<eps>", "<s>", "</s>") or bool(DISAMBIGUATION_SYMBOL.fullmatch(word))
 
 
+def is_real_word(word: str) -> bool:
+    """Whether `word` can be spelt or pronounced: it is neither reserved nor the unknown word."""
+    return not is_reserved_word(word) and word.upper() != UNKNOWN_WORD
+
+
 def check_entry(entry: Entry, tokens: Sequence[str], path: StrPath | None) -> None:
     """Raise the reason why `entry` cannot join a lexicon with these `tokens`, if there is one."""
     word = entry.word

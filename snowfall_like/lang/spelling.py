@@ -12,10 +12,19 @@ from itertools import pairwise
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
-from snowfall_like.lang.lexicon import BLANK, UNKNOWN_WORD, Lexicon, is_reserved_word
+from snowfall_like.lang.lexicon import BLANK, Lexicon, is_real_word
 
 WORD_START = "▁"
 _UNKNOWN_PIECE = "<unk>"  # not SPN, which BPE could also make from letters
+# Thai and Lao, Tibetan, Myanmar, Khmer, kana, and Chinese characters.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
+)
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether most of `text` is in a script that is written without spaces between words."""
+    return not text.isascii() and 2 * len(_UNSPACED.findall(text)) > len(text)
 
 
 def letter_lexicon(words: Iterable[str]) -> Lexicon:
@@ -93,7 +102,7 @@ def spell(word: str, tokens: Sequence[str]) -> list[str]:
 
 
 def _real_words(words: Iterable[str]) -> list[str]:
-    real = sorted(w for w in set(words) if w.upper() != UNKNOWN_WORD and not is_reserved_word(w))
+    real = sorted(filter(is_real_word, set(words)))
     if not real:
         raise InputError("there are no words to spell; give a text or a language model with some")
     for word in real:

@@ -1,16 +1,17 @@
 """Token tables as other toolkits write them."""
 
+import numpy as np
 import pytest
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.graphs.token_table import read_token_table
+from snowfall_like.graphs.token_table import token_table
 
 
 @pytest.fixture
 def table(tmp_path):
-    def read(text, encoding="utf-8"):
+    def read(text, encoding="utf-8", **options):
         (tmp_path / "tokens").write_bytes(text.encode(encoding))
-        return read_token_table(tmp_path / "tokens")
+        return token_table(tmp_path / "tokens", **options)
 
     return read
 
@@ -66,15 +67,54 @@ def test_phones_cannot_spell_and_ask_for_a_lexicon(table):
     ("text", "message"),
     [
         ("", "has 0 tokens"),
-        ("a 0\nb 1\n", "has no blank"),
         ("<blk> 0\na 2\n", "tokens:2: 'a' has the id 2 where 1 is due"),
         ("<blk> 0\na 1\nb 1\n", "tokens:3: 'b' has the id 1 where 2 is due"),
         ("<blk> 0\na one\n", "tokens:2: expected `TOKEN ID`"),
         ("<blk>\na\na\n", "'a' twice"),
         ('{"<blk>": 0, "a": ', "not valid JSON"),
-        ('{"eng": {"<pad>": 0, "a": 1}}', "must map tokens to ids"),
+        ('{"<pad>": "0", "a": 1}', "must map tokens to ids"),
+        ('{"eng": {"<pad>": 0, "a": 1}, "fra": {"<pad>": 0, "b": 1}}', "lang --language"),
     ],
 )
 def test_a_bad_table_is_explained(table, text, message):
     with pytest.raises(InputError, match=message):
         table(text)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "blank", "columns"),
+    [
+        (["a", "b"], None, [2, 0, 1]),
+        ({"b": 2, "a": 1}, None, [0, 1, 2]),
+        (["-", "a", "b"], 0, [0, 1, 2]),
+        (["a", "b", "_"], -1, [2, 0, 1]),
+        (["a", "b"], 2, [2, 0, 1]),
+    ],
+)
+def test_a_blank_that_is_not_listed_or_has_another_name(tokens, blank, columns):
+    found = token_table(tokens, blank)
+    assert (found.tokens, found.columns) == (["<blk>", "a", "b"], columns)
+
+
+def test_one_language_of_many(table):
+    text = '{"eng": {"<pad>": 0, "a": 1}, "fra": {"é": 0, "<pad>": 1}}'
+    french = token_table(["é", "<pad>"])
+    assert table(text, language="fra") == table(text, like=french.tokens) == french
+    assert table('{"fra": {"é": 0, "<pad>": 1}}') == french
+    with pytest.raises(InputError, match="did you mean 'fra'"):
+        table(text, language="fr")
+
+
+def test_columns_past_the_list_count_as_blank_and_too_few_are_refused():
+    found = token_table(["a", "<pad>", "b"])
+    probs = np.array([[[0.1, 0.05, 0.2, 0.25, 0.4]]])
+    assert np.exp(found.arranged(np.log(probs))) == pytest.approx(np.array([[[0.7, 0.1, 0.2]]]))
+    with pytest.raises(InputError, match=r"2 columns.* 3.*--tokens"):
+        found.arranged(probs[..., :2])
+
+
+def test_an_unlisted_blank_in_the_first_column_is_noticed():
+    found, frames = token_table(["a", "b"]), np.array([0, 0, 1, 0, 2, 0, 0, 1] * 4)
+    assert (found.arranged(np.eye(4)[frames][:, [1, 2, 0]]).argmax(1) == frames).all()
+    with pytest.raises(InputError, match="at the head of the list"):
+        found.arranged(np.eye(3)[frames.clip(0, 1)])
