@@ -1,45 +1,41 @@
 """What the built-in models share: normalise, subsample, run the layers, classify."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from annotated_types import Ge, Lt
 from torch import Tensor, nn
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import NonNegativeInt, PositiveInt, Settings
 from snowfall_like.models.interface import Model
 from snowfall_like.models.normalisation import FeatureNormaliser
 from snowfall_like.models.streaming import Stack, State, padding_mask
 from snowfall_like.models.subsampling import Subsampler
 
+Dropout = Annotated[float, Ge(0), Lt(1)]
+
 
 @dataclass(frozen=True)
-class EncoderOptions:
+class EncoderOptions(Settings):
     """The options of every built-in model. docs/models.md describes them."""
 
-    width: int = 256
-    layers: int = 12
-    expansion: int = 4
-    dropout: float = 0.1
-    subsampling: int = 4
-    front_channels: int = 32
+    width: PositiveInt = 256
+    layers: PositiveInt = 12
+    expansion: PositiveInt = 4
+    dropout: Dropout = 0.1
+    subsampling: PositiveInt = 4
+    front_channels: NonNegativeInt = 32
     normalisation: Literal["mean", "global"] = "mean"
     causal: bool = False
-    right_context: int = 0
+    right_context: NonNegativeInt = 0
 
     def __post_init__(self) -> None:
-        self.require_at_least(1, "width", "layers", "expansion", "subsampling")
-        self.require_at_least(0, "front_channels", "right_context")
-        if not 0 <= self.dropout < 1:
-            raise InputError(f"dropout must be at least 0 and under 1, not {self.dropout}")
+        super().__post_init__()
         if self.right_context and not self.causal:
             raise InputError("right_context is the look-ahead of a causal model; set causal: true")
-
-    def require_at_least(self, minimum: int, *names: str) -> None:
-        for name in names:
-            if getattr(self, name) < minimum:
-                raise InputError(f"{name} must be at least {minimum}, not {getattr(self, name)}")
 
     def lookaheads(self) -> list[int]:
         """`right_context` shared evenly among the layers, the first ones taking the remainder."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from snowfall_like.base.settings import PositiveInt
 from snowfall_like.models.acoustic_model import AcousticModel
 from snowfall_like.models.convolution import CausalDepthwiseConv1d
 from snowfall_like.models.residual import Framewise, Residual, feed_forward
@@ -13,11 +14,7 @@ from snowfall_like.models.transformer import TransformerOptions, attention_modul
 
 @dataclass(frozen=True)
 class ConformerOptions(TransformerOptions):
-    kernel: int = 15
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_at_least(1, "kernel")
+    kernel: PositiveInt = 15
 
 
 class Conformer(AcousticModel):

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import PositiveInt
 from snowfall_like.models.acoustic_model import AcousticModel, EncoderOptions
 from snowfall_like.models.convolution import CausalDepthwiseConv1d
 from snowfall_like.models.streaming import Stack, State, StreamingLayer, delay, padding_mask
@@ -17,12 +18,11 @@ MIN_FUSED_FRAMES = 1000
 
 @dataclass(frozen=True)
 class TdnnOptions(EncoderOptions):
-    expansion: int = 2
-    kernel: int = 7
+    expansion: PositiveInt = 2
+    kernel: PositiveInt = 7
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(1, "kernel")
         most = self.layers * (self.kernel - 1)
         if self.right_context > most:
             raise InputError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import NonNegativeInt, PositiveInt
 from snowfall_like.models.acoustic_model import AcousticModel, EncoderOptions
 from snowfall_like.models.attention import SelfAttention
 from snowfall_like.models.residual import Residual, feed_forward
@@ -13,13 +14,11 @@ from snowfall_like.models.streaming import Stack
 
 @dataclass(frozen=True)
 class TransformerOptions(EncoderOptions):
-    heads: int = 4
-    left_context: int = 64
+    heads: PositiveInt = 4
+    left_context: NonNegativeInt = 64
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_at_least(1, "heads")
-        self.require_at_least(0, "left_context")
         if self.width % self.heads:
             raise InputError(f"heads={self.heads} must divide width={self.width}")
 

@@ -6,35 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import NonNegative, NonNegativeInt, PositiveInt, Settings, Share
 
 
 @dataclass(frozen=True)
-class AlterationConfig:
+class AlterationConfig(Settings):
     """The defaults are TERA's. With `max_band` and `noise_probability` 0 it is Mockingjay."""
 
-    time_proportion: float = 0.15
-    span_frames: int = 7
-    zero_probability: float = 0.8
-    replace_probability: float = 0.1
-    max_band: int = 16
-    noise_probability: float = 0.15
-    noise_deviation: float = 0.2
+    time_proportion: Share = 0.15
+    span_frames: PositiveInt = 7
+    zero_probability: Share = 0.8
+    replace_probability: Share = 0.1
+    max_band: NonNegativeInt = 16
+    noise_probability: Share = 0.15
+    noise_deviation: NonNegative = 0.2
 
     def __post_init__(self) -> None:
-        for name in (
-            "time_proportion",
-            "zero_probability",
-            "replace_probability",
-            "noise_probability",
-        ):
-            if not 0 <= getattr(self, name) <= 1:
-                raise InputError(f"{name} must be from 0 to 1, not {getattr(self, name)}")
+        super().__post_init__()
         if self.zero_probability + self.replace_probability > 1 + 1e-9:
             raise InputError("zero_probability and replace_probability must add up to 1 or less")
-        if self.span_frames < 1 or self.max_band < 0 or self.noise_deviation < 0:
-            raise InputError(
-                "span_frames must be 1 or more, and max_band and noise_deviation 0 or more"
-            )
         if not (self.time_proportion or self.max_band or self.noise_probability):
             raise InputError("nothing is altered; set time_proportion above 0")
 

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from annotated_types import Ge
 
 from snowfall_like.base.config import build, read_settings
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import (
+    Settings,
+)
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.data_config import DataConfig
 from snowfall_like.data.front_end import Fbank
@@ -23,14 +28,14 @@ _DEFAULTS: dict[str, dict[str, object]] = {
 
 
 @dataclass(frozen=True)
-class PretrainConfig:
+class PretrainConfig(Settings):
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
     alteration: AlterationConfig = field(default_factory=AlterationConfig)
     data: DataConfig = field(default_factory=DataConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     training: TrainingConfig = field(default_factory=TrainingConfig)
     target: Literal["input", "spectrogram"] = "input"
-    spectrogram_bins: int = 1025
+    spectrogram_bins: Annotated[int, Ge(201)] = 1025  # fewer would not cover a 25 ms window
     init: str | None = None  # an encoder's folder to start from
     init_parts: tuple[Part, ...] = ("encoder", "head")
     save: Literal["all", "encoder"] = "all"
@@ -38,10 +43,9 @@ class PretrainConfig:
     picture_frames: int = 600
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.encoder.build_front_end() != Fbank() and self.target == "spectrogram":
             raise InputError("target: spectrogram lines up only with the default encoder.front_end")
-        if self.spectrogram_bins < 201:
-            raise InputError("spectrogram_bins must be 201 or more, to cover a 25 ms window")
         if self.picture_frames < self.encoder.downsample_rate:
             raise InputError("picture_frames must be at least encoder.downsample_rate")
         if self.target == "spectrogram" and (self.data.time_stretch or self.data.time_warp_frames):

@@ -1,8 +1,7 @@
 """Matrices as labelled heat maps in one SVG file."""
 
 import base64
-import struct
-import zlib
+import io
 from collections.abc import Mapping
 from html import escape
 
@@ -47,14 +46,9 @@ def write_heat_maps(
 
 def _png(shares: np.ndarray) -> bytes:
     """Values from 0 to 1 as an RGB image."""
+    from PIL import Image
+
     stops = np.linspace(0, 1, len(_DARK_TO_BRIGHT))
     pixels = np.stack([np.interp(shares, stops, colour) for colour in _DARK_TO_BRIGHT.T], axis=2)
-    height, width = shares.shape
-    # Each row begins with its filter type, 0 for none.
-    rows = np.pad(pixels.reshape(height, -1).astype(np.uint8), ((0, 0), (1, 0)))
-    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
-    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND"]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )
+    Image.fromarray(pixels.astype(np.uint8)).save(content := io.BytesIO(), "PNG")
+    return content.getvalue()

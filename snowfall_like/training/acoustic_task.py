@@ -11,6 +11,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from snowfall_like.base.settings import (
+    NonNegative,
+    Settings,
+    Share,
+)
 from snowfall_like.data.batch import Batch
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.data.segments import select_segments
@@ -19,23 +24,18 @@ from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.models.registry import ModelConfig
 from snowfall_like.objectives.ctc import ctc_loss
 from snowfall_like.objectives.loss import MmiMbrLoss
-from snowfall_like.training.config import check_range
 from snowfall_like.training.task import BatchLoss, Task
 
 
 @dataclass(frozen=True)
-class ObjectiveConfig:
+class ObjectiveConfig(Settings):
     """Which terms apply when. `ctc_warmup`, `mbr_start` and `mbr_ramp` are shares of the run."""
 
     engine: Literal["auto", "fused", "k2"] = "auto"
-    ctc_warmup: float = 0.1
-    ctc_weight: float = 0.1
-    mbr_start: float = 0.5
-    mbr_ramp: float = 0.1
-
-    def __post_init__(self) -> None:
-        check_range(self, "ctc_warmup mbr_start mbr_ramp", 0, 1)
-        check_range(self, "ctc_weight", 0)
+    ctc_warmup: Share = 0.1
+    ctc_weight: NonNegative = 0.1
+    mbr_start: Share = 0.5
+    mbr_ramp: Share = 0.1
 
     def is_ctc_only(self, progress: float) -> bool:
         return progress < self.ctc_warmup or self.ctc_warmup == 1

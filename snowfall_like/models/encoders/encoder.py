@@ -10,7 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import (
+    NonNegativeInt,
+    Positive,
+    PositiveInt,
+    Settings,
+)
 from snowfall_like.data.front_end import FrontEnd, build_front_end
+from snowfall_like.models.acoustic_model import Dropout
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -21,35 +28,28 @@ _LOCAL_PEAK = 12.0  # the attention score of the frame that a head starts on
 
 
 @dataclass(frozen=True)
-class EncoderConfig:
+class EncoderConfig(Settings):
     """The names are s3prl's, so that its configs carry over. The defaults are the base size."""
 
-    input_dim: int = 80
-    downsample_rate: int = 1
-    hidden_size: int = 768
-    num_hidden_layers: int = 3
-    num_attention_heads: int = 12
-    intermediate_size: int = 3072
+    input_dim: PositiveInt = 80
+    downsample_rate: PositiveInt = 1
+    hidden_size: PositiveInt = 768
+    num_hidden_layers: PositiveInt = 3
+    num_attention_heads: PositiveInt = 12
+    intermediate_size: PositiveInt = 3072
     hidden_act: Literal["gelu", "relu", "swish"] = "gelu"
-    hidden_dropout_prob: float = 0.1
-    attention_probs_dropout_prob: float = 0.1
-    initializer_range: float = 0.02
-    layer_norm_eps: float = 1e-12
+    hidden_dropout_prob: Dropout = 0.1
+    attention_probs_dropout_prob: Dropout = 0.1
+    initializer_range: Positive = 0.02
+    layer_norm_eps: Positive = 1e-12
     share_layer: bool = False
     pre_layer_norm: bool = False
     local_start: bool = False
-    max_input_length: int = 0  # input frames; 0 is no limit
+    max_input_length: NonNegativeInt = 0  # input frames; 0 is no limit
     front_end: dict[str, Any] | None = None  # as `build_front_end` takes it
 
     def __post_init__(self) -> None:
-        sizes = ("input_dim", "downsample_rate", "hidden_size", "num_hidden_layers")
-        others = ("num_attention_heads", "intermediate_size", "initializer_range", "layer_norm_eps")
-        for name in (*sizes, *others):
-            if getattr(self, name) <= 0:
-                raise InputError(f"{name} must be above 0, not {getattr(self, name)}")
-        for name in ("hidden_dropout_prob", "attention_probs_dropout_prob"):
-            if not 0 <= getattr(self, name) < 1:
-                raise InputError(f"{name} must be from 0 to under 1, not {getattr(self, name)}")
+        super().__post_init__()
         if self.hidden_size % self.num_attention_heads:
             raise InputError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of "

@@ -12,7 +12,12 @@ from torch.nn import functional
 from snowfall_like.base import config
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import (
+    NonNegativeInt,
+    Settings,
+)
 from snowfall_like.data.front_end import FrontEnd
+from snowfall_like.models.acoustic_model import Dropout
 from snowfall_like.models.encoders.encoder import (
     Encoder,
     EncoderConfig,
@@ -26,7 +31,7 @@ from snowfall_like.models.interface import Model
 
 
 @dataclass(frozen=True)
-class ExtractorOptions:
+class ExtractorOptions(Settings):
     """The encoder's settings come from `encoder`, else `config_file`, else `ckpt_file`."""
 
     ckpt_file: str | None = None
@@ -34,32 +39,28 @@ class ExtractorOptions:
     encoder: EncoderConfig | None = None
     load_pretrain: bool = True
     no_grad: bool = True
-    dropout: float | Literal["default"] = "default"
+    dropout: Dropout | Literal["default"] = "default"
     spec_aug: bool = False
     spec_aug_prev: bool = True
-    spec_aug_masks: int = 2
-    spec_aug_frames: int = 70
-    spec_aug_input_channels: int = 4
-    spec_aug_output_channels: int = 86
+    spec_aug_masks: NonNegativeInt = 2
+    spec_aug_frames: NonNegativeInt = 70
+    spec_aug_input_channels: NonNegativeInt = 4
+    spec_aug_output_channels: NonNegativeInt = 86
     weighted_sum: bool = False
     select_layer: int = -1
     permute_input: bool = False
     waveform_input: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.ckpt_file is None and (
             self.load_pretrain or (self.encoder is None and self.config_file is None)
         ):
             raise InputError("ckpt_file is missing; give the folder that `pretrain` wrote")
         if not self.no_grad and not self.spec_aug_prev:
             raise InputError("no_grad and spec_aug_prev cannot both be false; set one to true")
-        if self.dropout != "default" and not 0 <= self.dropout < 1:
-            raise InputError(f"dropout must be `default` or from 0 to under 1, not {self.dropout}")
         if self.weighted_sum and self.select_layer != -1:
             raise InputError("weighted_sum uses every layer; leave select_layer at -1")
-        for name in ("masks", "frames", "input_channels", "output_channels"):
-            if getattr(self, f"spec_aug_{name}") < 0:
-                raise InputError(f"spec_aug_{name} cannot be negative")
 
     def encoder_config(self) -> EncoderConfig:
         if self.encoder is not None:
