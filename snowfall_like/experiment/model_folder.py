@@ -15,11 +15,11 @@ from snowfall_like.base.config import build
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path, read_arrays, read_json, write_arrays, write_json
 from snowfall_like.base.textio import StrPath
-from snowfall_like.experiment.tensors import load_weights, to_arrays, to_tensors
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.models.tensors import load_weights, to_arrays, to_tensors
 
 FORMAT_VERSION = 1
 DESCRIPTION_VERSION = 2  # version 1 has `num_features` for a front end, and always a bigram

@@ -1,7 +1,5 @@
 """Self-attention over whole utterances, or over a bounded window that streams."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,6 +9,8 @@ from snowfall_like.models.streaming import State, StreamingLayer, delay, slide, 
 
 # Frames further apart than this share one position bias.
 MAX_DISTANCE = 64
+# The bias that hides a key. Its weight rounds to exactly zero, and the number fits float16.
+HIDDEN = -1e4
 
 
 class SelfAttention(StreamingLayer):
@@ -84,14 +84,36 @@ class SelfAttention(StreamingLayer):
         indices = distances.clamp(-MAX_DISTANCE, MAX_DISTANCE) + MAX_DISTANCE
         bias = F.embedding(indices, self.position_bias.t()).permute(2, 0, 1)
 
-        keys, values = memory[:, :, : self.width], memory[:, :, self.width :]
-        scale = 1 / math.sqrt(self.width // self.heads)
-        scores = self._split(queries * scale) @ self._split(keys).transpose(2, 3) + bias
         # Not -inf: a padded query may see no key at all, and its NaN would reach the gradient.
-        weights = scores.masked_fill(hidden, torch.finfo(scores.dtype).min).softmax(-1)
-        return self.output((weights @ self._split(values)).transpose(1, 2).flatten(2))
+        bias = bias.to(queries.dtype).contiguous().masked_fill(hidden, HIDDEN)
+        keys, values = memory[:, :, : self.width], memory[:, :, self.width :]
+        return self.output(attend(queries, keys, values, self.heads, bias))
 
-    def _split(self, frames: Tensor) -> Tensor:
-        """(N, T, C) to (N, heads, T, C / heads)."""
-        shape = frames.shape[0], frames.shape[1], self.heads, self.width // self.heads
-        return frames.reshape(shape).transpose(1, 2)
+
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, heads: int, bias: Tensor, dropout: float = 0.0
+) -> Tensor:
+    """(N, Q, C) over (N, K, C) to (N, Q, C). `bias` is added to the (N, heads, Q, K) scores."""
+    values = _split(values, heads)
+    # The fused operator came with torch 2, and has no form in the ONNX that we export.
+    if hasattr(F, "scaled_dot_product_attention") and not torch.jit.is_tracing():
+        queries, keys = _split(queries, heads), _split(keys, heads).to(queries.dtype)
+        context = F.scaled_dot_product_attention(
+            queries, keys, values.to(queries.dtype), bias.to(queries.dtype), dropout
+        )
+    else:
+        weights = attention_weights(queries, keys, heads, bias)
+        context = (F.dropout(weights, dropout) if dropout else weights) @ values
+    return context.transpose(1, 2).flatten(2)
+
+
+def attention_weights(queries: Tensor, keys: Tensor, heads: int, bias: Tensor) -> Tensor:
+    """(N, heads, Q, K): how `attend` mixes the values."""
+    queries = _split(queries * (int(queries.shape[2]) // heads) ** -0.5, heads)
+    return (queries @ _split(keys, heads).transpose(2, 3) + bias).softmax(-1)
+
+
+def _split(frames: Tensor, heads: int) -> Tensor:
+    """(N, T, C) to (N, heads, T, C / heads)."""
+    batch, size, width = frames.shape
+    return frames.reshape(batch, size, heads, int(width) // heads).transpose(1, 2)

@@ -14,9 +14,9 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch
 from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.experiment.tensors import to_arrays
 from snowfall_like.models.encoders import encoder_file
 from snowfall_like.models.encoders.encoder import MaskedAcousticModel, normalize_utterances
+from snowfall_like.models.tensors import to_arrays
 from snowfall_like.pretrain.alteration import AlterationConfig, alter, interpolate
 from snowfall_like.pretrain.config import PretrainConfig
 from snowfall_like.pretrain.picture import write_heat_maps

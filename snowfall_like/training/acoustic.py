@@ -1,29 +1,39 @@
 """The `train` job: from a config, prepared sets and a lang folder to an experiment folder."""
 
-from collections.abc import Sequence
+import logging
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from snowfall_like.base.config import build, read_settings
 from snowfall_like.base.device import tuned_process
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
-from snowfall_like.data.front_end import build_front_end
-from snowfall_like.data.loader import DataConfig
+from snowfall_like.data.front_end import FrontEnd, build_front_end
+from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.experiment.model_folder import StoredModel
+from snowfall_like.experiment.model_folder import WEIGHTS, StoredModel
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.models.tensors import load_weights
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.loss import MmiMbrLoss
-from snowfall_like.training import initialisation, loop
+from snowfall_like.training import loop
 from snowfall_like.training.acoustic_task import AcousticTask, ObjectiveConfig
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
+
+logger = logging.getLogger(__name__)
+
+STATISTICS_HOURS = 1.0
+# P may give a pair no probability at all, and no gradient could ever raise that.
+_LOWEST_LOGIT = -1e4
 
 
 @dataclass(frozen=True)
@@ -82,9 +92,9 @@ def build_task(
 
     def initialise() -> None:
         if init is not None:
-            initialisation.start_from(init, model, criterion.bigram.logits, lang.tokens, build_for)
+            _start_from(init, model, criterion.bigram.logits, lang.tokens, build_for)
         elif (hook := getattr(model, "set_feature_statistics", None)) is not None:
-            hook(*initialisation.feature_statistics(train, model.front_end))
+            hook(*_feature_statistics(train, model.front_end))
 
     torch.manual_seed(config.training.seed)
     model = build_for(len(lang.tokens))
@@ -92,7 +102,7 @@ def build_task(
     transcripts = (text for _, _, text in train.supervisions(perturbed=False))
     compiler = GraphCompiler(lang.lexicon, transcripts, lang.topology)
     criterion = MmiMbrLoss(compiler, config.loss, engine=config.objective.engine)
-    origin = "random weights" if init is None else initialisation.describe(init)
+    origin = "random weights" if init is None else _describe(init)
     return AcousticTask(model, model_config, criterion, config.objective, lang, initialise, origin)
 
 
@@ -101,3 +111,71 @@ def _transcribed(folder: StrPath) -> PreparedSet:
     if not prepared.transcribed:
         raise InputError("has no transcripts; add them, or use this set with `pretrain`", folder)
     return prepared
+
+
+def _feature_statistics(prepared: PreparedSet, front_end: FrontEnd) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and deviation, from evenly spaced cuts without augmentation."""
+    total, squares = torch.zeros(2, front_end.dim, dtype=torch.float64)
+    frames = 0
+    for batch in evaluation_batches(
+        prepared, DataConfig(max_hours=STATISTICS_HOURS), front_end=front_end
+    ):
+        # Padding is zero, so it adds nothing to either sum.
+        total += batch.features.sum(1).sum(0)
+        squares += batch.features.square().sum(1).sum(0)
+        frames += int(batch.lengths.sum())
+    mean = total / frames
+    return mean.float(), (squares / frames - mean.square()).clamp_min(0).sqrt().float()
+
+
+def _describe(stored: StoredModel) -> str:
+    """A name for these weights that does not change when their folder moves."""
+    checksum = 0
+    for name in sorted(stored.weights):
+        checksum = zlib.crc32(stored.weights[name].numpy().tobytes(), checksum)
+    return f"--init (weights {checksum:08x})"
+
+
+@torch.no_grad()
+def _start_from(
+    stored: StoredModel,
+    model: nn.Module,
+    bigram_logits: Tensor,
+    tokens: list[str],
+    build_for: Callable[[int], nn.Module],
+) -> None:
+    """Copy a stored model's weights and P. `build_for` builds `model` for a number of tokens.
+
+    With another token set, tokens of the same name keep their output weights, the others keep
+    their random ones, and P stays as the new transcripts gave it.
+    """
+    weights, old_tokens = dict(stored.weights), stored.description.tokens
+    if tokens == old_tokens:
+        if stored.bigram is not None:
+            bigram_logits.copy_(stored.bigram.clamp_min(_LOWEST_LOGIT))
+    else:
+        old_ids = {token: index for index, token in enumerate(old_tokens)}
+        shared = [(new, old_ids[token]) for new, token in enumerate(tokens) if token in old_ids]
+        # Any model will do, a user's too: the token axes are those that grow with the tokens.
+        wider = build_for(len(tokens) + 1).state_dict()
+        for name, fresh in model.state_dict().items():
+            axes = [
+                axis for axis, size in enumerate(fresh.shape) if size != wider[name].shape[axis]
+            ]
+            if axes and name in weights:
+                weights[name] = _carry_over(weights[name], fresh, axes, shared, len(old_tokens))
+        logger.info(
+            "another token set: %d of %d tokens keep their weights", len(shared), len(tokens)
+        )
+    remedy = "leave `model:` out of the config, or give the one that --init was trained with"
+    load_weights(model, weights, stored.folder / WEIGHTS, remedy)
+
+
+def _carry_over(
+    old: Tensor, fresh: Tensor, axes: list[int], shared: list[tuple[int, int]], old_count: int
+) -> Tensor:
+    axis = axes[0]
+    if len(axes) > 1 or old.shape != (*fresh.shape[:axis], old_count, *fresh.shape[axis + 1 :]):
+        return fresh
+    new_ids, old_ids = torch.tensor(shared).unbind(1)
+    return fresh.index_copy(axis, new_ids, old.index_select(axis, old_ids))

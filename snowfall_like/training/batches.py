@@ -13,7 +13,7 @@ from snowfall_like.data.prepared import PreparedSet
 
 
 class PreparedBatches:
-    """A `BatchSource`. `data.max_hours` limits the training set only."""
+    """One rank's share of the data. `data.max_hours` limits the training set only."""
 
     def __init__(
         self, train: PreparedSet, valid: PreparedSet, config: DataConfig, front_end: FrontEnd

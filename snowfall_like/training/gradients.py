@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from snowfall_like.training.config import TrainingConfig
+from snowfall_like.training.monitor import Totals
 from snowfall_like.training.ranks import Ranks
 from snowfall_like.training.task import BatchLoss, Task
-from snowfall_like.training.totals import Totals
 
 if TYPE_CHECKING:
     from snowfall_like.data.batch import Batch

@@ -21,18 +21,22 @@ from snowfall_like.base.device import choose_device, choose_precision, tuned_pro
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import exclusive
 from snowfall_like.base.textio import StrPath
-from snowfall_like.experiment.tensors import load_weights
+from snowfall_like.models.tensors import load_weights
 from snowfall_like.training import run_folder
-from snowfall_like.training.averaging import MovingAverage, mean_of_checkpoints
-from snowfall_like.training.checkpoints import Checkpoint, Checkpoints, RunState
+from snowfall_like.training.batches import PreparedBatches
+from snowfall_like.training.checkpoints import (
+    Checkpoint,
+    Checkpoints,
+    MovingAverage,
+    RunState,
+    mean_of_checkpoints,
+)
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
 from snowfall_like.training.gradients import Gradients
-from snowfall_like.training.monitor import Monitor
+from snowfall_like.training.monitor import Monitor, Totals
 from snowfall_like.training.optimizer import Optimizer
-from snowfall_like.training.ranks import Ranks, join_ranks
-from snowfall_like.training.signals import deferred_signals
-from snowfall_like.training.task import BatchSource, Task
-from snowfall_like.training.totals import Totals
+from snowfall_like.training.ranks import Ranks, deferred_signals, join_ranks
+from snowfall_like.training.task import Task
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -44,7 +48,7 @@ logger = logging.getLogger(__name__)
 
 def train(
     task: Task,
-    batches: BatchSource,
+    batches: PreparedBatches,
     folder: StrPath,
     optimizer: OptimizerConfig,
     config: TrainingConfig,
@@ -72,7 +76,7 @@ class _Run:
     def __init__(
         self,
         task: Task,
-        source: BatchSource,
+        source: PreparedBatches,
         folder: Path,
         optimizer: OptimizerConfig,
         config: TrainingConfig,

@@ -1,6 +1,8 @@
-"""The processes that torchrun started, or this one alone, and what they tell each other."""
+"""The processes that torchrun started, or this one alone: what they share, and how they stop."""
 
 import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -62,3 +64,22 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
         dist.destroy_process_group()
     else:
         yield Ranks(device)
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Yield a list that collects the numbers of the signals that arrive.
+
+    A second signal does not force the exit: under torchrun one Ctrl-C can reach a rank twice.
+    """
+    received: list[int] = []
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in ((signal.SIGINT, signal.SIGTERM) if in_main_thread else ())
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

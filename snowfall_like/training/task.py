@@ -1,9 +1,9 @@
-"""What the training loop needs from a job: a `Task` to optimise and a `BatchSource` to feed it."""
+"""What the training loop needs from a job: a `Task` to optimise."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
@@ -66,24 +66,3 @@ class Task(nn.Module):
     def undecayed(self) -> list[nn.Parameter]:
         """Parameters without weight decay: by default biases and the gains of norms."""
         return [parameter for parameter in self.parameters() if parameter.dim() < 2]
-
-
-class BatchSource(Protocol):
-    """One rank's share of the data. `batches.PreparedBatches` reads it from prepared sets."""
-
-    def training(
-        self, *, seed: int, epoch: int, skip: int, rank: int, world_size: int
-    ) -> Iterator["Batch"]:
-        """An epoch without its first `skip` batches, the same for the same arguments."""
-
-    def validation(self, *, rank: int, world_size: int) -> Iterator["Batch"]:
-        """Each validation cut on exactly one rank."""
-
-    def epoch_batches(self, *, seed: int, epoch: int, world_size: int) -> int:
-        """The most batches that any rank gets in that epoch. Asked only for a budget of epochs."""
-
-    def identity(self) -> dict[str, Any]:
-        """As `Task.identity`."""
-
-    def settings(self) -> dict[str, Any]:
-        """As `Task.settings`."""

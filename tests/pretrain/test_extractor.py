@@ -99,7 +99,7 @@ def test_a_yaml_file_replaces_the_stored_config(make_encoder, tmp_path):
     path = tmp_path / "other.yaml"
     path.write_text("transformer: {hidden_size: 24, intermediate_size: 8, mask_proportion: 0.1}")
     assert extractor(folder, config_file=str(path), load_pretrain="False").out_dim == 24
-    with pytest.raises(InputError, match=r"encoder\.input\.weight has shape \(16, 80\)"):
+    with pytest.raises(InputError, match=r"encoder\.input\.weight with shape \(16, 80\)"):
         extractor(folder, config_file=str(path))
 
 

@@ -18,6 +18,8 @@ from snowfall_like.base.settings import (
 )
 from snowfall_like.data.front_end import FrontEnd, build_front_end
 from snowfall_like.models.acoustic_model import Dropout
+from snowfall_like.models.attention import HIDDEN, attend, attention_weights
+from snowfall_like.models.streaming import padding_mask, zero_padded
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -73,17 +75,12 @@ class Encoded(NamedTuple):
     attention: list[Tensor]  # (N, heads, S, S) from each layer, when asked for
 
 
-def real_frames(lengths: Tensor, size: int) -> Tensor:
-    """(N, size), true before each length."""
-    return torch.arange(size, device=lengths.device) < lengths.unsqueeze(1)
-
-
 def normalize_utterances(features: Tensor, lengths: Tensor) -> Tensor:
     """Zero mean and unit variance in each channel of each utterance; padding becomes zero."""
-    padding = ~real_frames(lengths, features.size(1)).unsqueeze(2)
+    paddings = padding_mask(lengths, features.size(1))
     count = lengths.clamp(min=1).to(features.dtype).view(-1, 1, 1)
-    mean = features.masked_fill(padding, 0).sum(1, keepdim=True) / count
-    centred = (features - mean).masked_fill(padding, 0)
+    mean = zero_padded(features, paddings).sum(1, keepdim=True) / count
+    centred = zero_padded(features - mean, paddings)
     # The floor keeps the rounding error of a constant channel from being blown up to unit size.
     return centred / (centred.square().sum(1, keepdim=True) / count + 1e-4).sqrt()
 
@@ -137,28 +134,23 @@ class BertLayer(nn.Module):
         self.contract = Projection(config.intermediate_size, width)
         self.feed_forward_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.attention_dropout = nn.Dropout(config.attention_probs_dropout_prob)
 
-    def forward(self, hidden: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, S, width) and an additive mask (N, 1, 1, S) to the output and the attention maps."""
+    def forward(self, hidden: Tensor, bias: Tensor, maps: list[Tensor] | None = None) -> Tensor:
+        """From and to (N, S, width), with an additive mask (N, 1, 1, S). Appends to `maps`."""
         if self.config.pre_layer_norm:
-            attended, maps = self._attend(self.attention_norm(hidden), bias)
-            hidden = hidden + attended
-            return hidden + self._feed_forward(self.feed_forward_norm(hidden)), maps
-        attended, maps = self._attend(hidden, bias)
-        hidden = self.attention_norm(hidden + attended)
-        return self.feed_forward_norm(hidden + self._feed_forward(hidden)), maps
+            hidden = hidden + self._attend(self.attention_norm(hidden), bias, maps)
+            return hidden + self._feed_forward(self.feed_forward_norm(hidden))
+        hidden = self.attention_norm(hidden + self._attend(hidden, bias, maps))
+        return self.feed_forward_norm(hidden + self._feed_forward(hidden))
 
-    def _attend(self, hidden: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        heads = self.config.num_attention_heads
-        head_size = self.config.hidden_size // heads
-        query, key, value = (
-            project(hidden).view(hidden.size(0), -1, heads, head_size).transpose(1, 2)
-            for project in (self.query, self.key, self.value)
+    def _attend(self, hidden: Tensor, bias: Tensor, maps: list[Tensor] | None) -> Tensor:
+        queries, keys, heads = self.query(hidden), self.key(hidden), self.config.num_attention_heads
+        if maps is not None:
+            maps.append(attention_weights(queries, keys, heads, bias))
+        dropout = self.config.attention_probs_dropout_prob * self.training
+        return self.dropout(
+            self.mix(attend(queries, keys, self.value(hidden), heads, bias, dropout))
         )
-        maps = ((query * head_size**-0.5) @ key.transpose(2, 3) + bias).softmax(-1)
-        context = (self.attention_dropout(maps) @ value).transpose(1, 2).flatten(2)
-        return self.dropout(self.mix(context)), maps
 
     def _feed_forward(self, hidden: Tensor) -> Tensor:
         activation = _ACTIVATIONS[self.config.hidden_act]
@@ -234,14 +226,12 @@ class Encoder(nn.Module):
         size = stacked.size(1)
         positions = sinusoids(size, self.config.hidden_size, stacked.device)
         hidden = self.dropout(self.input_norm(self.input(stacked) + positions))
-        # Finite, so that a row of nothing but padding gives no NaN; it fits float16 too.
-        bias = (~real_frames(lengths, size)).to(hidden.dtype)[:, None, None, :] * -1e4
+        bias = padding_mask(lengths, size).to(hidden.dtype)[:, None, None, :] * HIDDEN
         encoded = Encoded([], [])
+        maps = encoded.attention if attention else None
         for depth, norm in enumerate(self.output_norms):
-            hidden, maps = self.layers[depth % len(self.layers)](hidden, bias)
+            hidden = self.layers[depth % len(self.layers)](hidden, bias, maps)
             encoded.layers.append(norm(hidden))
-            if attention:
-                encoded.attention.append(maps)
         return encoded
 
 

@@ -22,12 +22,12 @@ from snowfall_like.models.encoders.encoder import (
     Encoder,
     EncoderConfig,
     normalize_utterances,
-    real_frames,
     stack_frames,
 )
 from snowfall_like.models.encoders.encoder_file import load_part, read_encoder_config
 from snowfall_like.models.encoders.s3prl import encoder_config_from
 from snowfall_like.models.interface import Model
+from snowfall_like.models.streaming import padding_mask, zero_padded
 
 
 @dataclass(frozen=True)
@@ -129,8 +129,8 @@ class RepresentationExtractor(nn.Module):
         if lengths is None:
             lengths = _unpadded_lengths(inputs)
         given, lengths = lengths, to_device(lengths, inputs.device)
-        padding = ~real_frames(lengths, inputs.size(1)).unsqueeze(2)
-        inputs = inputs.masked_fill(padding, 0)
+        paddings = padding_mask(lengths, inputs.size(1))
+        inputs = zero_padded(inputs, paddings)
 
         augment = options.spec_aug and self.training
         if augment and options.spec_aug_prev:
@@ -138,7 +138,7 @@ class RepresentationExtractor(nn.Module):
         outputs = self._represent(inputs, lengths)
         if augment and not options.spec_aug_prev:
             outputs = self._spec_augment(outputs, given, options.spec_aug_output_channels)
-        outputs = outputs.masked_fill(padding, 0)
+        outputs = zero_padded(outputs, paddings)
         return outputs.transpose(0, 1) if options.permute_input else outputs
 
     def _represent(self, inputs: Tensor, lengths: Tensor) -> Tensor:

@@ -13,8 +13,9 @@ from snowfall_like.base import config, storage
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
-from snowfall_like.models.encoders.encoder_file import SETTINGS, WEIGHTS, check_fit, write_encoder
+from snowfall_like.models.encoders.encoder_file import MISFIT, SETTINGS, WEIGHTS, write_encoder
 from snowfall_like.models.encoders.torch_pickle import StoredTensor, read_torch_file
+from snowfall_like.models.tensors import check_fit
 
 # Our module's name to s3prl's.
 _LAYER_NAMES = {
@@ -66,7 +67,7 @@ def convert_s3prl(path: StrPath, out: StrPath) -> EncoderConfig:
         for name, value in model.state_dict().items()
         if "SpecHead" in checkpoint or name.startswith("encoder.")
     }
-    check_fit(tensors, {_their_name(name): tuple(ours[name].shape) for name in ours}, path)
+    check_fit(tensors, {_their_name(name): ours[name] for name in ours}, path, MISFIT)
     with storage.atomic_path(out) as scratch:
         write_encoder(scratch, settings, {name: tensors[_their_name(name)] for name in ours})
     return settings
