@@ -142,7 +142,7 @@ def test_a_graph_too_large_for_the_memory(memory_cap, monkeypatch):
 
 def test_too_many_words_to_align(refusal):
     Path("huge").write_text("id" + " A" * 400_000)
-    assert "over the limit of 500,000,000 pairs" in refusal("score huge huge")
+    assert "over the limit of 100,000,000,000 pairs" in refusal("score huge huge")
 
 
 def test_the_docs_state_the_limits():

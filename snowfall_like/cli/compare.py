@@ -5,24 +5,36 @@ from pathlib import Path
 
 import click
 
-_FILE = click.Path(path_type=Path)
+from snowfall_like.cli.options import PATH, encoding_option, json_option, unit_option
 
 
 @click.command()
-@click.argument("ref", type=_FILE)
-@click.argument("hyp_a", type=_FILE)
-@click.argument("hyp_b", type=_FILE)
-@click.option("--utt2spk", type=_FILE, help="Resample speakers, by this file's `ID SPEAKER` lines.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(ref: Path, hyp_a: Path, hyp_b: Path, utt2spk: Path | None, as_json: bool) -> None:
-    """Both WERs, their difference (B minus A) and its 95% interval by paired bootstrap."""
+@click.argument("ref", type=PATH)
+@click.argument("hyp_a", type=PATH)
+@click.argument("hyp_b", type=PATH)
+@click.option("--utt2spk", type=PATH, help="Resample speakers, by this file's `ID SPEAKER` lines.")
+@unit_option
+@json_option
+@encoding_option
+def command(
+    ref: Path,
+    hyp_a: Path,
+    hyp_b: Path,
+    utt2spk: Path | None,
+    unit: str,
+    as_json: bool,
+    encoding: str,
+) -> None:
+    """Both error rates, their difference (B minus A) and its 95% interval by paired bootstrap."""
     from snowfall_like.base.errors import InputError
     from snowfall_like.scoring.bootstrap import compare
     from snowfall_like.scoring.transcripts import read_speakers
-    from snowfall_like.scoring.wer import read_pairs
+    from snowfall_like.scoring.wer import measure, read_pairs
 
-    a, b = read_pairs(ref, hyp_a), read_pairs(ref, hyp_b)
-    speakers = read_speakers(utt2spk) if utt2spk else None
+    a, b = (read_pairs(ref, hyp, unit, encoding) for hyp in (hyp_a, hyp_b))
+    if a.keys() != b.keys():
+        raise InputError("only one of the hypotheses is a CTM; give both in one format", hyp_b)
+    speakers = read_speakers(utt2spk, encoding) if utt2spk else None
     if speakers is not None and (missing := a.keys() - speakers.keys()):
         message = f"{len(missing)} id(s), such as {min(missing)!r}, have no speaker; add them"
         raise InputError(message, utt2spk)
@@ -33,8 +45,8 @@ def command(ref: Path, hyp_a: Path, hyp_b: Path, utt2spk: Path | None, as_json: 
     low, high = result.interval
     relative = "" if result.relative is None else f" ({result.relative:+.1f}% relative)"
     better = "B" if result.difference < 0 else "A"
-    click.echo(f"A      %WER {result.wer_a:.2f}  {hyp_a}")
-    click.echo(f"B      %WER {result.wer_b:.2f}  {hyp_b}")
+    click.echo(f"A      %{measure(unit)} {result.wer_a:.2f}  {hyp_a}")
+    click.echo(f"B      %{measure(unit)} {result.wer_b:.2f}  {hyp_b}")
     click.echo(
         f"B - A  {result.difference:+.2f}{relative}, 95% interval [{low:+.2f}, {high:+.2f}] "
         f"over {result.groups} {result.unit}s"

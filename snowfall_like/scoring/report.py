@@ -1,7 +1,7 @@
 """One self-contained HTML page about a run. It has no script and loads nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -15,7 +15,7 @@ from snowfall_like.scoring.run_results import (
     read_curves,
     read_decodings,
 )
-from snowfall_like.scoring.wer import GAP, Score, align_words, operation
+from snowfall_like.scoring.wer import GAP, Score, align_words, measure, operation
 
 _TITLES = {
     "mmi": "MMI loss a frame",
@@ -27,7 +27,6 @@ _TITLES = {
 }
 _NOT_DRAWN = ("minutes", "frames", "all_frames", "dropped", "epoch")
 _SETTINGS_SHOWN = ("method", "lm_scale", "word_penalty")
-_SCORE_COLUMNS = ("WER, %", "Errors", "Words", "Sub", "Del", "Ins")
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1d2330; --soft: #5b6474; --line: #dde1e8; --paper: #fff;
@@ -71,10 +70,10 @@ class ReportConfig:
     utterances: int = 20
 
 
-def render_report(out: Path, config: ReportConfig | None = None) -> str:
+def render_report(out: Path, config: ReportConfig | None = None, unit: str | None = None) -> str:
     """The page for a recipe's folder, or for an experiment's or a decoding's alone."""
     config = config or ReportConfig()
-    metrics, decodings = find_metrics(out), read_decodings(out)
+    metrics, decodings = find_metrics(out), read_decodings(out, unit)
     if metrics is None and not decodings:
         message = "has neither exp/metrics.jsonl nor a wer.json in decode/"
         raise InputError(f"{message}; give the --out folder of a recipe or of the demo", out)
@@ -83,7 +82,10 @@ def render_report(out: Path, config: ReportConfig | None = None) -> str:
     body = [f"<h1>{name}</h1>", f"<p>{_headline(curves, decodings)}</p>"]
     if decodings:
         rows = [[_name_and_settings(d), *_score_cells(d.total)] for d in decodings]
-        body += ["<h2>Word error rates</h2>", _table(["Decoding", *_SCORE_COLUMNS], rows)]
+        body += [
+            f"<h2>{'Character' if decodings[0].unit == 'char' else 'Word'} error rates</h2>",
+            _table(["Decoding", *_score_columns(decodings[0].unit)], rows),
+        ]
     if curves:
         body += ["<h2>Training</h2>", _charts(curves)]
     if decodings:
@@ -121,17 +123,16 @@ def _charts(curves: Curves) -> str:
 
 
 def _name_and_settings(decoding: Decoding) -> str:
-    settings = decoding.settings.get("settings")
-    settings = settings if isinstance(settings, Mapping) else {}
+    settings = decoding.settings
     notes = [f"{key} {settings[key]}" for key in _SETTINGS_SHOWN if key in settings]
-    notes += [decoding.measure] if decoding.measure != "WER" else []
+    notes += [decoding.measure] if decoding.unit != "word" else []
     return escape(decoding.name) + f"<br><small>{escape(', '.join(notes))}</small>" * bool(notes)
 
 
 def _details(decoding: Decoding, config: ReportConfig, is_open: bool) -> str:
     parts = [f"<summary>{escape(decoding.name)}: {decoding.total.wer:.2f}%</summary>"]
     if speakers := decoding.by_speaker():
-        parts.append(_speakers(speakers, config.speakers))
+        parts.append(_speakers(speakers, decoding.unit, config.speakers))
     if decoding.total.errors:
         parts.append(_confusions(decoding.confusions(), config.confusions))
         parts.append(_worst_utterances(decoding, config.utterances))
@@ -140,13 +141,14 @@ def _details(decoding: Decoding, config: ReportConfig, is_open: bool) -> str:
     return f"<details{' open' if is_open else ''}>{''.join(parts)}</details>"
 
 
-def _speakers(scores: dict[str, Score], limit: int) -> str:
+def _speakers(scores: dict[str, Score], unit: str, limit: int) -> str:
     worst = sorted(scores.items(), key=lambda item: -item[1].wer)[:limit]
     longest = max(worst[0][1].wer, 1.0)
     bar = '<svg aria-hidden="true"><rect width="{:.1%}" height="100%" rx="2"/></svg>'
     rows = [[escape(name), bar.format(s.wer / longest), *_score_cells(s)] for name, s in worst]
     note = f"<p>The worst {limit} of {len(scores)}.</p>" if len(scores) > limit else ""
-    return f"<h3>WER by speaker</h3>{note}{_table(['Speaker', '', *_SCORE_COLUMNS], rows)}"
+    table = _table(["Speaker", "", *_score_columns(unit)], rows)
+    return f"<h3>{measure(unit)} by speaker</h3>{note}{table}"
 
 
 def _confusions(counts: Counter[tuple[str, str]], limit: int) -> str:
@@ -184,6 +186,11 @@ def _worst_utterances(decoding: Decoding, limit: int) -> str:
             f'<div class="words" dir="auto">{words}</div></div>'
         )
     return "".join(parts)
+
+
+def _score_columns(unit: str) -> list[str]:
+    counted = "Characters" if unit == "char" else "Words"
+    return [f"{measure(unit)}, %", "Errors", counted, "Sub", "Del", "Ins"]
 
 
 def _score_cells(score: Score) -> list[str]:

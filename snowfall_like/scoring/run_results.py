@@ -12,7 +12,7 @@ from snowfall_like.base.storage import check_version, read_json
 from snowfall_like.base.textio import read_lines
 from snowfall_like.scoring import wer
 from snowfall_like.scoring.charts import Point
-from snowfall_like.scoring.transcripts import read_speakers, read_transcripts
+from snowfall_like.scoring.transcripts import read_kaldi_text, read_speakers
 from snowfall_like.scoring.wer import Pairs, Score
 
 logger = logging.getLogger(__name__)
@@ -26,15 +26,15 @@ Curves = dict[str, dict[str, list[Point]]]  # by figure, then by split
 @dataclass(frozen=True)
 class Decoding:
     name: str
+    unit: str  # "word", "char", or "token" for lexicon-free decoding of phones
     pairs: Pairs
     scores: dict[str, Score]  # by utterance
     speakers: dict[str, str]
-    settings: dict[str, Any]  # what wer.json holds beside the score
+    settings: dict[str, Any]  # of the search
 
     @property
     def measure(self) -> str:
-        """Lexicon-free decoding of phones is scored in tokens."""
-        return "token error rate" if self.settings.get("unit") == "token" else "WER"
+        return "token error rate" if self.unit == "token" else wer.measure(self.unit)
 
     @cached_property
     def total(self) -> Score:
@@ -59,8 +59,11 @@ def find_metrics(out: Path) -> Path | None:
     return next((path for path in places if path.is_file()), None)
 
 
-def read_decodings(out: Path) -> list[Decoding]:
-    """The scored folders in OUT/decode, or in OUT if it is one. The topmost is the main result."""
+def read_decodings(out: Path, unit: str | None = None) -> list[Decoding]:
+    """The scored folders in OUT/decode, or in OUT if it is one. The topmost is the main result.
+
+    Each is scored in `unit`, or else in the one that it was decoded with.
+    """
     top = out if (out / "wer.json").is_file() else out / "decode"
     records: dict[Path, dict[str, Any]] = {}
     decodings = []
@@ -69,18 +72,24 @@ def read_decodings(out: Path) -> list[Decoding]:
         if any(part.startswith(".") for part in relative.parts):  # an unfinished atomic write
             continue
         stored = records[folder] = read_json(folder / "wer.json", wer.FORMAT_VERSION)
-        if stored == records.get(folder.parent) and folder.name == stored.get("method"):
-            continue  # `decode` writes its first method's result in both places
-        refs, hyps = (read_transcripts(folder / name) for name in ("ref.txt", "hyp.txt"))
-        pairs = wer.pair_up(refs, hyps, folder / "hyp.txt")
-        known = {"format_version", *Score().as_dict()}
+        if (main := records.get(folder.parent)) and folder.name == stored.get("method"):
+            if stored.get("model") != main.get("model"):
+                logger.warning("%s is left out: it is from an earlier model", folder)
+                continue
+            if stored == main:
+                continue  # `decode` writes its first method's result in both places
+        own = str(stored.get("unit", "word"))
+        chosen = own if own == "token" else unit or own
+        refs, hyps = (read_kaldi_text(folder / name) for name in ("ref.txt", "hyp.txt"))
+        pairs = wer.pair_up(refs, hyps, folder / "hyp.txt", chosen)
         decodings.append(
             Decoding(
                 name=str(relative) if relative.parts else out.resolve().name,
+                unit=chosen,
                 pairs=pairs,
                 scores={name: wer.score_utterance(*pair) for name, pair in pairs.items()},
                 speakers=read_speakers(folder / "utt2spk") if (folder / "utt2spk").exists() else {},
-                settings={key: value for key, value in stored.items() if key not in known},
+                settings=stored["settings"] if isinstance(stored.get("settings"), dict) else {},
             )
         )
     return decodings

@@ -1,31 +1,38 @@
-"""Word error rate and word alignments."""
+"""Word and character error rates, and alignments."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import kaldialign
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import write_json, write_text
 from snowfall_like.base.textio import StrPath
+from snowfall_like.lang.spelling import is_unspaced
 from snowfall_like.scoring.transcripts import (
     Transcripts,
     as_field,
     line_of,
-    read_transcripts,
+    read_sides,
     write_transcripts,
 )
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-# Reference words times hypothesis words of one utterance: two hours of speech on one line.
-MAX_ALIGNMENT_CELLS = 500_000_000
+# Both count reference words times hypothesis words of one utterance. kaldialign divides errors into
+# kinds as Kaldi does, but holds 4 bytes a cell. RapidFuzz's memory follows the length alone.
+_KALDI_CELLS = 1_000_000
+MAX_ALIGNMENT_CELLS = 100_000_000_000
 GAP = ""  # the other side of an insertion or a deletion
+_CHARACTER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|.")  # a tag such as <UNK> is one
 
+Unit = Literal["word", "char"]
 Pairs = dict[str, tuple[Sequence[str], Sequence[str]]]  # id: (reference, hypothesis)
 
 
@@ -53,18 +60,22 @@ class Score:
             self.subs + other.subs,
         )
 
-    def kaldi_line(self) -> str:
+    def kaldi_line(self, unit: str = "word") -> str:
         kinds = f"{self.ins} ins, {self.dels} del, {self.subs} sub"
-        return f"%WER {self.wer:.2f} [ {self.errors} / {self.words}, {kinds} ]"
+        return f"%{measure(unit)} {self.wer:.2f} [ {self.errors} / {self.words}, {kinds} ]"
 
     def as_dict(self) -> dict[str, Any]:
         totals = {"wer": self.wer, "errors": self.errors, "words": self.words}
         return {**totals, "ins": self.ins, "del": self.dels, "sub": self.subs}
 
 
-def score(refs: Transcripts, hyps: Transcripts) -> Score:
-    """Errors pooled over all reference words."""
-    return pooled(pair_up(refs, hyps))
+def measure(unit: str) -> str:
+    return "CER" if unit == "char" else "WER"
+
+
+def score(refs: Transcripts, hyps: Transcripts, unit: str = "word") -> Score:
+    """Errors pooled over all reference words, or characters."""
+    return pooled(pair_up(refs, hyps, unit=unit))
 
 
 def pooled(pairs: Pairs) -> Score:
@@ -72,27 +83,38 @@ def pooled(pairs: Pairs) -> Score:
 
 
 def score_utterance(ref: Sequence[str], hyp: Sequence[str]) -> Score:
-    if not ref or not hyp:
-        return Score(len(ref), ins=len(hyp), dels=len(ref))
-    counts = kaldialign.edit_distance(list(ref), list(hyp))
-    return Score(len(ref), counts["ins"], counts["del"], counts["sub"])
+    marks = [operation(*pair) for pair in align_words(ref, hyp)]
+    return Score(len(ref), *map(marks.count, "IDS"))
 
 
 def align_words(ref: Sequence[str], hyp: Sequence[str]) -> list[tuple[str, str]]:
     """(reference word, hypothesis word) in order, with `GAP` where one side has none."""
-    return kaldialign.align(list(ref), list(hyp), GAP)
+    if len(ref) * len(hyp) <= _KALDI_CELLS:
+        return kaldialign.align(list(ref), list(hyp), GAP)
+    from rapidfuzz.distance import Levenshtein
+
+    blocks = Levenshtein.opcodes(ref, hyp)
+    runs = (zip_longest(ref[a:b], hyp[c:d], fillvalue=GAP) for _, a, b, c, d in blocks)
+    return [pair for run in runs for pair in run]
 
 
-def read_pairs(ref_path: StrPath, hyp_path: StrPath) -> Pairs:
-    refs = read_transcripts(ref_path)
+def read_pairs(
+    ref_path: StrPath, hyp_path: StrPath, unit: str = "word", encoding: str | None = None
+) -> Pairs:
+    refs, hyps = read_sides(ref_path, hyp_path, encoding)
     if not any(refs.values()):
         message = "the references have no words; write each line as `ID WORD WORD...`"
         raise InputError(message, ref_path)
-    return pair_up(refs, read_transcripts(hyp_path), hyp_path)
+    _check_unit(refs, unit)
+    return pair_up(refs, hyps, hyp_path, unit)
 
 
-def pair_up(refs: Transcripts, hyps: Transcripts, hyp_path: StrPath | None = None) -> Pairs:
-    """Each reference with its hypothesis, ready to compare word by word."""
+def pair_up(
+    refs: Transcripts, hyps: Transcripts, hyp_path: StrPath | None = None, unit: str = "word"
+) -> Pairs:
+    """Each reference with its hypothesis, ready to compare unit by unit."""
+    if unit == "char":
+        refs, hyps = _characters(refs), _characters(hyps)
     if strangers := [name for name in hyps if name not in refs]:
         message = f"{len(strangers)} id(s) of the hypotheses have no reference: {_some(strangers)}"
         line = line_of(strangers[0], hyp_path)
@@ -105,7 +127,7 @@ def pair_up(refs: Transcripts, hyps: Transcripts, hyp_path: StrPath | None = Non
     pairs: Pairs = {name: (refs[name], hyps.get(name, [])) for name in sorted(refs)}
     for name, (ref, hyp) in pairs.items():
         if len(ref) * len(hyp) > MAX_ALIGNMENT_CELLS:
-            message = f"{name!r} has {len(ref):,} by {len(hyp):,} words to align, over the limit"
+            message = f"{name!r} has {len(ref):,} by {len(hyp):,} {unit}s to align, over the limit"
             raise InputError(f"{message} of {MAX_ALIGNMENT_CELLS:,} pairs; split it", hyp_path)
     spelling = _reference_spelling(refs, hyps)
     if not spelling:
@@ -124,10 +146,12 @@ def write_scores(
     hyps: Transcripts,
     speakers: Mapping[str, str] | None = None,
     extra: Mapping[str, Any] | None = None,
+    unit: str = "word",
 ) -> Score:
     """Write ref.txt, hyp.txt, alignments.txt, utt2spk and last wer.json, with `extra` in it."""
     folder = Path(out_dir)
-    pairs = pair_up(refs, hyps)
+    _check_unit(refs, unit)
+    pairs = pair_up(refs, hyps, unit=unit)
     total = pooled(pairs)
     # A folder with a wer.json is complete, so an old one must not outlive the files beside it.
     (folder / "wer.json").unlink(missing_ok=True)
@@ -136,7 +160,9 @@ def write_scores(
     write_alignments(folder / "alignments.txt", pairs)
     by_id = {name: [as_field((speakers or {}).get(name) or name)] for name in refs}
     write_transcripts(folder / "utt2spk", by_id)
-    write_json(folder / "wer.json", {**(extra or {}), **total.as_dict()}, FORMAT_VERSION)
+    write_json(
+        folder / "wer.json", {"unit": unit, **(extra or {}), **total.as_dict()}, FORMAT_VERSION
+    )
     return total
 
 
@@ -161,6 +187,21 @@ def write_alignments(path: StrPath, pairs: Pairs) -> None:
 def operation(ref: str, hyp: str) -> str:
     """C, S, I or D for an aligned pair: correct, substituted, inserted or deleted."""
     return "C" if ref == hyp else "I" if ref == GAP else "D" if hyp == GAP else "S"
+
+
+def _characters(transcripts: Transcripts) -> Transcripts:
+    return {
+        name: [part for word in words for part in _CHARACTER.findall(word)]
+        for name, words in transcripts.items()
+    }
+
+
+def _check_unit(refs: Transcripts, unit: str) -> None:
+    if unit == "word" and is_unspaced("".join(map("".join, refs.values()))):
+        logger.warning(
+            "the references are in a script without spaces, where a word error rate depends on "
+            "how the text was divided; use --unit char"
+        )
 
 
 def _reference_spelling(refs: Transcripts, hyps: Transcripts) -> dict[str, str]:

@@ -64,3 +64,10 @@ def test_one_speaker_proves_nothing_and_each_id_needs_one(files, cli):
     for text, message in (("u0 ann", "11 id(s), such as 'u1'"), ("u0", "'u0' has no speaker")):
         utt2spk.write_text(text)
         assert message in cli("compare", *texts, "--utt2spk", utt2spk, status=2).stderr
+
+
+def test_compare_by_characters(cli, tmp_path):
+    for name, text in (("ref", "AB CD"), ("a", "ABCD"), ("b", "AB CX")):
+        (tmp_path / name).write_text(f"u {text}")
+    output = cli("compare", *(tmp_path / name for name in ("ref", "a", "b")), "--unit", "char")
+    assert "A      %CER 0.00" in output.stdout and "B      %CER 25.00" in output.stdout

@@ -117,3 +117,26 @@ def test_a_curve_lies_within_its_axes_with_larger_values_higher(values):
     assert len(points) <= 400 and min(grid) <= min(heights) <= max(heights) <= max(grid)
     if abs(values[-1] - values[0]) > 1e-6:
         assert (heights[-1] < heights[0]) == (values[-1] > values[0])
+
+
+def test_a_methods_result_from_an_earlier_model_is_left_out(cli, tmp_path):
+    for method, model in (("consensus", "old"), ("nbest", "new")):
+        write_scores(tmp_path / method, REFS, REFS, extra={"method": method, "model": model})
+    write_scores(tmp_path, REFS, HYPS, extra={"method": "best-path", "model": "new"})
+    assert "consensus is left out: it is from an earlier model" in cli("report", tmp_path).stderr
+    names = [row[0] for row in Page(tmp_path / "report.html").rows if len(row) == 7]
+    assert names == [tmp_path.name, "nbest"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "headline"),
+    [
+        ("char", [], "25.00% CER"),
+        ("word", ["--unit", "char"], "25.00% CER"),
+        ("char", ["--unit", "word"], "50.00% WER"),
+    ],
+)
+def test_the_unit_is_the_decodings_or_the_one_asked_for(stored, options, headline, cli, tmp_path):
+    write_scores(tmp_path, {"a": ["AB", "CD"]}, {"a": ["AB", "CX"]}, unit=stored)
+    cli("report", tmp_path, *options)
+    assert headline in Page(tmp_path / "report.html").text

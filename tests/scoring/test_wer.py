@@ -1,5 +1,9 @@
 import json
+import random
+import subprocess
+import sys
 
+import kaldialign
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -36,7 +40,8 @@ def test_an_alignment_holds_both_sides_and_has_the_scored_errors(ref, hyp):
     aligned = wer.align_words(ref, hyp)
     assert [[pair[side] for pair in aligned if pair[side]] for side in (0, 1)] == [ref, hyp]
     marks = [wer.operation(*pair) for pair in aligned]
-    assert wer.score_utterance(ref, hyp) == wer.Score(len(ref), *map(marks.count, "IDS"))
+    kaldi = kaldialign.edit_distance(ref, hyp) if ref else {"ins": len(hyp), "del": 0, "sub": 0}
+    assert [*map(marks.count, "IDS")] == [kaldi["ins"], kaldi["del"], kaldi["sub"]]
 
 
 def test_errors_are_pooled_whatever_the_order_and_with_empty_lines(score):
@@ -59,9 +64,12 @@ def test_a_missing_hypothesis_is_all_deletions_with_a_warning(score):
         ("a A", "a A\nodd A", "hyp:2: 1 id(s) of the hypotheses have no reference: odd"),
         ("a A\na B", "a A", "ref:2: the id 'a' is here twice"),
         ("a\nb", "a A", "ref: the references have no words"),
-        ("a" + " A" * 23_000, "a" + " B" * 23_000, "over the limit of 500,000,000"),
+        ("A (a)\nB (b)\nC", "A (a)", "ref:3: expected `WORDS (ID)`"),
+        ("{ A / B } (a)", "A (a)", "ref:1: alternatives such as"),
+        ("f 1 ann 0.0 1.0 A", "f 1 0.1 0.2 A\nf 1 0.3 0.2 A\nf 1 0.5", "hyp:3: expected `FILE"),
+        ("f 1 ann 0.0 1.0 A", "g 1 0.1 0.2 A", "have no reference: g-1"),
     ],
-    ids=["no reference", "twice", "no words", "too long"],
+    ids=["no reference", "twice", "no words", "trn", "alternatives", "ctm", "other file"],
 )
 def test_bad_input_is_named_and_nothing_is_written(ref, hyp, message, score, tmp_path):
     result = score(ref, hyp, "--alignments", tmp_path / "out", status=2)
@@ -102,6 +110,94 @@ def test_a_scored_folder_scores_the_same_again(cli, tmp_path):
     again = json.loads(cli("score", tmp_path / "ref.txt", tmp_path / "hyp.txt", "--json").stdout)
     assert (again["del"], again["words"]) == (2, 3)
     stored = json.loads((tmp_path / "wer.json").read_text())
-    assert stored == {"format_version": 1, "method": "x", **again}
+    assert stored == {"format_version": 1, "unit": "word", "method": "x", **again}
     assert read_transcripts(tmp_path / "hyp.txt") == {"b": [], "my%20file": ["A"]}
     assert read_speakers(tmp_path / "utt2spk") == {"b": "b", "my%20file": "Ann%20Lee"}
+
+
+@pytest.mark.parametrize(
+    ("hyp", "line"),
+    [
+        ("今天天气很好 我们去公圆玩吧", "%CER 7.69 [ 1 / 13, 0 ins, 0 del, 1 sub ]"),
+        ("今天 天气 很好 我们 去 公园 玩吧", "%CER 0.00 [ 0 / 13, 0 ins, 0 del, 0 sub ]"),
+        ("今天天气很好 我们去公 <UNK> 玩吧", "%CER 7.69 [ 1 / 13, 0 ins, 0 del, 1 sub ]"),
+    ],
+)
+def test_characters_are_scored_without_spaces_and_words_warn(hyp, line, score):
+    files = "a 今天天气很好 我们去公园玩吧", f"a {hyp}"
+    result = score(*files, "--unit", "char")
+    assert (result.stdout, result.stderr) == (line + "\n", "")
+    figures = json.loads(score(*files, "--unit", "char", "--json").stdout)
+    assert figures["wer"] == pytest.approx(float(line.split()[1]), abs=0.005)
+    assert "--unit char" in score(*files).stderr
+
+
+KALDI = "u1 THE CAT (UH) SAT\nu2 THE DOG\nu3 GO\n", "u1 THE HAT SAT\nu2 THE DOG RAN\nu3\n"
+TRN = (
+    ";; a comment\nTHE CAT (UH) SAT (u1)\n<s> THE DOG </s>\t(u2) \nGO(u3)\n",
+    "(u3)\nTHE HAT SAT (u1 -1234)\nTHE DOG RAN (u2)\n",
+)
+STM = """;; LABEL "O" "Overall"
+talk A ann 4.0 6.0 <o,f0,female> THE DOG
+talk A ann 0.0 2.0 <o,f0,female> THE CAT (UH) SAT
+talk A gap 2.0 4.0 IGNORE_TIME_SEGMENT_IN_SCORING
+talk B 1272 0 9 GO
+"""
+CTM = """talk 1 0.1 0.3 THE 0.9
+talk 1 1.8 0.3 SAT 1
+talk 1 0.5 0.3 HAT 0.4
+talk 1 2.5 0.3 MUSIC 0.4
+talk 1 3.9 0.3 THE
+talk 1 5 0.3 DOG
+talk 1 7.0 0.3 RAN
+"""
+
+
+@pytest.mark.parametrize(
+    "files",
+    [KALDI, TRN, (TRN[0], KALDI[1]), (STM, CTM), (STM, "talk THE HAT SAT THE DOG RAN")],
+    ids=["kaldi", "trn", "trn and kaldi", "stm and ctm", "stm and kaldi"],
+)
+def test_sclites_files_score_as_kaldis(files, score):
+    figures = json.loads(score(*files, "--json").stdout)
+    # Without times, RAN is taken for the GO of the other channel.
+    assert (figures["errors"], figures["words"]) == (3 if "talk THE" in files[1] else 4, 7)
+
+
+def test_a_right_word_in_the_wrong_segment_is_wrong(score):
+    stm = "f 1 ann 0.0 1.0 A B\nf 1 ann 1.0 2.0 C\n"
+    ctm = "f 1 0.1 0.2 A\nf 1 0.95 0.2 B\nf 1 1.5 0.2 C\n"
+    assert "[ 2 / 3, 1 ins, 1 del, 0 sub ]" in score(stm, ctm).stdout
+    assert "[ 0 / 3" in score("f A B C", ctm).stdout
+
+
+@pytest.mark.parametrize("text", ["a YES (laughs)\nb NO (laughs)\n", "a 1 2 3 4\nb 5 6 7 8\n"])
+def test_kaldi_files_that_resemble_sclites_stay_kaldis(text, tmp_path):
+    (tmp_path / "text").write_text(text)
+    assert read_transcripts(tmp_path / "text") == {x[0]: x.split()[1:] for x in text.splitlines()}
+
+
+def noisy_pair(length):
+    chance = random.Random(0)
+    ref = [f"W{chance.randrange(50)}" for _ in range(length)]
+    return ref, [w for word in ref for w in chance.choice([[word]] * 7 + [[], ["X"], [word, "Y"]])]
+
+
+def test_a_long_alignment_holds_both_sides_and_has_the_fewest_errors():
+    ref, hyp = noisy_pair(1500)
+    aligned = wer.align_words(ref, hyp)
+    assert [[pair[side] for pair in aligned if pair[side]] for side in (0, 1)] == [ref, hyp]
+    assert sum(a != b for a, b in aligned) == kaldialign.edit_distance(ref, hyp)["total"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_an_utterance_of_20000_words_is_aligned_in_little_memory(tmp_path):
+    for name, words in zip(("ref", "hyp"), noisy_pair(20_000), strict=True):
+        (tmp_path / name).write_text(" ".join(["a", *words]))
+    script = (
+        "import sys; from snowfall_like.cli import main; main(sys.argv[1:], standalone_mode=False);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    command = ["score", tmp_path / "ref", tmp_path / "hyp", "--alignments", tmp_path / "out"]
+    output = subprocess.check_output([sys.executable, "-c", script, *command], text=True)
+    assert "/ 20000" in output and int(output.split()[-1]) < 120_000  # kB; a full table is 1.6 GB

@@ -1,0 +1,101 @@
+"""NIST's timed transcripts: STM for references, CTM for hypotheses."""
+
+import logging
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
+
+logger = logging.getLogger(__name__)
+
+_TIME = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE]-?\d+)?"
+_LINES = {
+    ".ctm": re.compile(
+        rf"(?P<file>\S+) (?P<channel>\S+) (?P<start>{_TIME}) (?P<length>{_TIME}) (?P<words>\S+)"
+        rf"(?: (?:{_TIME}|NA)(?: \S+){{0,2}})?"
+    ),
+    ".stm": re.compile(
+        rf"(?P<file>\S+) (?P<channel>\S+) (?P<speaker>\S+) (?P<start>{_TIME}) (?P<end>{_TIME})"
+        r"(?: <\S*>)?(?P<words>(?: .*)?)"
+    ),
+}
+_LAYOUTS = {
+    ".ctm": "FILE CHANNEL START LENGTH WORD [CONFIDENCE]",
+    ".stm": "FILE CHANNEL SPEAKER START END [<LABELS>] WORDS",
+}
+_IGNORED = "ignore_time_segment_in_scoring"
+
+
+class Span(NamedTuple):
+    """A segment of an STM, or a word of a CTM, which has no speaker."""
+
+    start: float
+    end: float
+    words: list[str]
+    speaker: str | None
+
+
+Tracks = dict[tuple[str, str], list[Span]]  # by file and channel, in the order of time
+
+
+def parse_tracks(lines: Sequence[tuple[int, str]], path: StrPath) -> Tracks | None:
+    """None if the file is no CTM or STM, by its name or by the decimal times on its lines."""
+    rows = [(number, " ".join(line.split())) for number, line in lines if line[:2] != ";;"]
+    for suffix, pattern in _LINES.items():
+        matches = [pattern.fullmatch(line) for _, line in rows]
+        times = (m["start"] + m.groupdict().get("end", "") for m in matches if m)
+        is_named = suffix in Path(str(path).lower()).suffixes[-2:]
+        if not is_named and not (2 * sum(map(bool, matches)) > len(rows) and "." in "".join(times)):
+            continue
+        tracks: Tracks = defaultdict(list)
+        for (number, _), match in zip(rows, matches, strict=True):
+            if match is None:
+                raise InputError(f"expected `{_LAYOUTS[suffix]}`; mend the line", path, number)
+            field, start = match.groupdict(), float(match["start"])
+            end = float(field["end"]) if "end" in field else start + float(field["length"])
+            channel = {"A": "1", "B": "2"}.get(field["channel"].upper(), field["channel"])
+            span = Span(start, end, field["words"].split(), field.get("speaker"))
+            tracks[field["file"], channel].append(span)
+        return {key: sorted(spans, key=lambda span: span.start) for key, spans in tracks.items()}
+    return None
+
+
+def by_recording(tracks: Tracks) -> dict[str, list[str]]:
+    """All the words of each file, one channel after another."""
+    words: dict[str, list[str]] = {}
+    for (file, _), spans in sorted(tracks.items()):
+        words.setdefault(file, []).extend(w for s in spans if not _is_ignored(s) for w in s.words)
+    return words
+
+
+def by_segment(refs: Tracks, hyps: Tracks) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Both sides' words by reference segment, named FILE-CHANNEL-NUMBER.
+
+    A hypothesis word goes to the first segment that ends after its middle, or else to the last.
+    """
+    said: dict[str, list[str]] = {}
+    heard: dict[str, list[str]] = {"-".join(key): [] for key in hyps if key not in refs}
+    for key, segments in refs.items():
+        if any(a.end > b.start + 0.01 for a, b in pairwise(segments)):
+            logger.warning("segments of %s overlap; words there go to the earlier one", key[0])
+        ends = list(accumulate((segment.end for segment in segments[:-1]), max))
+        found: list[list[str]] = [[] for _ in segments]
+        for span in hyps.get(key, ()):
+            found[bisect_right(ends, (span.start + span.end) / 2)] += span.words
+        for number, (segment, words) in enumerate(zip(segments, found, strict=True), 1):
+            if not _is_ignored(segment):
+                name = f"{'-'.join(key)}-{number:04d}"
+                said[name] = segment.words
+                if key in hyps:
+                    heard[name] = words
+    return said, heard
+
+
+def _is_ignored(span: Span) -> bool:
+    return [word.lower() for word in span.words] == [_IGNORED]
