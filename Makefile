@@ -10,7 +10,7 @@ RUN = $(VENV)/bin/python
 help:
 	@echo "make demo           train and decode on generated speech, in out/demo"
 	@echo "make test           run the tests (ARGS='-k lexicon' is passed to pytest)"
-	@echo "make lint           check style and types"
+	@echo "make lint           check style, types and the layers"
 	@echo "make bench          time the engines (ARGS is passed to snowfall-like bench)"
 	@echo "make scaling        time and memory of four stages at two sizes (ARGS=--help)"
 	@echo "make install-check  install from a wheel and from git, and run the demo in each"
@@ -32,6 +32,7 @@ lint:
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
+	$(VENV)/bin/lint-imports --no-cache
 
 bench:
 	@local/venv.sh bench

@@ -1,32 +1,32 @@
 #!/usr/bin/env bash
-# Print the path of a Python that k2 has a wheel for, or say what to install.
-# PYTHON names the only one to try.
+# Print the path of a Python to build an environment with, or say what to install.
+# Arguments name versions to prefer, such as 3.13. PYTHON names the only one to try.
 set -u
 
 check='
-import ctypes, ensurepip, platform, sys, venv
-assert sys.version_info[:2] in [(3, 10), (3, 11)]
-assert (platform.system(), platform.machine()) == ("Linux", "x86_64")
-ctypes.CDLL("libpython3.%d.so.1.0" % sys.version_info[1])  # the wheel links against it
+import ensurepip, sys, venv
+assert sys.version_info >= (3, 10)
 print(sys.executable)'
 
 if [ -n "${PYTHON:-}" ]; then
   candidates=("$PYTHON")
 else
   # A pyenv shim is on PATH even when it cannot run, so every candidate is tried, not just found.
-  versions=${PYENV_ROOT:-$HOME/.pyenv}/versions
-  candidates=(python3.11 python3 python "$versions"/3.11*/bin/python
-    python3.10 "$versions"/3.10*/bin/python /usr/bin/python3.11 /usr/bin/python3.10)
+  candidates=()
+  for version in "$@" 3 3.13 3.12 3.11 3.10; do
+    candidates+=("python$version")
+    [ "$version" = 3 ] ||
+      candidates+=("${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python "/usr/bin/python$version")
+  done
 fi
 for candidate in "${candidates[@]}"; do
   "$candidate" -c "$check" 2>/dev/null && exit 0
 done
 
 cat >&2 <<MESSAGE
-error: ${PYTHON:+$PYTHON does not fit: }k2's wheels need Python 3.11 or 3.10 on Linux x86_64, with venv and the shared library.
+error: ${PYTHON:+$PYTHON does not fit: }Python 3.10 or later is needed, with its venv module.
 Install one, then run this again (PYTHON=/path/to/python names it):
-  apt install python3.11-venv libpython3.11
-  pyenv install 3.11
-To use a k2 of your own, set VENV to its environment; see docs/install.md.
+  apt install python3-venv
+  pyenv install 3.13
 MESSAGE
 exit 2

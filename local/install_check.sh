@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
 # Install as a user would, from a wheel and from git, each in a new environment outside the
-# checkout, then run `doctor --fix` and the demo. Arguments choose the routes: wheel, git.
-# Both take the last commit. TORCH=torch==VERSION is installed first, to choose the torch that
-# `doctor --fix` has to replace; without it, pip takes the newest.
+# checkout, then run `doctor`, the demo and a recipe. Arguments choose the routes: wheel, git.
+# Both take the last commit. PYTHON chooses the Python; TORCH=torch==VERSION, the torch.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-base=$("$root/local/find_python.sh")
+base=$("$root/local/find_python.sh" 3.13)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -26,13 +25,11 @@ for route in "$@"; do
     *) echo "error: unknown route '$route'; choose wheel or git" >&2; exit 2 ;;
   esac
   venv/bin/pip install --quiet ${TORCH:+"$TORCH"} "$package"
-  if venv/bin/snowfall-like doctor; then
-    echo "error: doctor found nothing wrong before k2 was installed" >&2
-    exit 1
-  fi
-  venv/bin/snowfall-like doctor --fix
+  venv/bin/snowfall-like doctor
   venv/bin/snowfall-like demo --out demo
   venv/bin/python -c 'import json; assert json.load(open("demo/decode/wer.json"))["wer"] < 10'
-  rm -rf venv demo dist
+  venv/bin/snowfall-like recipe custom --train demo/corpus/valid --valid demo/corpus/test \
+    --stop-stage 2
+  rm -rf venv demo dist out
 done
 echo "install-check passed: $*"

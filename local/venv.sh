@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Make sure that $VENV (default: .venv) exists, with k2 and with the extras named as arguments.
+# Make sure that $VENV (default: .venv) exists, with the extras named as arguments.
+# `doctor --fix` chooses its torch and k2; K2=no leaves k2 out.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv=${VENV:-$root/.venv}
@@ -9,13 +10,17 @@ exec >&2
 # The marker tells an interrupted build from a finished one, and from the user's own environment.
 if [ ! -x "$python" ] || [ -e "$venv/.building" ]; then
   base=$("$root/local/find_python.sh")
-  echo "building $venv with $base; torch and k2 are a download of about 2 GB"
+  echo "building $venv with $base; torch is a download of 2 to 3 GB"
   mkdir -p "$venv"
   touch "$venv/.building"
   "$base" -m venv "$venv"
-  # `doctor --fix` installs the rest, so that pip never fetches a torch that k2 cannot use.
-  "$python" -m pip install --quiet --no-deps --editable "$root" click
-  "$python" -m snowfall_like doctor --fix
+  # `doctor --fix` installs the rest, so that pip fetches only the torch that will stay.
+  "$python" -m pip install --quiet --no-deps --editable "$root" click packaging
+  fix=(--fix)
+  [ "${K2:-}" != no ] || fix+=(--no-k2)
+  # Status 1 may only be about the GPU, and the environment then still serves on the CPU.
+  "$python" -m snowfall_like doctor "${fix[@]}" ||
+    { [ $? = 1 ] && "$python" -c 'import numba, torch' 2>/dev/null; } || exit 2
   mv "$venv/.building" "$venv/.has-base"
 fi
 

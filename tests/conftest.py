@@ -10,8 +10,20 @@ from snowfall_like.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+os.environ["SNOWFALL_LIKE_K2_INDEX"] = ""  # no test may reach the real one
 
+OLD_TORCH_FOLDERS = "compatibility", "models", "objectives", "training"
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks what .ci/run runs on the pinned stack."""
+    for item in items:
+        if "k2" in item.fixturenames or "k2" in item.name:
+            item.add_marker("k2")
+        if item.path.parent.name in OLD_TORCH_FOLDERS:
+            item.add_marker("old_torch")
 
 
 def pytest_runtest_setup(item):
@@ -52,7 +64,7 @@ def cli():
 
 
 @pytest.fixture(scope="session")
-def demo_run(k2, cli, tmp_path_factory):
+def demo_run(cli, tmp_path_factory):
     """The --out folder of `snowfall-like demo`: corpus/, data/, lang/, exp/, decode/. Read only.
 
     The demo runs once a session, unless SNOWFALL_LIKE_TEST_DEMO names a finished one.

@@ -11,7 +11,7 @@ from snowfall_like.base.console import console
 
 # The summaries stand here so that `--help` imports no subcommand.
 COMMANDS = {
-    "doctor": "Check Python, torch, k2 and CUDA; --fix installs k2.",
+    "doctor": "Check Python, torch, k2 and the GPU; --fix installs what is missing.",
     "demo": "Run every stage on generated speech and print the WER.",
     "recipe": "Run every stage on LibriSpeech or on your own recordings.",
     "prepare": "Turn a corpus into cuts and features.",

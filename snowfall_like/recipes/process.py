@@ -31,7 +31,7 @@ def run_python(arguments: Sequence[str], show_results: bool) -> Outcome:
     child = subprocess.Popen(
         [sys.executable, *arguments],
         stdout=None if show_results else sys.__stderr__,
-        env=_environment(),
+        env=child_environment(),
         preexec_fn=die_with_parent,
     )
     handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -46,7 +46,7 @@ def run_python(arguments: Sequence[str], show_results: bool) -> Outcome:
     return Outcome(128 - status if status < 0 else status, peak_bytes)
 
 
-def _environment() -> dict[str, str]:
+def child_environment() -> dict[str, str]:
     """Ours, with this copy of the package importable even where it is not installed."""
     home = Path(__file__).resolve().parents[2]
     if home.name in ("site-packages", "dist-packages"):
