@@ -1,13 +1,13 @@
 """Write a corpus of generated speech."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 
-from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import atomic_path, write_json
+from snowfall_like.base.storage import atomic_path, check_replaceable, write_json
 from snowfall_like.base.textio import StrPath
 from snowfall_like.demo.language import LEXICON, new_sentences
 from snowfall_like.demo.synthesiser import SAMPLE_RATE, Voice, speak
@@ -30,9 +30,7 @@ def write_corpus(
 
     No voice or sentence is in two sets, and the LM text holds no sentence of any of them.
     """
-    folder = Path(folder)
-    if folder.exists() and any(folder.iterdir()) and not (folder / "word_times.json").is_file():
-        raise InputError("holds other files; choose a new or empty folder", folder)
+    check_replaceable(folder, "word_times.json", "lexicon.txt", "lm_text.txt", *_VOICES)
     counts = {"test": test_utterances, "valid": valid_utterances, "train": train_utterances}
     seen: set[str] = set()
     times = {}
@@ -62,7 +60,9 @@ def _write_utterance(
     phones = [LEXICON[word][rng.integers(len(LEXICON[word]))] for word in words]
     samples, times = speak(phones, voice, rng.uniform(*_SNR_DB), rng)
     stem.parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(stem.with_suffix(".wav"), samples, SAMPLE_RATE, subtype="PCM_16")
+    wav = io.BytesIO()  # soundfile's own error for a full disk does not say so
+    soundfile.write(wav, samples, SAMPLE_RATE, format="WAV", subtype="PCM_16")
+    stem.with_suffix(".wav").write_bytes(wav.getvalue())
     stem.with_suffix(".txt").write_text(sentence + "\n")
     return [
         {"word": word, "start": start, "end": end}
