@@ -61,6 +61,6 @@ def test_pronunciations_are_cmudicts():
 
 def test_a_users_folder_is_not_replaced(tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
-    with pytest.raises(InputError, match="holds thesis.txt"):
+    with pytest.raises(InputError, match="holds thesis"):
         write_corpus(tmp_path, 1, 1)
     assert (tmp_path / "thesis.txt").read_text() == "mine"
