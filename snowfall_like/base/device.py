@@ -31,7 +31,18 @@ def choose_device(name: str = "auto") -> torch.device:
         raise InputError("torch finds no CUDA device; choose cpu, or run `snowfall-like doctor`")
     if index >= count:
         raise InputError(f"local rank {index} has no GPU; start at most {count} processes here")
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    try:
+        # A torch with no code for this GPU reports it as available, and fails at its first kernel.
+        torch.ones(1, device=device).sum().item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        problem = f"torch {torch.__version__} cannot use the GPU ({cause})"
+        if name == "cuda" or "LOCAL_RANK" in os.environ:  # ranks must not choose differently
+            raise InputError(f"{problem}; choose cpu, or run `snowfall-like doctor`") from None
+        logger.warning("%s, so this runs on the CPU; `snowfall-like doctor` has the cure", problem)
+        return torch.device("cpu")
+    return device
 
 
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

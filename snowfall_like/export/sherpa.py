@@ -2,13 +2,12 @@
 
 import dataclasses
 import math
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import atomic_path, write_json, write_text
+from snowfall_like.base.storage import atomic_path, check_replaceable, write_json, write_text
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.decoding.decode_config import DecodeConfig
@@ -41,7 +40,7 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
     """
     if not 1 <= beam < math.inf:
         raise InputError(f"--beam must be a finite number, 1 or more, not {beam}")
-    _check_replaceable(Path(out))
+    check_replaceable(out, SUMMARY, MODEL, GRAPH, TOKENS, WORDS)
     loaded = Experiment.load(experiment)
     lang, config = loaded.lang, DecodeConfig.from_stored(loaded.decoding)
     scale = SHERPA_BEAM / beam
@@ -83,13 +82,3 @@ def without_hidden_words(graph: Graph) -> Graph:
     arc_starts = np.append(0, np.cumsum(keep))[graph.arc_starts]
     arcs = {name: getattr(graph, name)[keep] for name in names}
     return dataclasses.replace(graph, arc_starts=arc_starts, **arcs)
-
-
-def _check_replaceable(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError("is a file; give a new or empty folder as --out", out)
-    names = {path.name for path in out.iterdir()} if out.exists() else set()
-    ours = {SUMMARY, MODEL, GRAPH, TOKENS, WORDS} if SUMMARY in names else set()
-    if names - ours:
-        message = f"holds {min(names - ours)}, which `export` did not write and would delete"
-        raise InputError(f"{message}; give a new or empty folder as --out", out)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snowfall_like.base.device import to_device
 from snowfall_like.base.storage import write_json
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch
@@ -43,6 +44,7 @@ class Reconstruction(NamedTuple):
 
 class MaskedAcousticTask(Task):
     metric_names = ("l1",)
+    host_fields = ("features", "lengths")  # they are altered there
     outputs = (encoder_file.SETTINGS, encoder_file.WEIGHTS, ERRORS, PICTURE, ATTENTION)
 
     def __init__(self, config: PretrainConfig, train_set: PreparedSet, valid: PreparedSet) -> None:
@@ -71,20 +73,20 @@ class MaskedAcousticTask(Task):
         total = ((result.prediction - result.target).abs() * result.cells).sum()
         # In frames' worth of cells, so that gradients have the size that clipping is set for.
         channels = result.cells.shape[2]
-        total, count = total / channels, int(result.cells.sum()) / channels
-        return BatchLoss(total, count, {"l1": total.item()})
+        total, count = total / channels, result.cells.sum().double() / channels
+        return BatchLoss(total, count, {"l1": total})
 
     def reconstruct(
         self, batch: Batch, alteration: AlterationConfig, attention: bool = False
     ) -> Reconstruction:
         rate, device = self.config.encoder.downsample_rate, self.model.head.dense.weight.device
-        features = batch.features.to(device)
-        clean = normalize_utterances(features, batch.lengths.to(device))
+        features = batch.features
+        clean = normalize_utterances(features, batch.lengths)
         # At least one stack, all padding if need be: the loss must always have a gradient.
         size = max(features.shape[1] // rate, 1) * rate
         clean = torch.nn.functional.pad(clean, (0, 0, 0, size - features.shape[1]))
         lengths = [length // rate * rate for length in batch.lengths.tolist()]
-        altered, cells = clean.cpu().numpy().copy(), np.zeros(clean.shape, bool)
+        altered, cells = clean.numpy().copy(), np.zeros(clean.shape, bool)
         for row, (cut_id, length) in enumerate(zip(batch.cut_ids, lengths, strict=True)):
             # In validation a cut is always altered in one way, so that figures are comparable.
             seed = int(torch.randint(2**62, ())) if self.training else zlib.crc32(cut_id.encode())
@@ -94,11 +96,11 @@ class MaskedAcousticTask(Task):
         target = clean
         if self.spectrograms:
             spectrograms = self.spectrograms[self.training]
-            target = spectrograms.normalized(batch.cut_ids, lengths, size).to(device)
+            target = spectrograms.normalized(batch.cut_ids, lengths, size)
             cells = cells[:, :, spectrograms.channel_of_bin]
-        inputs = torch.from_numpy(altered).to(device)
-        prediction, maps = self.model(inputs, torch.tensor(lengths, device=device), attention)
-        counted = torch.from_numpy(cells).to(device)
+        on_host = torch.from_numpy(altered), target, torch.from_numpy(cells), torch.tensor(lengths)
+        inputs, target, counted, sizes = (to_device(tensor, device) for tensor in on_host)
+        prediction, maps = self.model(inputs, sizes, attention)
         return Reconstruction(clean, inputs, target, counted, prediction.float(), lengths, maps)
 
     @torch.no_grad()

@@ -26,6 +26,8 @@ from snowfall_like.objectives.ctc import ctc_loss
 from snowfall_like.objectives.loss import MmiMbrLoss
 from snowfall_like.training.task import BatchLoss, Task
 
+_REHEARSED_FRAMES = 16
+
 
 @dataclass(frozen=True)
 class ObjectiveConfig(Settings):
@@ -44,6 +46,11 @@ class ObjectiveConfig(Settings):
         if progress < self.mbr_start or self.mbr_start == 1:
             return 0.0
         return min((progress - self.mbr_start) / self.mbr_ramp, 1.0) if self.mbr_ramp else 1.0
+
+
+def _kept(output: Any, log_probs: Tensor) -> Tensor:
+    flags = [n not in output.dropped_indices for n in range(len(log_probs))]
+    return torch.tensor(flags, device=log_probs.device)
 
 
 class AcousticTask(Task):
@@ -82,34 +89,42 @@ class AcousticTask(Task):
             main.frames,
             metrics,
             tallies={"frames": main.frames, "all_frames": main.all_frames},
-            dropped=[supervisions[index].id for index in main.dropped_indices],
+            ids=[supervision.id for supervision in supervisions],
+            kept=_kept(main, log_probs),
             loss_seconds=time.perf_counter() - start,
             network_output=output,
         )
 
     def _losses(
         self, log_probs: Tensor, lengths: Tensor, texts: list[str], progress: float
-    ) -> tuple[Tensor, Any, dict[str, float]]:
+    ) -> tuple[Tensor, Any, dict[str, Tensor]]:
         """The total, the output of the loss that decides which frames are kept, and each term."""
         objective, lexicon = self._objective, self._lang.lexicon
         if objective.is_ctc_only(progress):
             ctc = ctc_loss(lexicon, log_probs, lengths, texts)
-            return ctc.total, ctc, {"ctc": ctc.total.item()}
+            return ctc.total, ctc, {"ctc": ctc.total}
         scale = objective.mbr_scale(progress)
         main = self.criterion(log_probs, lengths, texts, mbr_scale=scale)
-        total, metrics = main.total, {"mmi": main.mmi.item()}
+        total, metrics = main.total, {"mmi": main.mmi}
         if scale * self.criterion.config.mbr_weight > 0:
-            metrics["mbr"] = main.mbr.item()
-        if objective.ctc_weight > 0 and main.frames:
-            if main.dropped:  # a dropped utterance leaves every term
-                kept = sorted(set(range(len(texts))) - set(main.dropped_indices))
-                log_probs, lengths, texts = log_probs[kept], lengths[kept], [texts[i] for i in kept]
+            metrics["mbr"] = main.mbr
+        if objective.ctc_weight > 0:
+            # A dropped utterance leaves every term, and CTC drops one that is not finite.
+            log_probs = log_probs.masked_fill(~_kept(main, log_probs)[:, None, None], torch.nan)
             ctc = ctc_loss(lexicon, log_probs, lengths, texts)
-            total, metrics["ctc"] = total + objective.ctc_weight * ctc.total, ctc.total.item()
+            total, metrics["ctc"] = total + objective.ctc_weight * ctc.total, ctc.total
         return total, main, metrics
 
     def start(self) -> None:
         self._initialise()
+
+    def rehearse(self, device: torch.device) -> None:
+        """The last phase's loss, which has every term, on a few frames that are plainly blank."""
+        scores = torch.zeros(1, _REHEARSED_FRAMES, len(self._lang.tokens), device=device)
+        scores[:, :, 0] = 10
+        log_probs = scores.requires_grad_().log_softmax(2)
+        word = next(iter(self._lang.lexicon.words))
+        self._losses(log_probs, torch.tensor([_REHEARSED_FRAMES]), [word], 1.0)[0].backward()
 
     def save(self, folder: Path) -> None:
         # The lang folder is copied only now, and may have been built again since the run began.

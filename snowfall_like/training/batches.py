@@ -2,14 +2,19 @@
 
 import dataclasses
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import torch
 
 from snowfall_like.data import loader
 from snowfall_like.data.batch import Batch
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.data.loader import DataConfig
 from snowfall_like.data.prepared import PreparedSet
+
+# cuDNN plans again, and the allocator grows, for each new shape.
+GPU_PAD_SECONDS = 0.32
 
 
 class PreparedBatches:
@@ -20,30 +25,30 @@ class PreparedBatches:
     ) -> None:
         self.train, self.valid, self.config, self.front_end = train, valid, config, front_end
 
-    def training(
-        self, *, seed: int, epoch: int, skip: int, rank: int, world_size: int
-    ) -> Iterator[Batch]:
-        return loader.training_batches(
-            self.train,
-            self.config,
-            seed=seed,
-            epoch=epoch,
-            skip=skip,
-            rank=rank,
-            world_size=world_size,
-            front_end=self.front_end,
+    def training(self, device: torch.device, **place: int) -> Iterator[Batch]:
+        """The epoch that `seed`, `epoch`, `skip`, `rank` and `world_size` determine."""
+        return self._open(loader.training_batches, self.train, self.config, device, **place)
+
+    def validation(self, device: torch.device, **place: int) -> Iterator[Batch]:
+        """The share of `rank` among `world_size`. Each cut is on exactly one rank."""
+        whole = dataclasses.replace(self.config, max_hours=None)
+        return self._open(
+            loader.evaluation_batches, self.valid, whole, device, perturbed=False, **place
         )
 
-    def validation(self, *, rank: int, world_size: int) -> Iterator[Batch]:
-        whole = dataclasses.replace(self.config, max_hours=None)
-        return loader.evaluation_batches(
-            self.valid,
-            whole,
-            rank=rank,
-            world_size=world_size,
-            perturbed=False,
-            front_end=self.front_end,
-        )
+    def _open(
+        self,
+        batches: Callable[..., Iterator[Batch]],
+        prepared: PreparedSet,
+        config: DataConfig,
+        device: torch.device,
+        **options: Any,
+    ) -> Iterator[Batch]:
+        on_gpu = device.type == "cuda"
+        if on_gpu and config.pad_multiple == 1:
+            frames = max(round(GPU_PAD_SECONDS / self.front_end.hop_seconds), 1)
+            config = dataclasses.replace(config, pad_multiple=frames)
+        return batches(prepared, config, front_end=self.front_end, pin_memory=on_gpu, **options)
 
     def epoch_batches(self, *, seed: int, epoch: int, world_size: int) -> int:
         return loader.count_training_batches(self.train, self.config, world_size)

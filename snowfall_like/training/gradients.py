@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from snowfall_like.training.config import TrainingConfig
 from snowfall_like.training.monitor import Totals
 from snowfall_like.training.ranks import Ranks
-from snowfall_like.training.task import BatchLoss, Task
+from snowfall_like.training.task import BatchLoss, Figure, Task
 
 if TYPE_CHECKING:
     from snowfall_like.data.batch import Batch
@@ -36,7 +36,8 @@ class Objective(nn.Module):
         """The summed loss of one batch or none. Its details are appended to `losses`."""
         batches = fetch()
         self.losses += [self.evaluate(batch, progress) for batch in batches]
-        if batches and self.losses[-1].count > 0:
+        # Asking a GPU whether anything was kept would make the host wait for it.
+        if batches and (_on_gpu(self.losses[-1].count) or self.losses[-1].count > 0):
             return self.losses[-1].total
         # A rank with nothing to learn from must still reach a parameter in its backward pass, as
         # that is what starts the exchange of gradients which the other ranks are waiting for.
@@ -66,22 +67,30 @@ class Gradients:
         Returns the loss's normaliser and the gradient's norm before clipping. The gradient is of
         no use if the first is zero or the second is not finite.
         """
-        count = 0.0
+        losses: list[BatchLoss] = []
         pieces = [[batch] for batch in batches] or [[]]
         for piece in pieces:
             waits = self._ranks.world_size > 1 and piece is not pieces[-1]
             with self._module.no_sync() if waits else nullcontext():
-                count += self._backward(piece, progress, loss_scale, totals)
+                losses += self._backward(piece, progress, loss_scale, totals)
+        gradients = [weight.grad for weight in self._parameters if weight.grad is not None]
+        with totals.timing("model"):  # a GPU is still at the backward pass when it is asked
+            count, norm = totals.add(
+                losses, torch.stack(torch._foreach_norm(gradients)).double().norm()
+            )
         with totals.timing("optimiser"):
             (count,) = self._ranks.sum([count])
             if count == 0:
                 return count, math.nan
             # DistributedDataParallel takes the mean over ranks, where the sum is wanted.
-            return count, self._normalise(self._ranks.world_size / (count * loss_scale))
+            scale = self._ranks.world_size / (count * loss_scale)
+            if math.isfinite(norm):
+                self._clip(gradients, scale, norm * scale)
+            return count, norm * scale
 
     def _backward(
         self, piece: list["Batch"], progress: float, loss_scale: float, totals: Totals
-    ) -> float:
+    ) -> list[BatchLoss]:
         with totals.timing("model"):
             # A closure hides the batch from DDP, which would rebuild any container it is handed.
             total = self._module(lambda: piece, progress)
@@ -94,16 +103,11 @@ class Gradients:
         in_loss = sum(loss.loss_seconds for loss in losses) + marks[-1] - marks[0]
         totals.seconds["loss"] += in_loss
         totals.seconds["model"] -= in_loss
-        for loss in losses:
-            totals.add(loss)
-        return sum(loss.count for loss in losses)
+        return losses
 
     @torch.no_grad()
-    def _normalise(self, scale: float) -> float:
-        gradients = [weight.grad for weight in self._parameters if weight.grad is not None]
-        norm = torch.stack(torch._foreach_norm(gradients)).double().norm().item() * scale
-        if not math.isfinite(norm):
-            return norm
+    def _clip(self, gradients: list[Tensor], scale: float, norm: float) -> None:
+        """Multiply by `scale`, which makes their norm `norm`, and apply the limits."""
         value_limit, norm_limit = self._config.clip_value, self._config.clip_norm
         shrink = norm_limit / norm if norm_limit is not None and norm > norm_limit else 1.0
         torch._foreach_mul_(gradients, scale * shrink)
@@ -111,4 +115,7 @@ class Gradients:
         if value_limit is not None and norm * shrink > value_limit:
             for gradient in gradients:
                 gradient.clamp_(-value_limit, value_limit)
-        return norm
+
+
+def _on_gpu(figure: Figure) -> bool:
+    return isinstance(figure, Tensor) and figure.is_cuda

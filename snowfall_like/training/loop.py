@@ -8,7 +8,6 @@ nothing else: batches are a function of (seed, epoch, position) and torch's gene
 import dataclasses
 import logging
 import math
-import time
 import zlib
 from contextlib import ExitStack, closing
 from itertools import islice
@@ -33,7 +32,7 @@ from snowfall_like.training.checkpoints import (
 )
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
 from snowfall_like.training.gradients import Gradients
-from snowfall_like.training.monitor import Monitor, Totals
+from snowfall_like.training.monitor import Clock, Monitor, Totals
 from snowfall_like.training.optimizer import Optimizer
 from snowfall_like.training.ranks import Ranks, deferred_signals, join_ranks
 from snowfall_like.training.task import Task
@@ -64,11 +63,12 @@ def train(
         ranks = stack.enter_context(join_ranks(device))
         if ranks.is_first:
             stack.enter_context(exclusive(folder))
+        clock = stack.enter_context(Clock().running())
         run = _Run(task, batches, Path(folder), optimizer, config, ranks)
         if run.monitor:
             stack.enter_context(closing(run.monitor))
         with deferred_signals() as signals:
-            run.train(signals)
+            run.train(signals, clock)
         return run.finish()
 
 
@@ -92,7 +92,7 @@ class _Run:
         else:
             path = self.checkpoints.path(checkpoint.state.step)
             load_weights(task, checkpoint.weights, path, "choose another --out")
-        task.to(ranks.device)
+        task.to(ranks.device).rehearse(ranks.device)
         self.optimizer = Optimizer(task.named_parameters(), optimizer, task.undecayed())
         self.optimizer.load_state_dict(checkpoint.optimizer if checkpoint else {})
         self.gradients = Gradients(task, config, ranks, self.precision)
@@ -154,17 +154,22 @@ class _Run:
             shares.append((state.epoch + within) / config.epoch_budget)
         return min(max(shares), 1.0)
 
-    def train(self, signals: list[int]) -> None:
+    def train(self, signals: list[int], clock: Clock) -> None:
         config, state = self.config, self.state
-        origin = time.monotonic() - state.seconds
+        origin = None
         first_seconds, first_progress = state.seconds, self.progress
         self.task.train()
         while self.progress < 1:
-            self._step(self._next_batches())
+            batches = self._next_batches()
+            if origin is None:  # only now have the loader's workers started
+                self.totals, origin = Totals(self.task), clock.now() - state.seconds
+            self._step(batches)
             if state.step % config.valid_steps == 0 and self.progress < 1:
                 self._validate(signals)
             # Ranks must agree on the clock and on stopping, or one would wait for another for good.
-            state.seconds, stop = self.ranks.max([time.monotonic() - origin, max(signals or [0])])
+            # The slowest clock counts: the others ran on while their ranks waited for it.
+            behind, stop = self.ranks.max([origin - clock.now(), max(signals or [0])])
+            state.seconds = max(state.seconds, -behind)
             progress = self.progress
             if self.monitor:
                 pace = (state.seconds - first_seconds) / max(progress - first_progress, 1e-9)
@@ -197,6 +202,7 @@ class _Run:
     def _open_epoch(self) -> None:
         seed, epoch, world_size = self.config.seed, self.state.epoch, self.ranks.world_size
         self.batches: Iterator[Batch] = self.source.training(
+            self.ranks.device,
             seed=seed,
             epoch=epoch,
             skip=self.state.position,
@@ -214,11 +220,17 @@ class _Run:
             while True:
                 batches = list(islice(self.batches, self.config.accumulation))
                 if self.ranks.max([len(batches)])[0]:
-                    return [batch.to(self.ranks.device) for batch in batches]
+                    return [self._on_device(batch) for batch in batches]
                 if self.state.position == 0:
                     raise InputError("the training set gives no batch; check it and `data:`")
                 self.state.epoch, self.state.position = self.state.epoch + 1, 0
                 self._open_epoch()
+
+    def _on_device(self, batch: "Batch") -> "Batch":
+        batch.device_prep_keys = [
+            key for key in batch.device_prep_keys if key not in self.task.host_fields
+        ]
+        return batch.to(self.ranks.device, non_blocking=True)
 
     def _step(self, batches: list["Batch"]) -> None:
         state, progress = self.state, self.progress
@@ -285,12 +297,13 @@ class _Run:
         self.task.eval()
         with torch.no_grad():
             for batch in self.source.validation(
-                rank=self.ranks.rank, world_size=self.ranks.world_size
+                self.ranks.device, rank=self.ranks.rank, world_size=self.ranks.world_size
             ):
                 if signals:
                     break
-                batch = batch.to(self.ranks.device)
-                totals.add(self.gradients.objective.evaluate(batch, self.progress))
+                totals.add(
+                    [self.gradients.objective.evaluate(self._on_device(batch), self.progress)]
+                )
         self.task.train()
         self._name_dropped(totals)
         figures = totals.figures(self.ranks)

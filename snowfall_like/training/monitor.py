@@ -4,19 +4,22 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
+import torch
+from numba.core import event as numba_events
 from tensorboardX import RecordWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tqdm import tqdm
 
-from snowfall_like.base.storage import write_text
+from snowfall_like.base.storage import write_text, writing
 from snowfall_like.training.ranks import Ranks
 from snowfall_like.training.run_folder import EVENTS, METRICS
-from snowfall_like.training.task import BatchLoss, Task
+from snowfall_like.training.task import BatchLoss, Figure, Task
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +51,7 @@ class Monitor:
     def report(self, split: str, step: int, minutes: float, figures: Mapping[str, float]) -> None:
         finite = {name: value for name, value in figures.items() if math.isfinite(value)}
         record = {"format_version": FORMAT_VERSION, "step": step, "split": split}
-        with self._metrics.open("a") as file:
+        with writing(self._metrics), self._metrics.open("a") as file:
             file.write(json.dumps({**record, "minutes": round(minutes, 4), **finite}) + "\n")
         values = [Summary.Value(tag=f"{split}/{n}", simple_value=v) for n, v in finite.items()]
         self._write_event(step=step, summary=Summary(value=values))
@@ -61,8 +64,9 @@ class Monitor:
         self._events.close()
 
     def _write_event(self, **fields: object) -> None:
-        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
-        self._events.flush()
+        with writing(self._metrics.with_name(EVENTS)):
+            self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+            self._events.flush()
 
 
 def _describe(figures: Mapping[str, float]) -> str:
@@ -84,7 +88,44 @@ def _place(line: str) -> tuple[float, bool]:
         return math.inf, True
 
 
+class Clock(numba_events.TimingListener):
+    """The time that counts against a budget. It stands still while numba compiles a kernel."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._announced = False
+
+    def now(self) -> float:
+        return time.monotonic() - (self.duration if self.done else 0.0)
+
+    @contextmanager
+    def running(self) -> Iterator["Clock"]:
+        with numba_events.install_listener("numba:compile", self):
+            yield self
+
+    def on_start(self, event: numba_events.Event) -> None:
+        super().on_start(event)
+        if not self._announced:
+            self._announced = True
+            logger.info(
+                "compiling kernels for this CPU: about a minute, once, and outside the budget"
+            )
+
+
+def _read(figures: Sequence[Figure]) -> Iterator[float]:
+    """Every number in `figures`, in order."""
+    tensors = [
+        torch.as_tensor(figure, dtype=torch.float64).detach().flatten() for figure in figures
+    ]
+    remote = [tensor for tensor in tensors if tensor.is_cuda]
+    copied = iter(torch.cat(remote).tolist() if remote else ())
+    for tensor in tensors:
+        yield from islice(copied, len(tensor)) if tensor.is_cuda else tensor.tolist()
+
+
 class Totals:
+    """Sums of a task's figures over a stretch of training, or over the validation set."""
+
     def __init__(self, task: Task) -> None:
         # Each metric has its own count, since a term can start or stop within the stretch.
         self._sums = dict.fromkeys(task.metric_names, 0.0)
@@ -94,14 +135,27 @@ class Totals:
         self.dropped: list[str] = []
         self.norms: list[float] = []
 
-    def add(self, loss: BatchLoss) -> None:
-        if loss.count > 0:
-            for name, value in loss.metrics.items():
-                self._sums[name] += value
-                self._counts[name] += loss.count
-        for name, value in {**loss.tallies, "dropped": len(loss.dropped)}.items():
-            self._tallies[name] += value
-        self.dropped += loss.dropped
+    def add(self, losses: Sequence[BatchLoss], extra: Figure = 0.0) -> tuple[float, float]:
+        """Returns the sum of their counts, and `extra`. All is read from the device in one copy."""
+        figures: list[Figure] = [extra]
+        for loss in losses:
+            figures += [loss.count, *loss.metrics.values(), *loss.tallies.values()]
+            figures += [] if loss.kept is None else [loss.kept]
+        numbers = _read(figures)
+        extra, total = next(numbers), 0.0
+        for loss in losses:
+            count = next(numbers)
+            for name, value in zip(loss.metrics, numbers, strict=False):
+                if count > 0:
+                    self._sums[name] += value
+                    self._counts[name] += count
+            for name in loss.tallies:
+                self._tallies[name] += next(numbers)
+            dropped = [name for name in loss.ids if not next(numbers)]
+            self._tallies["dropped"] += len(dropped)
+            self.dropped += dropped
+            total += count
+        return total, extra
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:

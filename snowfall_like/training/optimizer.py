@@ -90,6 +90,10 @@ class Optimizer:
         for part in self._parts:
             names = [self._names[p] for group in part.param_groups for p in group["params"]]
             state = {index: states[name] for index, name in enumerate(names) if name in states}
+            if len(self._parts) > 1:
+                # A tensor that has moved between Muon and AdamW since then starts afresh.
+                is_muon = isinstance(part, Muon)
+                state = {n: own for n, own in state.items() if ("momentum" in own) == is_muon}
             part.load_state_dict({**part.state_dict(), "state": state})
 
     def __str__(self) -> str:
@@ -127,6 +131,8 @@ def _torch_optimizer(
         "foreach": (decayed + undecayed)[0].is_cuda,
     }
     accepted = inspect.signature(kind).parameters
+    if "fused" in accepted and torch.__version__ >= "2.4" and name.lower() in ("adam", "adamw"):
+        offered |= {"fused": True, "foreach": False}
     options = {key: value for key, value in offered.items() if key in accepted}
     if "eps" in options and isinstance(accepted["eps"].default, tuple):  # Adafactor has two
         options["eps"] = (config.eps, *accepted["eps"].default[1:])

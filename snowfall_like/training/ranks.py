@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -22,6 +23,7 @@ class Ranks:
     device: torch.device
     rank: int = 0
     world_size: int = 1
+    host_group: Any = None  # for Python numbers, which would make NCCL wait for the GPU
 
     @property
     def is_first(self) -> bool:
@@ -43,10 +45,15 @@ class Ranks:
     def _reduce(self, values: Sequence[float], operation: str) -> list[float]:
         if self.world_size == 1:
             return list(values)
-        tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
+        tensor = torch.tensor(values, dtype=torch.float64)
         _RECENT.append(tensor)
-        dist.all_reduce(tensor, getattr(dist.ReduceOp, operation))
+        dist.all_reduce(tensor, getattr(dist.ReduceOp, operation), self.host_group)
         return tensor.tolist()
+
+
+def _this_rank(device: torch.device) -> Ranks:
+    host_group = dist.new_group(backend="gloo") if dist.get_backend() == "nccl" else None
+    return Ranks(device, dist.get_rank(), dist.get_world_size(), host_group)
 
 
 @contextmanager
@@ -55,10 +62,10 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if dist.is_available() and dist.is_initialized():
-        yield Ranks(device, dist.get_rank(), dist.get_world_size())
+        yield _this_rank(device)
     elif int(os.environ.get("WORLD_SIZE", "1")) > 1:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        yield Ranks(device, dist.get_rank(), dist.get_world_size())
+        yield _this_rank(device)
         # Not after an error: leaving in good order could wait for ranks that are mid-step.
         dist.barrier()
         dist.destroy_process_group()

@@ -1,14 +1,19 @@
 """What the training loop needs from a job: a `Task` to optimise."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from snowfall_like.data.batch import Batch
+
+# A tensor stays on its device until the loop reads all of a step's figures at once.
+Figure = float | Tensor
 
 
 @dataclass(frozen=True)
@@ -16,12 +21,14 @@ class BatchLoss:
     """A task's result for one batch. The loop descends `Σ total / Σ count` over a whole step."""
 
     total: Tensor
-    count: float
+    count: Figure
     # Sums, logged per unit of `count`; a term that was not computed is left out.
-    metrics: Mapping[str, float] = field(default_factory=dict)
+    metrics: Mapping[str, Figure] = field(default_factory=dict)
     # Logged as they are, summed over the logging interval.
-    tallies: Mapping[str, int] = field(default_factory=dict)
-    dropped: Sequence[str] = ()
+    tallies: Mapping[str, Figure] = field(default_factory=dict)
+    # The utterances, and (N,) bool for those that are in `total`.
+    ids: Sequence[str] = ()
+    kept: Tensor | None = None
     # The time of the loss's forward call, and the tensor at which its backward pass hands over
     # to the network's. They only serve the log of where a step's time goes.
     loss_seconds: float = 0.0
@@ -43,9 +50,11 @@ class Task(nn.Module):
     outputs: tuple[str, ...] = ()
     # Set before each step, for tasks with an autoregressive decoder.
     teacher_forcing: float = 1.0
+    # The batch's tensors that the loop does not move to the device.
+    host_fields: tuple[str, ...] = ("lengths",)
 
     def forward(self, batch: "Batch", progress: float) -> BatchLoss:
-        """`batch` is on the task's device; `progress` runs from 0 to 1 over the run's budget."""
+        """`progress` runs from 0 to 1 over the run's budget."""
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:
@@ -54,6 +63,9 @@ class Task(nn.Module):
 
     def start(self) -> None:
         """Called before the first step of a fresh run, on the CPU, and not on resuming."""
+
+    def rehearse(self, device: torch.device) -> None:
+        """Try what later phases need, so that it fails before the first step, or compiles then."""
 
     def identity(self) -> dict[str, Any]:
         """JSON values that a resumed run must share with its checkpoint."""
@@ -64,5 +76,12 @@ class Task(nn.Module):
         return {}
 
     def undecayed(self) -> list[nn.Parameter]:
-        """Parameters without weight decay: by default biases and the gains of norms."""
-        return [parameter for parameter in self.parameters() if parameter.dim() < 2]
+        """Parameters that get neither weight decay nor Muon: biases and norms, of any shape."""
+        return [
+            parameter
+            for path, module in self.named_modules()
+            for name, parameter in module.named_parameters(path, recurse=False)
+            if parameter.dim() < 2
+            or "bias" in re.split("[._]", name)
+            or re.search(r"Norm(\dd)?$", type(module).__name__)
+        ]

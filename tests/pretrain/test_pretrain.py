@@ -82,7 +82,7 @@ def test_the_loss_is_the_mean_l1_over_the_altered_cells(untranscribed):
     loss, seen = task(batch, 0.0), task.reconstruct(batch, config.alteration)
     changed = seen.altered != seen.clean
     expected = torch.nn.functional.l1_loss(seen.prediction[changed], seen.clean[changed])
-    assert loss.total.item() / loss.count == pytest.approx(expected.item(), rel=1e-4)
+    assert (loss.total / loss.count).item() == pytest.approx(expected.item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("pre_norm", [False, True])

@@ -202,5 +202,5 @@ def test_a_tensor_that_does_not_fit_is_named(tmp_path, name):
 def test_another_folder_is_not_replaced(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="another --out"):
+    with pytest.raises(InputError, match="holds notes"):
         convert(checkpoint(), tmp_path)

@@ -20,6 +20,7 @@ from snowfall_like.lang.spelling import letter_lexicon
 from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
 from snowfall_like.models.encoders.encoder_file import write_encoder
 from snowfall_like.models.registry import MODELS
+from snowfall_like.objectives.loss import MmiMbrLoss
 from snowfall_like.training.acoustic import TrainConfig, build_task
 from snowfall_like.training.acoustic_task import ObjectiveConfig
 from tests.training.test_ranks import torchrun
@@ -43,7 +44,7 @@ class UsersModel(nn.Module):
 
 
 @pytest.fixture(scope="module")
-def inputs(tmp_path_factory, cli, k2):
+def inputs(tmp_path_factory, cli):
     folder = tmp_path_factory.mktemp("inputs")
     corpus = folder / "corpus"
     write_corpus(corpus, train_utterances=10, test_utterances=1, valid_utterances=3)
@@ -100,13 +101,44 @@ def test_the_total_weighs_the_terms_and_p_has_no_decay(inputs):
     weights = "objective={ctc_weight: 0.3, mbr_start: 0.5, mbr_ramp: 0.4}", "loss.mbr_weight=2"
     task = task_for(inputs, *SMALL, *weights, "loss.search_beam=8")
     loss = task(first_batch(inputs), 0.6)
-    terms = loss.metrics
+    terms = {name: value.item() for name, value in loss.metrics.items()}
     assert loss.total.item() == pytest.approx(
         terms["mmi"] + 0.5 * terms["mbr"] + 0.3 * terms["ctc"]
     )
     assert any(weight is task.criterion.bigram.logits for weight in task.undecayed())
     alone = task_for(inputs, *SMALL, "objective.ctc_weight=0", "loss.mbr_weight=0")
     assert list(alone(first_batch(inputs), 0.9).metrics) == ["mmi"]
+
+
+def test_the_risks_gradient_is_its_slope(inputs):
+    def loss_at(weight, step=0.0, direction=()):
+        settings = (
+            "objective={ctc_weight: 0, mbr_start: 0, mbr_ramp: 0}",
+            f"loss.mbr_weight={weight}",
+        )
+        task = task_for(inputs, *SMALL, "loss={search_beam: 30, output_beam: 30}", *settings).eval()
+        task.start()
+        bias = task.model.output.bias
+        if step:
+            bias.data += step * direction
+        loss = task(first_batch(inputs), 1.0)
+        return loss.metrics, torch.autograd.grad(loss.total, bias)[0]
+
+    gradient = (loss_at(3)[1] - loss_at(0)[1]) / 3
+    assert gradient.norm() > 0.1
+    ahead, behind = (
+        loss_at(3, step, gradient / gradient.norm())[0]["mbr"] for step in (0.01, -0.01)
+    )
+    assert ((ahead - behind) / 0.02).item() == pytest.approx(gradient.norm().item(), rel=0.05)
+
+
+def test_a_missing_engine_is_found_before_the_warm_up(inputs, cli, tmp_path, monkeypatch):
+    def missing(*_, **__):
+        raise InputError("this engine is not installed")
+
+    monkeypatch.setattr(MmiMbrLoss, "forward", missing)
+    result = cli(*arguments(inputs, tmp_path, *SMALL, "training.log_steps=1"), status=2)
+    assert "not installed" in result.stderr and "step 1" not in result.stderr
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -122,7 +154,7 @@ def test_each_model_learns_with_mmi_and_mbr_and_loads_back(inputs, cli, tmp_path
     task.model = experiment.model
     task.criterion.bigram.logits.data = experiment.bigram
     loss = task(first_batch(inputs), 1.0)
-    assert loss.metrics["mmi"] / loss.count == pytest.approx(last["mmi"], rel=1e-4)
+    assert (loss.metrics["mmi"] / loss.count).item() == pytest.approx(last["mmi"], rel=1e-4)
 
 
 def test_feature_statistics_are_the_training_sets(inputs, trained):

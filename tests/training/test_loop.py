@@ -1,17 +1,20 @@
 import logging
 import struct
+import time
 from itertools import count
-from types import SimpleNamespace
 
+import numba
 import pytest
 import torch
 from tensorboardX.proto.event_pb2 import Event
 
 from snowfall_like.base.device import choose_device, choose_precision
 from snowfall_like.base.errors import InputError
+from snowfall_like.models.attention import SelfAttention
 from snowfall_like.training import loop
 from snowfall_like.training.checkpoints import Checkpoints
 from snowfall_like.training.config import TrainingConfig
+from snowfall_like.training.monitor import Clock
 from tests.training.toy import ToyTask, metrics, product, rows, run
 
 PLAIN = {"name": "SGD", "lr": 1.0, "momentum": 0, "weight_decay": 0, "schedule": "none"}
@@ -77,10 +80,44 @@ def test_progress_follows_the_first_budget_to_be_spent(tmp_path):
 
 def test_a_budget_of_minutes_goes_on_across_a_resume(tmp_path, monkeypatch):
     clock = count(step=15)
-    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(Clock, "now", lambda _: next(clock))
     assert run(tmp_path, minutes=1).progresses == [0, 0.25, 0.5, 0.75]
     assert run(tmp_path, minutes=2).progresses == [0.5, 0.625, 0.75, 0.875]
     assert metrics(tmp_path, "train")[-1]["minutes"] == 2
+
+
+def test_compiling_a_kernel_is_announced_and_not_charged(tmp_path, caplog, monkeypatch):
+    hours, real = [], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: real() + sum(hours))
+    monkeypatch.setattr(numba.core.event, "timer", time.monotonic)
+
+    def slow_to_compile(value):
+        raise NotImplementedError
+
+    @numba.extending.overload(slow_to_compile)
+    def compile_for_an_hour(value):
+        hours.append(3600)
+        return lambda value: value
+
+    kernel = numba.njit(lambda value: slow_to_compile(value))
+    task = ToyTask(on_step=lambda count, _: count == 2 and kernel(1))
+    with caplog.at_level(logging.INFO, "snowfall_like"):
+        run(tmp_path, task, minutes=30, steps=5)
+    assert len(task.progresses) == 5 and caplog.text.count("compiling kernels") == 1
+
+
+def test_biases_and_norms_of_any_shape_are_not_decayed():
+    task = ToyTask(False)
+    task.attention, task.norm = SelfAttention(8, 2), torch.nn.LayerNorm((3, 4))
+    task.relative_attention_bias, task.biasing = torch.nn.Embedding(5, 2), torch.nn.Linear(3, 3)
+    exempt = set(task.undecayed())
+    matrices = {name for name, p in task.named_parameters() if p in exempt and p.dim() > 1}
+    assert matrices == {
+        "attention.position_bias",
+        "norm.weight",
+        "norm.bias",
+        "relative_attention_bias.weight",
+    }
 
 
 def saved_weights(folder, name):

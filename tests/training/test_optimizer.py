@@ -120,6 +120,19 @@ def test_every_optimiser_carries_on_from_its_saved_state(name):
     assert not torch.equal(resumed[1].weight, network()[1].weight)
 
 
+def test_a_matrix_that_has_left_muon_since_the_checkpoint_carries_on_with_adamw():
+    module = network()
+    before = optimizer_for(module, name="muon")
+    descend(module, before, range(2))
+    exempt = [module[1].weight, *(layer.bias for layer in module)]
+    after = Optimizer(module.named_parameters(), before.config, exempt)
+    after.load_state_dict(before.state_dict())
+    descend(module, after, [2])
+    state = after.state_dict()
+    assert (state["1.weight/step"], state["0.weight/step"]) == (1, 3)
+    assert "1.weight/momentum" not in state and "2.weight/momentum" in state
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -46,10 +46,10 @@ class ToyTask(Task):
                 self.on_step(len(self.progresses), batch)
         output = self.network(batch.x)[:, 0] + (self.late if progress >= 0.5 else 0)
         kept = batch.y != 99
-        total = self.gain * (output - batch.y)[kept].square().sum()
-        dropped = [name for name, keep in zip(batch.ids, kept, strict=True) if not keep]
-        count = int(kept.sum())
-        return BatchLoss(total, count, {"error": total.item()}, {"rows": count}, dropped, 0, output)
+        total, count = self.gain * ((output - batch.y) * kept).square().sum(), kept.sum()
+        return BatchLoss(
+            total, count, {"error": total}, {"rows": count}, batch.ids, kept, 0, output
+        )
 
     def start(self):
         self.starts += 1
@@ -74,12 +74,12 @@ class ToyBatches:
     def __init__(self, plan=None):
         self.plan = plan
 
-    def training(self, *, seed, epoch, skip, rank, world_size):
+    def training(self, device, *, seed, epoch, skip, rank, world_size):
         first = 100 * epoch + seed
         default = [list(range(first + 10 * i, first + 11 * i + 4)) for i in range(5)]
         return map(rows, (self.plan[rank] if self.plan else default)[skip:])
 
-    def validation(self, *, rank, world_size):
+    def validation(self, device, *, rank, world_size):
         return map(rows, [[900, 901], [902, 903, 904], [905, 906]][rank::world_size])
 
     def epoch_batches(self, *, seed, epoch, world_size):

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,11 +43,7 @@ _LATER_LAYERS = re.compile(r"Transformer\.encoder\.layer\.[1-9]")
 
 def convert_s3prl(path: StrPath, out: StrPath) -> EncoderConfig:
     """Write the checkpoint's encoder, and its head if it has one, as the folder `out`."""
-    out = Path(out)
-    if out.exists() and not (
-        out.is_dir() and {file.name for file in out.iterdir()} <= {SETTINGS, WEIGHTS}
-    ):
-        raise InputError("already holds something else; choose another --out", out)
+    storage.check_replaceable(out, SETTINGS, WEIGHTS)
     checkpoint = read_torch_file(path)
     tensors = _tensors(checkpoint, "Transformer", path)
     if "SpecHead" in checkpoint:
