@@ -55,7 +55,7 @@ def prepare_job(base: Base, copies: int, work: Path) -> tuple[Command, str]:
     for utterance in _utterances(base, "train-clean-5"):
         (segment,) = utterance.segments
         for copy in range(copies):
-            values = utterance.audio.source, segment.text, f"{segment.speaker}-{copy}"
+            values = utterance.audio.tracks[0].source, segment.text, f"{segment.speaker}-{copy}"
             for lines, value in zip(tables.values(), values, strict=True):
                 lines.append(f"{utterance.id}-{copy} {value}\n")
     for name, lines in tables.items():

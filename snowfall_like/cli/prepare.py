@@ -16,8 +16,14 @@ import click
 @click.option(
     "--allow-untranscribed", is_flag=True, help="Keep audio without a transcript, to pre-train on."
 )
+@click.option(
+    "--front-end",
+    default="fbank",
+    metavar="NAME",
+    help="What to store: fbank, waveform, or '{name: fbank, options: {dim: 40}}'.",
+)
 @click.option("--jobs", type=click.IntRange(min=1), help="Threads.  [default: one a core]")
-def command(source: Path, out: Path, jobs: int | None, **settings: bool) -> None:
+def command(source: Path, out: Path, jobs: int | None, front_end: str, **settings: bool) -> None:
     """Turn a corpus into cuts and features, and print a summary.
 
     SOURCE is a LibriSpeech tree, a Kaldi data folder, lhotse manifests, a CSV, TSV or JSON Lines
@@ -25,10 +31,14 @@ def command(source: Path, out: Path, jobs: int | None, **settings: bool) -> None
 
     The exit status is 1 if the set was written but some audio could not be read.
     """
+    from snowfall_like.base.config import read_settings
+    from snowfall_like.data.front_end import build_front_end
     from snowfall_like.data.prepare import PrepareConfig, prepare
     from snowfall_like.data.utterance import UNREADABLE
 
-    summary = prepare(source, out, PrepareConfig(**settings), jobs)
+    given = read_settings(None, [f"front_end={front_end}"])["front_end"]
+    stored = build_front_end({"name": given} if isinstance(given, str) else given, trust_code=True)
+    summary = prepare(source, out, PrepareConfig(**settings, front_end=stored), jobs)
     click.echo(summary)
     if UNREADABLE in summary.left_out:
         raise SystemExit(1)

@@ -1,7 +1,7 @@
 """The one audio loader: any file that libsndfile reads, as 16 kHz mono float32."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ _LOWEST_RATE, _HIGHEST_RATE = 1000, 768_000
 _BLOCK_VALUES = 2**19
 # What libsndfile gives as the length of a stream whose header does not state one.
 _UNKNOWN_LENGTH = 2**62
+
+Channels = int | Sequence[int] | None
 
 
 class AudioInfo(NamedTuple):
@@ -40,19 +42,20 @@ def audio_info(path: StrPath) -> AudioInfo:
 
 
 def load_audio(
-    path: StrPath, start: float = 0.0, duration: float | None = None, channel: int | None = None
+    path: StrPath, start: float = 0.0, duration: float | None = None, channel: Channels = None
 ) -> np.ndarray:
     """Samples in [-1, 1]. Times are in seconds; channels are averaged unless one is chosen."""
     return np.concatenate([np.zeros(0, np.float32), *audio_blocks(path, start, duration, channel)])
 
 
 def audio_blocks(
-    path: StrPath, start: float = 0.0, duration: float | None = None, channel: int | None = None
+    path: StrPath, start: float = 0.0, duration: float | None = None, channel: Channels = None
 ) -> Iterator[np.ndarray]:
     """The samples of `load_audio` in pieces, for files too long to hold."""
     with _open(path) as file:
         rate = file.samplerate
-        if channel is not None and not 0 <= channel < file.channels:
+        chosen = slice(None) if channel is None else np.atleast_1d(channel)
+        if channel is not None and not 0 <= np.min(channel) <= np.max(channel) < file.channels:
             message = f"has {file.channels} channel(s), so no channel {channel}; they count from 0"
             raise InputError(message, path)
         if start > 0:
@@ -62,10 +65,14 @@ def audio_blocks(
             if not np.isfinite(block).all():
                 raise InputError("holds samples that are NaN or infinite; export it again", path)
             block = block.clip(-1.0, 1.0)
-            mono = block.mean(axis=1) if channel is None else block[:, channel].copy()
+            mono = mix_down(block[:, chosen])
             yield mono if resampler is None else resampler.resample_chunk(mono).clip(-1.0, 1.0)
         if resampler is not None:
             yield resampler.resample_chunk(np.zeros(0, np.float32), last=True).clip(-1.0, 1.0)
+
+
+def mix_down(block: np.ndarray) -> np.ndarray:
+    return block.mean(axis=1)
 
 
 def resample(samples: np.ndarray, rate: float) -> np.ndarray:

@@ -1,38 +1,61 @@
-"""Augmentation of stored log-mel features: SpecAugment, gain, equaliser, VTLP and tempo."""
+"""Augmentation of a front end's frames: SpecAugment, gain, equaliser, VTLP and tempo."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numba import njit
 
 from snowfall_like.data.batch import Supervision
 from snowfall_like.data.data_config import DataConfig
-from snowfall_like.data.features import FRAME_SHIFT, HIGH_HZ, LOG_FLOOR, LOW_HZ, NUM_MEL
+from snowfall_like.data.front_end import LOG_FLOOR, Fbank, FrontEnd, Waveform
 
 _NATS_PER_DB = math.log(10) / 10
 _EQUALIZER_KNOTS = 5
-_BINS = np.arange(NUM_MEL)
-_CENTRE_MELS = np.linspace(math.log1p(LOW_HZ / 700), math.log1p(HIGH_HZ / 700), NUM_MEL + 2)[1:-1]
+_NEED_MEL_BINS = ("equalizer_db", "frequency_warp")
+_NEED_FRAMES = ("frequency_masks", "time_masks_per_second", "time_warp_frames", "time_stretch")
 # numba has no float16, so the kernel looks its bits up.
 with np.errstate(invalid="ignore"):
     _HALF_TO_FLOAT = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
+def applicable(config: DataConfig, front_end: FrontEnd) -> DataConfig:
+    """`config` with the augmentations that mean nothing for this front end turned off."""
+    if isinstance(front_end, Fbank):
+        return config
+    unfit = _NEED_FRAMES if isinstance(front_end, Waveform) else ("gain_db",)
+    off: dict[str, Any] = dict.fromkeys((*_NEED_MEL_BINS, *unfit), 0)
+    return replace(config, **off)
+
+
 def augment(
-    stored: np.ndarray,
+    clean: np.ndarray,
     supervisions: list[Supervision],
     out: np.ndarray,
+    front_end: FrontEnd,
     config: DataConfig,
     rng: np.random.Generator,
 ) -> list[Supervision]:
-    """Fill `out` (T', 80) float32 from `stored` (T, 80) float16; return the moved supervisions.
+    """Fill `out` (T', dim) float32 from `clean` (T, dim); return the moved supervisions.
 
-    T' differs from T when the cut is stretched.
+    T' differs from T when the cut is stretched. `config` is what `applicable` gives.
     """
-    frames = _source_frames(len(stored), len(out), config.time_warp_frames, rng)
-    bins = _source_bins(1 + rng.uniform(-config.frequency_warp, config.frequency_warp))
-    mean = _render(stored.view(np.uint16), _HALF_TO_FLOAT, frames, bins, _gains(config, rng), out)
-    _mask(out, mean, config, rng)
+    if isinstance(front_end, Waveform):
+        gain = 10 ** (rng.uniform(-config.gain_db, config.gain_db) / 20)
+        np.multiply(clean, gain, out=out, dtype=np.float32)
+        return supervisions
+    frames = _source_frames(len(clean), len(out), config.time_warp_frames, rng)
+    if isinstance(front_end, Fbank):
+        bins = _source_bins(
+            front_end, 1 + rng.uniform(-config.frequency_warp, config.frequency_warp)
+        )
+        bits = clean.astype(np.float16, copy=False).view(np.uint16)
+        mean = _render(bits, _HALF_TO_FLOAT, frames, bins, _gains(len(bins), config, rng), out)
+    else:
+        out[:] = clean[frames]
+        mean = out.mean(axis=0)
+    _mask(out, mean, front_end.hop_seconds, config, rng)
     moved = []
     for supervision in supervisions:
         span = (supervision.start, supervision.start + supervision.length)
@@ -53,27 +76,31 @@ def _source_frames(stored: int, wanted: int, warp: int, rng: np.random.Generator
     return (times * (stored / wanted)).astype(np.int64)
 
 
-def _source_bins(factor: float) -> np.ndarray:
+def _source_bins(fbank: Fbank, factor: float) -> np.ndarray:
     """The fractional bin that each bin reads when all frequencies are multiplied by `factor`."""
+    bins = np.arange(fbank.dim, dtype=np.float64)
     if factor == 1:
-        return _BINS.astype(np.float64)
-    return np.interp(np.log1p(np.expm1(_CENTRE_MELS) / factor), _CENTRE_MELS, _BINS)
+        return bins
+    mels = fbank.centre_mels
+    return np.interp(np.log1p(np.expm1(mels) / factor), mels, bins)
 
 
-def _gains(config: DataConfig, rng: np.random.Generator) -> np.ndarray:
+def _gains(bins: int, config: DataConfig, rng: np.random.Generator) -> np.ndarray:
     """What is added to each bin: one gain, and a smooth curve as of another microphone."""
     knots = rng.uniform(-config.equalizer_db, config.equalizer_db, _EQUALIZER_KNOTS)
     knots += rng.uniform(-config.gain_db, config.gain_db)
-    places = _BINS * ((_EQUALIZER_KNOTS - 1) / (NUM_MEL - 1))
+    places = np.arange(bins) * ((_EQUALIZER_KNOTS - 1) / (bins - 1))
     return np.interp(places, range(_EQUALIZER_KNOTS), knots * _NATS_PER_DB).astype(np.float32)
 
 
-def _mask(out: np.ndarray, mean: np.ndarray, config: DataConfig, rng: np.random.Generator) -> None:
+def _mask(
+    out: np.ndarray, mean: np.ndarray, hop: float, config: DataConfig, rng: np.random.Generator
+) -> None:
     # Each bin's own mean is what the model's normalisation takes to about zero.
-    for start, end in _spans(config.frequency_masks, config.frequency_mask_bins, NUM_MEL, rng):
+    for start, end in _spans(config.frequency_masks, config.frequency_mask_bins, len(mean), rng):
         out[:, start:end] = mean[start:end]
     # Rounding at random gives short cuts their share too.
-    count = int(config.time_masks_per_second * len(out) * FRAME_SHIFT + rng.random())
+    count = int(config.time_masks_per_second * len(out) * hop + rng.random())
     for start, end in _spans(count, config.time_mask_frames, len(out), rng):
         out[start:end] = mean
 

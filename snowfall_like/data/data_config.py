@@ -1,43 +1,38 @@
 """Settings of batching and augmentation: the `data` section of a training config."""
 
-import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from typing import Annotated
 
-from snowfall_like.base.errors import InputError
+from annotated_types import Ge, Le
+
+from snowfall_like.base.settings import NonNegative, NonNegativeInt, Positive, PositiveInt, Settings
+
+_UpToHalf = Annotated[float, Ge(0), Le(0.5)]
 
 
 @dataclass(frozen=True)
-class DataConfig:
-    """Each augmentation applies in training only, and is off at 0."""
+class DataConfig(Settings):
+    """Each augmentation applies in training only, and is off at 0. Frames are the front end's."""
 
-    # Cuts in a batch times the longest one's duration, before stretching and `pad_multiple`.
-    batch_seconds: float = 200.0
-    buckets: int = 60
+    # Cuts in a batch times the longest one's duration, before stretching and padding.
+    batch_seconds: Positive = 200.0
+    buckets: PositiveInt = 60
     # oneDNN and cuDNN plan again for each new shape, so fewer values of T are faster.
-    pad_multiple: int = 1
-    max_hours: float | None = None
+    pad_multiple: PositiveInt = 1
+    max_hours: Positive | None = None
+    # Unless these two are set, they follow whether the batches are for a GPU.
+    pad_to_bucket: bool | None = None
+    workers: Annotated[int, Ge(0), Le(64)] | None = None
 
-    # SpecAugment. Widths are uniform from 0 to the setting, in mel bins and in frames.
-    frequency_masks: int = 2
-    frequency_mask_bins: int = 15
-    time_masks_per_second: float = 0.5
-    time_mask_frames: int = 20
-    time_warp_frames: int = 0
+    # SpecAugment. Widths are uniform from 0 to the setting, in bins and in frames.
+    frequency_masks: NonNegativeInt = 2
+    frequency_mask_bins: NonNegativeInt = 15
+    time_masks_per_second: NonNegative = 0.5
+    time_mask_frames: NonNegativeInt = 20
+    time_warp_frames: NonNegativeInt = 0
 
-    # Each is drawn uniformly between minus and plus the setting.
-    gain_db: float = 0.0
-    equalizer_db: float = 0.0
-    frequency_warp: float = 0.0
-    time_stretch: float = 0.0
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None and not 0 <= value < math.inf:
-                raise InputError(f"{field.name} must be finite and not negative, not {value}")
-        for name in ("batch_seconds", "buckets", "pad_multiple", "max_hours"):
-            if getattr(self, name) == 0:
-                raise InputError(f"{name} must be above 0")
-        for name in ("frequency_warp", "time_stretch"):
-            if getattr(self, name) > 0.5:
-                raise InputError(f"{name} is a fraction, such as 0.1, and at most 0.5")
+    # Each is drawn uniformly between minus and plus the setting. The last two are fractions.
+    gain_db: NonNegative = 0.0
+    equalizer_db: NonNegative = 0.0
+    frequency_warp: _UpToHalf = 0.0
+    time_stretch: _UpToHalf = 0.0

@@ -38,6 +38,15 @@ class FrontEnd(ABC):
     def hop_samples(self) -> int:
         return round(self.hop_seconds * SAMPLE_RATE)
 
+    def checked(self, samples: np.ndarray) -> np.ndarray:
+        """The frames, or an error if they contradict `dim` and `hop_seconds`."""
+        frames, hops = np.asarray(self(samples), np.float32), len(samples) / self.hop_samples
+        # A front end may lose a window's worth of frames at the edges.
+        if frames.shape[1:] != (self.dim,) or abs(len(frames) - hops) > 1 + 0.1 / self.hop_seconds:
+            message = f"{self} gives the shape {frames.shape} for {len(samples)} samples"
+            raise InputError(f"{message}, not about ({hops:.0f}, {self.dim}); mend the class")
+        return frames
+
     def stream(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The frames of the joined `blocks`, in pieces of any size, none included.
 

@@ -1,24 +1,30 @@
 """Batches for training and for evaluation, streamed from a prepared set."""
 
-from collections.abc import Collection, Iterator
+import logging
+import math
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, partial
 
 import numpy as np
 import torch
 
-from snowfall_like.base.errors import InputError
 from snowfall_like.data.batch import Batch, Supervision
-from snowfall_like.data.buckets import BatchPlan
+from snowfall_like.data.buckets import BatchPlan, Permutation
 from snowfall_like.data.data_config import DataConfig
-from snowfall_like.data.features import FRAME_SHIFT, NUM_MEL
 from snowfall_like.data.front_end import FrontEnd
-from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.data.shuffle import Permutation
+from snowfall_like.data.prepared import Example, PreparedSet
+from snowfall_like.data.workers import prefetched
 
 __all__ = ["DataConfig", "count_training_batches", "evaluation_batches", "training_batches"]
 
+logger = logging.getLogger(__name__)
+
+_MAX_DEFAULT_WORKERS = 4
+
 
 def count_training_batches(prepared: PreparedSet, config: DataConfig, world_size: int = 1) -> int:
-    """How many batches each rank gets in every epoch."""
+    """How many batches each rank gets in every epoch, whatever the front end."""
     return -(-len(_plan(prepared, config)) // world_size)
 
 
@@ -36,33 +42,42 @@ def training_batches(
 ) -> Iterator[Batch]:
     """One shuffled, augmented epoch, less this rank's first `skip` batches, which cost nothing.
 
-    The result depends on the arguments alone. All ranks get the same number of batches: the
-    epoch's first ones come again where that is needed to fill the last step.
+    The result depends on the arguments alone, and not on `config.workers`. All ranks get the same
+    number of batches: the epoch's first ones come again where that is needed to fill the last step.
+    `front_end` is by default the one that the set stores. `pin_memory` is for a GPU.
     """
-    from snowfall_like.data.augment import augment  # decoding need not wait for numba
+    from snowfall_like.data.augment import applicable, augment  # decoding need not wait for numba
 
-    plan = _plan(prepared, config, front_end)
+    maker = _BatchMaker(prepared, config, front_end or prepared.front_end, pin_memory)
+    plan, fitted = maker.plan, applicable(config, maker.front_end)
+    _note_unapplied(config, fitted)
     order = Permutation(len(plan), seed, epoch)
-    for step in range(skip, -(-len(plan) // world_size)):
+
+    def make(step: int) -> Batch:
         turn = step * world_size + rank
-        records = plan.records(order[turn % len(plan)], shuffle_keys=(seed, epoch))
+        number = order[turn % len(plan)]
+        records = plan.records(number, shuffle_keys=(seed, epoch))
+        examples = [prepared.example(record, maker.front_end) for record in records]
         rng = np.random.default_rng([seed % 2**64, epoch, turn])
         # One tempo for the whole batch, so that stretching adds no padding.
-        stretch = 1 + rng.uniform(-config.time_stretch, config.time_stretch)
-        lengths = [max(1, round(record.frames * stretch)) for record in records]
-        features = _allocate(lengths, config)
-        cut_ids, supervisions = [], []
-        for record, length, row in zip(records, lengths, features, strict=True):
-            labels, stored = prepared.labels(record), prepared.features(record)
-            cut_ids.append(labels.cut_id)
-            supervisions.append(augment(stored, labels.supervisions, row[:length], config, rng))
-        batch = _batch(features, lengths, cut_ids, supervisions)
-        yield batch.pin_memory() if pin_memory else batch
+        change = rng.uniform(-fitted.time_stretch, fitted.time_stretch)
+        lengths = [max(1, round(len(example.frames) * (1 + change))) for example in examples]
+        # A bucket's batches have two widths, for the faster tempos and for the slower.
+        features = maker.allocate(number, lengths, 1 + fitted.time_stretch * (change > 0))
+        supervisions = [
+            augment(
+                example.frames, example.supervisions, row[:length], maker.front_end, fitted, rng
+            )
+            for example, length, row in zip(examples, lengths, features.numpy(), strict=True)
+        ]
+        return _batch(features, lengths, examples, supervisions)
+
+    yield from maker.run(make, range(skip, -(-len(plan) // world_size)))
 
 
 def evaluation_batches(
     prepared: PreparedSet,
-    config: DataConfig,
+    config: DataConfig | None = None,
     *,
     rank: int = 0,
     world_size: int = 1,
@@ -71,56 +86,92 @@ def evaluation_batches(
     front_end: FrontEnd | None = None,
     pin_memory: bool = False,
 ) -> Iterator[Batch]:
-    """Each cut exactly once over all ranks, longest first, as it is stored.
+    """Each cut exactly once over all ranks, longest first, without augmentation.
 
     `speakers` keeps only their supervisions; `perturbed=False` skips speed-perturbed copies.
     """
-    plan = _plan(prepared, config, front_end)
-    for number in range(rank, len(plan), world_size):
-        records, cut_ids, supervisions = [], [], []
-        for record in plan.records(number):
+    maker = _BatchMaker(
+        prepared, config or DataConfig(), front_end or prepared.front_end, pin_memory
+    )
+
+    def wanted(supervisions: list[Supervision]) -> list[Supervision]:
+        return [s for s in supervisions if speakers is None or s.speaker in speakers]
+
+    def make(number: int) -> Batch | None:
+        examples = []
+        for record in maker.plan.records(number):
             labels = prepared.labels(record)
-            kept = [s for s in labels.supervisions if speakers is None or s.speaker in speakers]
-            if kept and (perturbed or labels.speed == 1.0):
-                records.append(record)
-                cut_ids.append(labels.cut_id)
-                supervisions.append(kept)
-        if records:
-            lengths = [record.frames for record in records]
-            features = _allocate(lengths, config)
-            for record, row in zip(records, features, strict=True):
-                row[: record.frames] = prepared.features(record)
-            batch = _batch(features, lengths, cut_ids, supervisions)
-            yield batch.pin_memory() if pin_memory else batch
+            if wanted(labels.supervisions) and (perturbed or labels.speed == 1.0):
+                examples.append(prepared.example(record, maker.front_end))
+        if not examples:
+            return None
+        lengths = [len(example.frames) for example in examples]
+        features = maker.allocate(number, lengths)
+        for example, row in zip(examples, features.numpy(), strict=True):
+            row[: len(example.frames)] = example.frames
+        return _batch(features, lengths, examples, [wanted(e.supervisions) for e in examples])
+
+    yield from maker.run(make, range(rank, len(maker.plan), world_size))
 
 
-def _plan(
-    prepared: PreparedSet, config: DataConfig, front_end: FrontEnd | None = None
-) -> BatchPlan:
-    if front_end not in (None, prepared.front_end):
-        raise InputError(f"stores the features of {prepared.front_end}", prepared.folder)
-    batch_frames = round(config.batch_seconds / FRAME_SHIFT)
+class _BatchMaker:
+    """Where batches are made, and in what memory and shape."""
+
+    def __init__(
+        self, prepared: PreparedSet, config: DataConfig, front_end: FrontEnd, pin_memory: bool
+    ) -> None:
+        self.plan, self.front_end = _plan(prepared, config), front_end
+        self._config, self._pinned = config, pin_memory
+        self._frames_per_stored = prepared.front_end.hop_seconds / front_end.hop_seconds
+
+    def run(self, make: Callable[[int], Batch | None], numbers: range) -> Iterator[Batch]:
+        workers, initializer = self._config.workers, None
+        if workers is None:
+            # On a CPU the network has a use for every core, and a worker would only get in its way.
+            workers = min(_MAX_DEFAULT_WORKERS, os.cpu_count() or 1) if self._pinned else 0
+        if self._pinned:
+            # A new thread starts on GPU 0, and pinning there would open it for every rank.
+            initializer = partial(torch.cuda.set_device, torch.cuda.current_device())
+        for batch in prefetched(make, numbers, workers, initializer):
+            if batch is not None:
+                yield batch
+
+    def allocate(self, number: int, lengths: list[int], stretch: float = 1.0) -> torch.Tensor:
+        """(N, T, dim) with zeros in the padding, and the real frames still to be filled."""
+        config, frames = self._config, max(lengths)
+        if self._pinned if config.pad_to_bucket is None else config.pad_to_bucket:
+            # One frame more, since another front end may round a length the other way.
+            longest = (self.plan.longest(number) + 1) * self._frames_per_stored
+            frames = max(frames, math.ceil(longest * stretch))
+        frames = -(-frames // config.pad_multiple) * config.pad_multiple
+        shape = len(lengths), frames, self.front_end.dim
+        features = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=self._pinned)
+        for row, length in zip(features.numpy(), lengths, strict=True):
+            row[length:] = 0
+        return features
+
+
+def _plan(prepared: PreparedSet, config: DataConfig) -> BatchPlan:
+    batch_frames = round(config.batch_seconds / prepared.front_end.hop_seconds)
     return BatchPlan(prepared, batch_frames, config.buckets, config.max_hours)
 
 
-def _allocate(lengths: list[int], config: DataConfig) -> np.ndarray:
-    """(N, T, 80) with zeros in the padding, and the real frames still to be filled."""
-    frames = -(-max(lengths) // config.pad_multiple) * config.pad_multiple
-    features = np.empty((len(lengths), frames, NUM_MEL), np.float32)
-    for row, length in zip(features, lengths, strict=True):
-        row[length:] = 0
-    return features
-
-
 def _batch(
-    features: np.ndarray,
+    features: torch.Tensor,
     lengths: list[int],
-    cut_ids: list[str],
+    examples: Sequence[Example],
     supervisions: list[list[Supervision]],
 ) -> Batch:
     return Batch.from_fields(
-        features=torch.from_numpy(features),
-        lengths=torch.tensor(lengths, dtype=torch.int64),
-        cut_ids=cut_ids,
+        features=features,
+        lengths=torch.from_numpy(np.array(lengths, np.int64)),
+        cut_ids=[example.cut_id for example in examples],
         supervisions=supervisions,
     )
+
+
+@cache  # said once, not in every epoch
+def _note_unapplied(config: DataConfig, fitted: DataConfig) -> None:
+    for name, value in vars(config).items():
+        if value not in (getattr(fitted, name), getattr(DataConfig, name)):
+            logger.warning("data.%s does not apply to this model's front end, and is off", name)

@@ -9,6 +9,7 @@ from torch import nn
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.data.features import FRAME_SHIFT
+from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.segments import select_segments
 from snowfall_like.decoding.frame_scores import Scored, ScoredBatch, search_batches
@@ -26,7 +27,7 @@ def model_scores(
 def _utterances(
     model: nn.Module, prepared: PreparedSet, speakers: Collection[str] | None, device: torch.device
 ) -> Iterator[Scored]:
-    for batch in prepared.batches(speakers=speakers, perturbed=False):
+    for batch in evaluation_batches(prepared, speakers=speakers, perturbed=False):
         with torch.no_grad():
             output, sizes = model(batch.features.to(device), batch.lengths.to(device))
         log_probs, lengths, supervisions = select_segments(

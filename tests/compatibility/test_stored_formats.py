@@ -14,6 +14,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from snowfall_like import InputError, Recognizer
+from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import LangDir
@@ -76,7 +77,7 @@ def test_the_networks_give_the_stored_outputs(stored):
 def test_the_prepared_set_holds_its_audios_features_and_text(stored):
     prepared = PreparedSet(stored / "data")
     assert {name: text for name, _, text in prepared.supervisions()} == references(stored)
-    features, lengths, ids, _ = next(prepared.batches())
+    features, lengths, ids, _ = next(evaluation_batches(prepared))
     samples, rate = soundfile.read(stored / "one.flac", dtype="float32")
     row = ids.index("one")
     expected = lhotse.Fbank().extract(samples, rate)

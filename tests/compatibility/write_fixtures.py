@@ -17,6 +17,7 @@ import yaml
 from safetensors.numpy import save_file
 
 from snowfall_like.cli import main
+from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.demo.language import LEXICON, new_sentences
 from snowfall_like.demo.synthesiser import SAMPLE_RATE, Voice, speak
@@ -42,7 +43,7 @@ PRETRAIN = [
 
 def outputs(folder):
     """What the stored networks make of the stored features, at every fifth frame."""
-    features, lengths, _, _ = next(PreparedSet(folder / "data").batches())
+    features, lengths, _, _ = next(evaluation_batches(PreparedSet(folder / "data")))
     features, lengths = features[:1], lengths[:1]
     experiment = Experiment.load(folder / "exp")
     extractor = RepresentationExtractor({"ckpt_file": str(folder / "encoder")}).eval()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
 
@@ -25,12 +26,17 @@ def _write_audio(path, seconds=0.5, rate=16000, pitch=150.0, **options):
 def _contents(folder):
     """Each supervision by id, with the features of its cut."""
     found = {}
-    for batch in PreparedSet(folder).batches():
+    for batch in evaluation_batches(PreparedSet(folder)):
         for features, length, _, supervisions in zip(*batch, strict=True):
             for s in supervisions:
                 assert s.id not in found
                 found[s.id] = SimpleNamespace(**s._asdict(), features=features[:length].numpy())
     return found
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session")

@@ -1,22 +1,28 @@
+import threading
+import time
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import lhotse
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.augment import augment
 from snowfall_like.data.batch import Supervision
-from snowfall_like.data.features import fbank
+from snowfall_like.data.buckets import Permutation
+from snowfall_like.data.front_end import Fbank, FrontEnd, Waveform
 from snowfall_like.data.loader import (
     DataConfig,
     count_training_batches,
     evaluation_batches,
     training_batches,
 )
-from snowfall_like.data.shuffle import Permutation
+from snowfall_like.data.workers import prefetched
 
+fbank = Fbank()
 PLAIN = DataConfig(batch_seconds=6, buckets=6, frequency_masks=0, time_masks_per_second=0)
 EVERYTHING = replace(
     PLAIN,
@@ -88,6 +94,95 @@ def test_skip_resumes_exactly(prepared):
         assert [s.length for (s,) in a.supervisions] == a.lengths.tolist()
 
 
+@pytest.mark.parametrize("front_end", [None, Waveform()])
+def test_workers_change_nothing_and_resume_exactly(prepared, front_end):
+    where = {"seed": 3, "epoch": 2, "front_end": front_end}
+    alone = list(training_batches(prepared, EVERYTHING, **where))
+    ahead = training_batches(prepared, replace(EVERYTHING, workers=3), skip=4, **where)
+    for a, b in zip(alone[4:], ahead, strict=True):
+        assert torch.equal(a.features, b.features) and a.supervisions == b.supervisions
+    evaluated = evaluation_batches(prepared, replace(PLAIN, workers=3), speakers={"s1"})
+    assert ids(evaluated) == ids(evaluation_batches(prepared, PLAIN, speakers={"s1"}))
+
+
+def test_workers_run_a_few_items_ahead_pass_errors_on_and_end_with_their_reader():
+    done, before = [], threading.active_count()
+    items = prefetched(lambda number: done.append(number) or number, range(100), workers=2)
+    assert next(items) == 0
+    deadline = time.monotonic() + 10
+    while len(done) < 5 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    del items
+    assert sorted(done) == [0, 1, 2, 3, 4] and threading.active_count() == before
+    inverses = prefetched(lambda number: 1 / number, [2, 0, 4], workers=2)
+    assert next(inverses) == 0.5
+    with pytest.raises(ZeroDivisionError):
+        next(inverses)
+
+
+def test_padding_to_the_bucket_leaves_few_shapes_and_the_same_frames(prepared):
+    def epochs(**settings):
+        config = replace(EVERYTHING, pad_multiple=1, **settings)
+        return [b for e in range(3) for b in training_batches(prepared, config, seed=0, epoch=e)]
+
+    free, padded = epochs(), epochs(pad_to_bucket=True)
+    # Two tempos for each of at most seven buckets, and for the last bucket's small batch.
+    assert len({b.features.shape for b in padded}) <= 16 < len({b.features.shape for b in free}) / 2
+    for a, b in zip(free, padded, strict=True):
+        width = a.features.shape[1]
+        assert torch.equal(a.features, b.features[:, :width]) and not b.features[:, width:].any()
+
+
+def test_another_front_end_is_computed_from_the_audio(prepared):
+    def originals(front_end):
+        for batch in evaluation_batches(prepared, PLAIN, front_end=front_end, perturbed=False):
+            for frames, length, name, (supervision,) in zip(*batch, strict=True):
+                assert supervision[3:] == (0, length)
+                (path,) = prepared.folder.parent.glob(f"corpus/*/{name}.wav")
+                yield frames[:length].numpy(), soundfile.read(path, dtype="float32")[0]
+
+    waveforms = list(originals(Waveform()))
+    assert len(waveforms) == 60
+    assert all(np.array_equal(frames[:, 0], samples) for frames, samples in waveforms)
+    theirs = lhotse.Fbank(lhotse.FbankConfig(num_filters=40, frame_shift=0.02))
+    for frames, samples in originals(Fbank(dim=40, hop_seconds=0.02)):
+        np.testing.assert_allclose(frames, theirs.extract(samples, 16000), atol=0.01)
+
+
+def test_perturbed_copies_from_the_audio_are_the_stored_ones(prepared):
+    for record in map(prepared.record, range(0, len(prepared), 7)):
+        computed, stored = fbank(prepared.samples(record)), prepared.example(record).frames
+        np.testing.assert_allclose(computed[:-2], stored[:-2], atol=0.02)
+
+
+@dataclass(frozen=True)
+class Peaks(FrontEnd):
+    dim: int = 2
+    hop_seconds = 0.005
+
+    def __call__(self, samples):
+        hops = samples[: len(samples) // 80 * 80].reshape(-1, 80)
+        return np.stack([hops.min(1), hops.max(1)], 1)
+
+
+def test_each_front_end_gets_the_augmentations_that_fit_it(prepared, caplog):
+    def first(front_end, config):
+        return next(training_batches(prepared, config, seed=0, epoch=0, front_end=front_end))
+
+    clean = first(Waveform(), PLAIN).features
+    louder = first(Waveform(), replace(EVERYTHING, time_stretch=0.2)).features
+    gains = louder.norm(dim=1, keepdim=True) / clean.norm(dim=1, keepdim=True)
+    torch.testing.assert_close(louder[:, : clean.shape[1]], gains * clean)
+    assert gains.min() > 0.5 and gains.max() < 2 and gains.std() > 0.1
+    assert "data.time_stretch does not apply" in caplog.text
+    clean = first(Peaks(), PLAIN).features
+    assert torch.equal(first(Peaks(), replace(PLAIN, gain_db=6)).features, clean)
+    masked = first(Peaks(), replace(PLAIN, time_masks_per_second=4)).features
+    assert 0.1 < (masked != clean).float().mean() < 0.3
+    with pytest.raises(InputError, match=r"not about \(\d+, 3\)"):
+        first(Peaks(dim=3), PLAIN)
+
+
 @pytest.mark.parametrize("world_size", [2, 7, 50])
 def test_ranks_share_the_work(prepared, world_size):
     ranks = [{"rank": rank, "world_size": world_size} for rank in range(world_size)]
@@ -101,7 +196,10 @@ def test_ranks_share_the_work(prepared, world_size):
 def test_selections(prepared):
     originals = [f"u{number:02d}" for number in range(60)]
     assert [name for name, _, _ in prepared.supervisions(perturbed=False)] == originals
-    assert sorted(ids(prepared.batches(speakers={"s1"}, perturbed=False))) == originals[1::3]
+    assert (
+        sorted(ids(evaluation_batches(prepared, speakers={"s1"}, perturbed=False)))
+        == originals[1::3]
+    )
     third = replace(PLAIN, max_hours=prepared.hours / 3)
     epochs = [list(training_batches(prepared, third, seed=0, epoch=epoch)) for epoch in (0, 1)]
     assert set(ids(epochs[0])) == set(ids(epochs[1]))
@@ -127,7 +225,7 @@ class Extreme:
 def augmented(stored, rng, frames=None, supervisions=(), **settings):
     out = np.empty((frames or len(stored), 80), np.float32)
     config = replace(PLAIN, **settings)
-    return out, augment(stored.astype(np.float16), list(supervisions), out, config, rng)
+    return out, augment(stored.astype(np.float16), list(supervisions), out, fbank, config, rng)
 
 
 def test_gain_equals_amplifying_the_waveform():

@@ -13,9 +13,8 @@ import soundfile
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
-from snowfall_like.data import writer
 from snowfall_like.data.loader import DataConfig, training_batches
-from snowfall_like.data.prepare import PrepareConfig, prepare
+from snowfall_like.data.prepare import PrepareConfig, prepare, writer
 from snowfall_like.data.prepared import PreparedSet
 
 
@@ -132,8 +131,8 @@ def test_a_truncated_set_is_refused(corpus, tmp_path, name):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "prepared.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match="format_version 2"):
+    (tmp_path / "prepared.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(InputError, match="format_version 3"):
         PreparedSet(tmp_path)
 
 

@@ -11,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.data.features import fbank
+from snowfall_like.data.front_end import Fbank
 from snowfall_like.data.prepare import prepare
+
+fbank = Fbank()
 
 
 def write(folder, files):

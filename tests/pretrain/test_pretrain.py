@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from snowfall_like.base.storage import read_arrays
+from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.demo.corpus import write_corpus
@@ -78,7 +79,10 @@ def test_the_loss_is_the_mean_l1_over_the_altered_cells(untranscribed):
     prepared = PreparedSet(untranscribed)
     zeroed = ["alteration.zero_probability=1", "alteration.replace_probability=0"]
     config = read_pretrain_config(RECIPE, [*TINY, *zeroed, "alteration.noise_probability=0"])
-    task, batch = MaskedAcousticTask(config, prepared, prepared).eval(), next(prepared.batches())
+    task, batch = (
+        MaskedAcousticTask(config, prepared, prepared).eval(),
+        next(evaluation_batches(prepared)),
+    )
     loss, seen = task(batch, 0.0), task.reconstruct(batch, config.alteration)
     changed = seen.altered != seen.clean
     expected = torch.nn.functional.l1_loss(seen.prediction[changed], seen.clean[changed])
@@ -127,7 +131,7 @@ def test_a_part_is_loaded_and_the_encoder_saved_alone(pretrain, trained, tmp_pat
 
 def test_spectrograms_line_up_with_the_filterbanks_at_every_speed(untranscribed):
     prepared = PreparedSet(untranscribed)
-    spectrograms, batch = Spectrograms(prepared, 1025), next(prepared.batches())
+    spectrograms, batch = Spectrograms(prepared, 1025), next(evaluation_batches(prepared))
     assert any("sp0.9" in name for name in batch.cut_ids)
     size = batch.features.shape[1]
     linear = spectrograms.normalized(batch.cut_ids, batch.lengths.tolist(), size)

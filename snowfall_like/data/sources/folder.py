@@ -54,7 +54,7 @@ def _pair(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
             elif row := beside.get(key):
                 text = _read_transcript(row.origin.path)
             yield Utterance.whole(
-                key, speaker, text, Audio(str(Path(origin.path).absolute())), origin
+                key, speaker, text, Audio.file(str(Path(origin.path).absolute())), origin
             )
         for table in (listed, beside):
             for key, _, origin in table:

@@ -10,7 +10,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import DiskTable, Origin, Row
 from snowfall_like.data.sources.fields import duration_until, find_audio, seconds
-from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Utterance
+from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Track, Utterance
 
 # What Kaldi's own tools call the two sides of a telephone call.
 _SIDES = {"A": 0, "B": 1}
@@ -30,7 +30,7 @@ def read_kaldi(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
         DiskTable() as speakers,
         DiskTable() as segments,
     ):
-        _fill(wavs, kaldi_file(folder, "wav.scp"), lambda rest, origin: _audio(rest, origin, roots))
+        _fill(wavs, kaldi_file(folder, "wav.scp"), lambda rest, origin: _track(rest, origin, roots))
         _fill(texts, kaldi_file(folder, "text"), lambda rest, _: " ".join(rest.split()))
         _fill(speakers, kaldi_file(folder, "utt2spk"), _speaker)
         _fill(segments, kaldi_file(folder, "segments"), _segment)
@@ -42,9 +42,11 @@ def read_kaldi(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
             if wav is None:
                 left_out.add("segment without a recording", f"{origin}: {name}")
                 continue
-            audio = Audio(*wav.value)._replace(channel=channel)
+            audio = Audio(
+                [Track(*wav.value)._replace(channels=None if channel is None else [channel])]
+            )
             speaker, text = _value(speakers.get(name)), _value(texts.get(name))
-            origin = wav.origin if audio.is_command else origin
+            origin = wav.origin if audio.commands else origin
             yield Utterance.whole(name, speaker, text, audio, origin, start, duration)
         for name, _, origin in texts:
             if stretches.get(name) is None:
@@ -69,14 +71,14 @@ def _value(row: Row | None) -> Any:
     return None if row is None else row.value
 
 
-def _audio(rest: str, origin: Origin, roots: list[Path]) -> Audio:
+def _track(rest: str, origin: Origin, roots: list[Path]) -> Track:
     if not rest.strip("|"):
         raise InputError("the id has no audio; write `ID PATH`", *origin)
     if rest.endswith("|"):
-        return Audio(rest[:-1].strip(), is_command=True)
+        return Track(rest[:-1].strip(), is_command=True)
     if len(rest) > 2 and rest[0] == rest[-1] and rest[0] in "'\"":
         rest = rest[1:-1]
-    return Audio(find_audio(rest, roots))
+    return Track(find_audio(rest, roots))
 
 
 def _speaker(rest: str, origin: Origin) -> str:

@@ -1,86 +1,154 @@
 """lhotse manifests: cuts, or recordings with supervisions.
 
-They are read as plain JSON, since lhotse's own loader runs commands and fetches URLs unasked.
+They become lhotse's objects, but lhotse never loads their audio: it runs commands and fetches
+URLs unasked.
 """
 
 from collections.abc import Iterator
+from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.sources.fields import find_audio, json_objects, seconds, string
-from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Segment, Utterance
+from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Segment, Track, Utterance
+
+if TYPE_CHECKING:
+    from lhotse import Recording, SupervisionSegment
+    from lhotse.cut.data import DataCut
 
 _PLAIN_CUTS = ("MonoCut", "MultiCut", "Cut")
 CUT_TYPES = (*_PLAIN_CUTS, "MixedCut", "PaddingCut")
 _SLOWEST, _FASTEST = 0.25, 4.0
 # Times in manifests are rounded, often to 10 ms.
 _ROUNDING_SECONDS = 0.02
+# The lhotse class of each field that holds manifests, and the fields that nothing here reads.
+_PARTS = {"recording": "Recording", "features": "Features"}
+_LISTS = {"sources": "AudioSource", "supervisions": "SupervisionSegment"}
+_UNREAD = ("custom", "alignment", "video")
 
 
-class _Unsupported(Exception):
+class Unsupported(Exception):
     """Valid lhotse that cannot be turned into plain audio. The message is the reason."""
 
 
+def plain_cuts(path: Path, left_out: LeftOut) -> Iterator[tuple["DataCut", Origin]]:
+    for raw, origin in json_objects(path):
+        name = string(raw.get("id"), "the cut's id", origin)
+        if raw.get("type") not in _PLAIN_CUTS:
+            left_out.add("mixed or padded cut", f"{origin}: {name}")
+            continue
+        cut = _manifest("MultiCut" if raw["type"] == "MultiCut" else "MonoCut", raw, origin)
+        cut.id = name
+        for timed in filter(None, (cut, cut.features)):
+            timed.start = seconds(timed.start, "the start", origin)
+            timed.duration = seconds(timed.duration, "the duration", origin)
+        yield cut, origin
+
+
 def read_cuts(path: Path, left_out: LeftOut) -> Iterator[Utterance]:
-    for cut, origin in json_objects(path):
-        name = string(cut.get("id"), "the cut's id", origin)
-        try:
-            yield from _cut_utterances(name, cut, origin)
-        except _Unsupported as reason:
-            left_out.add(str(reason), f"{origin}: {name}")
+    for cut, origin in plain_cuts(path, left_out):
+        yield from cut_utterances(cut, origin, left_out)
+
+
+def cut_utterances(cut: "DataCut", origin: Origin, left_out: LeftOut) -> Iterator[Utterance]:
+    try:
+        audio = audio_of(cut.recording, cut.channel, origin)
+    except Unsupported as reason:
+        left_out.add(str(reason), f"{origin}: {cut.id}")
+        return
+    segments = segments_of(cut, origin)
+    if not segments:
+        yield Utterance.whole(cut.id, None, None, audio, origin, cut.start, cut.duration)
+    elif holds_its_supervisions(cut, origin) and cut.duration <= limits.MAX_UTTERANCE_SECONDS:
+        yield Utterance(cut.id, audio, cut.start, cut.duration, segments, origin)
+    else:
+        # A transcript needs all of its audio, which the recording has even if the cut does not.
+        yield from (_alone(segment, audio, cut.start, origin) for segment in segments)
 
 
 def read_supervised(
     recordings_path: Path, supervisions_path: Path | None, left_out: LeftOut
 ) -> Iterator[Utterance]:
     """An utterance for each supervision, and an untranscribed one for a recording without any."""
+
+    def heard(name: str, segment: Segment, channel: object, origin: Origin) -> Iterator[Utterance]:
+        if (row := recordings.get(name)) is None:
+            left_out.add(NO_AUDIO, f"{origin}: {segment.id}")
+            return
+        supervised.put(name, None)
+        try:
+            audio = audio_of(_manifest("Recording", row.value, row.origin), channel, row.origin)
+            yield _alone(segment, audio, 0.0, row.origin if audio.commands else origin)
+        except Unsupported as reason:
+            left_out.add(str(reason), f"{row.origin}: {segment.id}")
+
     with DiskTable() as recordings, DiskTable() as supervised:
-        for recording, origin in json_objects(recordings_path):
-            recordings.add(string(recording.get("id"), "the id", origin), recording, origin)
-        for supervision, origin in json_objects(supervisions_path) if supervisions_path else ():
-            segment = _segment(supervision, origin)
-            row = recordings.get(string(supervision.get("recording_id"), "recording_id", origin))
-            if row is None:
-                left_out.add(NO_AUDIO, f"{origin}: {segment.id}")
-                continue
-            supervised.put(row.key, None)
-            try:
-                audio = _audio(row.value, supervision.get("channel"), row.origin)
-                yield _alone(segment, audio, 0.0, row.origin if audio.is_command else origin)
-            except _Unsupported as reason:
-                left_out.add(str(reason), f"{row.origin}: {segment.id}")
-        for name, recording, origin in recordings:
+        for raw, origin in json_objects(recordings_path):
+            recordings.add(string(raw.get("id"), "the id", origin), raw, origin)
+        for raw, origin in json_objects(supervisions_path) if supervisions_path else ():
+            supervision = _manifest("SupervisionSegment", raw, origin)
+            name = string(supervision.recording_id, "recording_id", origin)
+            yield from heard(name, _segment(supervision, origin), raw.get("channel"), origin)
+        for name, _, origin in recordings:
             if supervised.get(name) is None:
-                try:
-                    yield Utterance.whole(name, None, None, _audio(recording, None, origin), origin)
-                except _Unsupported as reason:
-                    left_out.add(str(reason), f"{origin}: {name}")
+                yield from heard(name, Segment(name, name, None), None, origin)
 
 
-def _cut_utterances(name: str, cut: dict[str, Any], origin: Origin) -> Iterator[Utterance]:
-    if cut.get("type") not in _PLAIN_CUTS:
-        raise _Unsupported("mixed or padded cut")
-    recording = cut.get("recording")
-    if not isinstance(recording, dict):
-        raise _Unsupported("cut without a recording")
-    audio = _audio(recording, cut.get("channel"), origin)
-    start = seconds(cut.get("start"), "the start", origin)
-    duration = seconds(cut.get("duration"), "the duration", origin)
-    supervisions = _objects(cut, "supervisions", origin)
-    segments = [_segment(supervision, origin, start) for supervision in supervisions]
-    if not segments:
-        yield Utterance.whole(name, None, None, audio, origin, start, duration)
-        return
-    ends = [segment.start + (segment.duration or 0.0) for segment in segments]
-    inside = min(s.start for s in segments) >= 0 and max(ends) <= duration + _ROUNDING_SECONDS
-    if inside and duration <= limits.MAX_UTTERANCE_SECONDS:
-        yield Utterance(name, audio, start, duration, segments, origin)
-    else:
-        # A transcript needs all of its audio, which the recording has even if the cut does not.
-        yield from (_alone(segment, audio, start, origin) for segment in segments)
+def segments_of(cut: "DataCut", origin: Origin) -> list[Segment]:
+    return [_segment(supervision, origin, cut.start) for supervision in cut.supervisions]
+
+
+def holds_its_supervisions(cut: "DataCut", origin: Origin) -> bool:
+    spans = ((s.start, s.start + (s.duration or 0.0)) for s in segments_of(cut, origin))
+    return all(start >= 0 and end <= cut.duration + _ROUNDING_SECONDS for start, end in spans)
+
+
+def audio_of(recording: "Recording | None", channel: object, origin: Origin) -> Audio:
+    """The channels that `channel` names, from whichever sources hold them. None means all."""
+    if recording is None:
+        raise Unsupported("cut without a recording")
+    known = [number for source in recording.sources for number in source.channels]
+    wanted = channel if isinstance(channel, list) else [] if channel is None else [channel]
+    if not known or any(number not in known for number in wanted):
+        message = f"the recording has no source for channel {channel!r:.60}; mend its `sources`"
+        raise InputError(message, *origin)
+    tracks = []
+    for source in recording.sources:
+        places = [place for place, c in enumerate(source.channels) if c in (wanted or known)]
+        if not places:
+            continue
+        if source.type not in ("file", "command"):
+            raise Unsupported("audio is not in a file")
+        where = string(source.source, "the source", origin)
+        if source.type == "file":
+            where = find_audio(where, [Path(), Path(origin.path).parent])
+        is_part = len(places) < len(source.channels)
+        tracks.append(Track(where, source.type == "command", places if is_part else None))
+    return Audio(tracks, _speed(recording, origin))
+
+
+def _manifest(kind: str, raw: Any, origin: Origin) -> Any:
+    """lhotse's class `kind`. Its `from_dict` would refuse the fields of other lhotse versions."""
+    import lhotse
+
+    built = getattr(lhotse, kind)
+    try:
+        values = {f.name: None for f in fields(built) if f.default is f.default_factory is MISSING}
+        for name in {field.name for field in fields(built)}.intersection(raw).difference(_UNREAD):
+            values[name] = raw[name]
+            if name in _LISTS:
+                values[name] = [_manifest(_LISTS[name], part, origin) for part in raw[name] or []]
+            elif name in _PARTS and raw[name] is not None:
+                values[name] = _manifest(_PARTS[name], raw[name], origin)
+        if kind == "AudioSource" and not isinstance(values["channels"], list):
+            raise TypeError("`channels` is not a list")
+        return built(**values)
+    except (TypeError, AssertionError) as error:
+        message = f"not a lhotse {kind} ({error!s:.100}); write it again with lhotse"
+        raise InputError(message, *origin) from None
 
 
 def _alone(segment: Segment, audio: Audio, offset: float, origin: Origin) -> Utterance:
@@ -90,56 +158,30 @@ def _alone(segment: Segment, audio: Audio, offset: float, origin: Origin) -> Utt
     )
 
 
-def _segment(supervision: dict[str, Any], origin: Origin, cut_start: float = 0.0) -> Segment:
-    name = string(supervision.get("id"), "the supervision's id", origin)
-    speaker, text = supervision.get("speaker"), supervision.get("text")
-    start = supervision.get("start")
+def _segment(supervision: "SupervisionSegment", origin: Origin, cut_start: float = 0.0) -> Segment:
+    name = string(supervision.id, "the supervision's id", origin)
+    speaker, text, start = supervision.speaker, supervision.text, supervision.start
     # In a cut, a supervision may begin before the cut does.
     is_early = isinstance(start, int | float) and -cut_start - _ROUNDING_SECONDS <= start < 0
     return Segment(
         name,
         name if speaker is None else string(speaker, "the speaker", origin),
         None if text is None else string(text, "the text", origin),
-        float(start or 0) if is_early else seconds(start, "the start", origin),
-        seconds(supervision.get("duration"), "the duration", origin),
+        float(start) if is_early else seconds(start, "the start", origin),
+        seconds(supervision.duration, "the duration", origin),
     )
 
 
-def _audio(recording: dict[str, Any], channel: object, origin: Origin) -> Audio:
-    """The source that holds `channel`. Several channels of one file mean all, mixed down."""
-    wanted = channel if isinstance(channel, list) else [] if channel is None else [channel]
-    for source in _objects(recording, "sources", origin):
-        channels = source.get("channels")
-        if isinstance(channels, list) and (not wanted or wanted[0] in channels):
-            break
-    else:
-        message = f"the recording has no source for channel {channel!r:.60}; mend its `sources`"
-        raise InputError(message, *origin)
-    if source.get("type") not in ("file", "command"):
-        raise _Unsupported("audio is not in a file")
-    chosen = channels.index(wanted[0]) if len(wanted) == 1 and len(channels) > 1 else None
-    place = string(source.get("source"), "the source", origin)
-    is_command = source["type"] == "command"
-    if not is_command:
-        place = find_audio(place, [Path(), Path(origin.path).parent])
-    return Audio(place, is_command, chosen, _speed(recording, origin))
-
-
-def _speed(recording: dict[str, Any], origin: Origin) -> float:
+def _speed(recording: "Recording", origin: Origin) -> float:
     speed = 1.0
-    for transform in _objects(recording, "transforms", origin):
-        settings = transform.get("kwargs")
-        if transform.get("name") == "Speed" and isinstance(settings, dict):
-            speed *= seconds(settings.get("factor"), "the speed factor", origin)
-        elif transform.get("name") != "Resample":
-            raise _Unsupported("recording with effects")
+    try:
+        for transform in recording.transforms or []:
+            if transform["name"] == "Speed":
+                speed *= seconds(transform["kwargs"]["factor"], "the speed factor", origin)
+            elif transform["name"] != "Resample":
+                raise Unsupported("recording with effects")
+    except (TypeError, LookupError):
+        raise InputError("`transforms` is damaged; write it again with lhotse", *origin) from None
     if not _SLOWEST <= speed <= _FASTEST:
-        raise _Unsupported("recording with effects")
+        raise Unsupported("recording with effects")
     return speed
-
-
-def _objects(owner: dict[str, Any], key: str, origin: Origin) -> list[dict[str, Any]]:
-    values = owner.get(key) or []
-    if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
-        raise InputError(f"`{key}` is not a list of objects; write it again with lhotse", *origin)
-    return values

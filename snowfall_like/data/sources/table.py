@@ -85,7 +85,7 @@ def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> 
     name = string(given.get("id", name), "the id", origin)
     speaker = string(given.get("speaker", name), "the speaker", origin)
     text = None if fields.get("text") is None else string(fields["text"], "the text", origin)
-    audio = Audio(find_audio(written, roots))
+    audio = Audio.file(find_audio(written, roots))
     return Utterance.whole(name, speaker, text, audio, origin, start, duration)
 
 

@@ -1,13 +1,10 @@
 """`prepare`: a corpus of any kind to a prepared folder, whole or not at all."""
 
-import os
-import re
 import unicodedata
-from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -15,21 +12,18 @@ import torch
 from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import atomic_path, write_json
+from snowfall_like.base.storage import atomic_path, check_replaceable, write_json
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE, audio_info
 from snowfall_like.data.disk_table import DiskTable
-from snowfall_like.data.extract import Extracted, Skipped, check_length, extract
-from snowfall_like.data.prepared import (
-    CUTS_FILE,
-    FORMAT_VERSION,
-    INDEX_FILE,
-    LABELS_FILE,
-    SUMMARY_FILE,
-)
+from snowfall_like.data.front_end import Fbank, FrontEnd
+from snowfall_like.data.index import CUTS_FILE, INDEX_FILE, LABELS_FILE, manifest_digest
+from snowfall_like.data.prepare.extract import Extracted, Skipped, check_length, extract
+from snowfall_like.data.prepare.writer import PreparedWriter
+from snowfall_like.data.prepared import FORMAT_VERSION, SUMMARY_FILE
 from snowfall_like.data.sources import read_source
 from snowfall_like.data.utterance import NO_TRANSCRIPT, LeftOut, Segment, Utterance
-from snowfall_like.data.writer import PreparedWriter
+from snowfall_like.data.workers import prefetched
 from snowfall_like.lang.normalise import normalise_text
 
 SPEED_FACTORS = (1.0, 0.9, 1.1)
@@ -43,6 +37,7 @@ class PrepareConfig:
     keep_text: bool = False
     allow_commands: bool = False
     allow_untranscribed: bool = False
+    front_end: FrontEnd = field(default_factory=Fbank)
 
 
 @dataclass
@@ -78,7 +73,7 @@ def prepare(
 ) -> Summary:
     """Write the prepared folder `out`. The result does not depend on `jobs`, the thread count."""
     config = config or PrepareConfig()
-    _check_replaceable(Path(out))
+    check_replaceable(out, SUMMARY_FILE, CUTS_FILE, LABELS_FILE, INDEX_FILE, "features-[0-9]*.h5")
     left_out = LeftOut()
     with DiskTable() as utterances:
         _gather(Path(source), config, utterances, left_out)
@@ -86,29 +81,24 @@ def prepare(
         _check_lengths(utterances)
         with atomic_path(out) as folder:
             folder.mkdir()
-            factors = SPEED_FACTORS if config.speed_perturb else (1.0,)
-            with closing(_extract_all(utterances, factors, folder, jobs)) as results:
-                summary = _write(results, folder, Path(out).resolve(), left_out)
+            with (
+                closing(_extract_all(utterances, config, folder, jobs)) as results,
+                PreparedWriter(folder, Path(out).resolve(), config.front_end) as writer,
+            ):
+                summary = _write(results, writer, left_out)
             _check_some(summary.cuts, source, left_out)
-            sizes = {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
-            # Nothing here reads the lhotse manifest, so people may edit it or leave it behind.
-            del sizes[CUTS_FILE]
-            content = {**asdict(summary), "settings": asdict(config), "file_sizes": sizes}
+            # People may edit the manifest, so its size is not checked.
+            files = sorted(path for path in folder.iterdir() if path.name != CUTS_FILE)
+            settings = vars(config).copy()
+            content = {
+                **asdict(summary),
+                "front_end": settings.pop("front_end").describe(),
+                "settings": settings,
+                "file_sizes": {path.name: path.stat().st_size for path in files},
+                "indexed_manifest": manifest_digest(folder),
+            }
             write_json(folder / SUMMARY_FILE, content, FORMAT_VERSION)
     return summary
-
-
-def _check_replaceable(out: Path) -> None:
-    if not out.exists():
-        return
-    if not out.is_dir():
-        raise InputError("is a file; give a new or empty folder as --out", out)
-    names = sorted(os.listdir(out))
-    ours = (SUMMARY_FILE, CUTS_FILE, LABELS_FILE, INDEX_FILE) if SUMMARY_FILE in names else ()
-    for name in names:
-        if name not in ours and not (ours and re.fullmatch(r"features-\d+\.h5", name)):
-            message = f"holds {name}, which `prepare` did not write and would delete"
-            raise InputError(f"{message}; give a new or empty folder as --out", out)
 
 
 def _gather(source: Path, config: PrepareConfig, table: DiskTable, left_out: LeftOut) -> None:
@@ -116,8 +106,8 @@ def _gather(source: Path, config: PrepareConfig, table: DiskTable, left_out: Lef
     with DiskTable() as cuts, DiskTable() as supervisions:
         for found in read_source(source, left_out):
             audio, origin = found.audio, found.origin
-            if audio.is_command and not config.allow_commands:
-                message = f"the audio comes from a shell command, {audio.source!r:.200}"
+            if audio.commands and not config.allow_commands:
+                message = f"the audio comes from a shell command, {audio.commands[0]!r:.200}"
                 raise InputError(f"{message}; if you trust it, add --allow-commands", *origin)
             if config.speed_perturb and audio.speed != 1:
                 left_out.add("speed-perturbed already", f"{origin}: {found.id}")
@@ -132,7 +122,7 @@ def _gather(source: Path, config: PrepareConfig, table: DiskTable, left_out: Lef
                 supervisions.add(segment.id, [segment, audio, found.start, found.duration], origin)
             cuts.add(utterance.id, utterance[:-1], origin)
             # Sorted by command first, so that each command runs once for all of its segments.
-            table.put(f"{audio.source if audio.is_command else ''}\0{utterance.id}", utterance)
+            table.put(f"{' '.join(audio.commands)}\0{utterance.id}", utterance)
 
 
 def _clean(segment: Segment, config: PrepareConfig) -> Segment:
@@ -167,51 +157,46 @@ def _check_lengths(utterances: DiskTable) -> None:
     """Refuse an over-long utterance from the headers, not hours into the work."""
     for row in utterances:
         utterance, info = Utterance.from_json(row.value), None
-        if not utterance.audio.is_command:
+        if not utterance.audio.commands:
             with suppress(InputError):  # reported when the file's turn comes
-                info = audio_info(utterance.audio.source)
+                info = audio_info(utterance.audio.tracks[0].source)
         if info is not None:
             check_length(utterance, info)
 
 
 def _extract_all(
-    utterances: DiskTable, factors: tuple[float, ...], scratch: Path, jobs: int | None
+    utterances: DiskTable, config: PrepareConfig, scratch: Path, jobs: int | None
 ) -> Generator[Extracted | Skipped, None, None]:
     """Results in the table's order. Decoding, resampling and the FFT all release the GIL."""
+    factors = SPEED_FACTORS if config.speed_perturb else (1.0,)
+    work = partial(extract, front_end=config.front_end, factors=factors, scratch=scratch)
+    every = (Utterance.from_json(row.value) for row in utterances)
+    groups = (list(group) for _, group in groupby(every, lambda u: u.audio.commands or u.id))
     threads = torch.get_num_threads()
     jobs = jobs or min(threads, _MAX_DEFAULT_JOBS)
-    every = (Utterance.from_json(row.value) for row in utterances)
-    groups = groupby(
-        every, lambda u: (True, u.audio.source) if u.audio.is_command else (False, u.id)
-    )
-    pending: deque[Future[list[Extracted | Skipped]]] = deque()
-    pool = ThreadPoolExecutor(jobs, initializer=torch.set_num_threads, initargs=(1,))
     try:
-        with tqdm(total=len(utterances), desc="prepare", unit="utt", disable=None) as progress:
-            for _, group in groups:
-                members = list(group)
-                pending.append(pool.submit(extract, members, factors, scratch))
-                progress.update(len(members))
-                if len(pending) > 2 * jobs:
-                    yield from pending.popleft().result()
-            while pending:
-                yield from pending.popleft().result()
+        with (
+            tqdm(total=len(utterances), desc="prepare", unit="utt", disable=None) as progress,
+            closing(prefetched(work, groups, jobs, partial(torch.set_num_threads, 1))) as done,
+        ):
+            for results in done:
+                progress.update(len(results))
+                yield from results
     finally:
-        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
 
 
 def _write(
-    results: Iterator[Extracted | Skipped], folder: Path, home: Path, left_out: LeftOut
+    results: Iterator[Extracted | Skipped], writer: PreparedWriter, left_out: LeftOut
 ) -> Summary:
     summary, samples = Summary(), 0
-    with PreparedWriter(folder, home) as writer, DiskTable() as speakers:
+    with DiskTable() as speakers:
         for result in results:
             if isinstance(result, Skipped):
                 left_out.add(*result)
                 continue
             for copy in result.copies:
-                writer.add(result.utterance, result.info, copy)
+                writer.add(result.utterance, result.infos, copy)
             samples += result.copies[0].samples
             for segment in result.utterance.segments:
                 speakers.put(segment.speaker, None)
@@ -219,8 +204,8 @@ def _write(
                 summary.words += len((segment.text or "").split())
                 summary.empty_transcripts += not segment.text
                 summary.transcribed &= segment.text is not None
-        writer.write_index()
+        writer.index.finish()
         summary.speakers = len(speakers)
     summary.seconds, summary.left_out = samples / SAMPLE_RATE, dict(left_out)
-    summary.cuts, summary.frames = writer.cuts, writer.frames
+    summary.cuts, summary.frames = writer.index.cuts, writer.index.frames
     return summary
