@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from snowfall_like.bench.loader import loader_table
 from snowfall_like.scoring.markdown import markdown_table
 
 
@@ -63,5 +64,6 @@ _TABLES: dict[str, Any] = {
     "losses": _losses,
     "scaling": _scaling,
     "search": _searches,
+    "loader": loader_table,
     "loss_share": _shares,
 }

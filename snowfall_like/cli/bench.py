@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 _LOSS_JOBS = ("mmi", "mbr", "recipe", "pieces")
-_JOBS = (*_LOSS_JOBS, "scaling", "search")
+_JOBS = (*_LOSS_JOBS, "scaling", "search", "loader")
 _COUNT = click.IntRange(min=1)
 _SEARCH_BATCHES = 16
 
@@ -38,6 +38,7 @@ def command(
 
     from snowfall_like.base.device import choose_device
     from snowfall_like.bench import recipe_run
+    from snowfall_like.bench.loader import loader_rows
     from snowfall_like.bench.loss import LossBench
     from snowfall_like.bench.tables import as_text
     from snowfall_like.bench.workload import generated_workload, recipe_workload
@@ -63,6 +64,8 @@ def command(
         results["scaling"] = list(bench.scaling())
     if run and "search" in jobs:
         results["search"] = recipe_run.search_rows(run, _SEARCH_BATCHES * bench.utterances)
+    if "loader" in jobs:
+        results["loader"] = loader_rows(run, sizes["seconds"])
     if run and "recipe" in jobs:
         results["loss_share"] = recipe_run.loss_shares(run)
     click.echo(json.dumps(results) if as_json else as_text(results))
