@@ -1,21 +1,16 @@
 """Reading and writing n-gram models in the ARPA text format."""
 
-import bz2
-import gzip
-import lzma
+import math
 import re
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path
 from snowfall_like.base.textio import StrPath, read_blocks, reread_lines
-from snowfall_like.lang.arpa_rows import RowParser, Rows
 from snowfall_like.lang.ngram_model import (
     LOG_ZERO,
     SENTENCE_END,
@@ -30,12 +25,16 @@ _MARKER = re.compile(r"^[^\S\n]*\\(data\\|end\\|\d{1,3}-grams:)[^\S\n]*\n", re.M
 _COUNT = re.compile(r"\s*ngram\s+(\d{1,3})\s*=\s*(\d{1,18})\s*", re.I)
 _MAX_ORDER = 32
 _ROWS_AT_ONCE = 1 << 16
-# Level 2 is four times as fast as gzip's default, for a fifth more bytes.
-_WRITERS: dict[str, Any] = {
-    ".gz": partial(gzip.GzipFile, "", "wb", 2, mtime=0),
-    ".xz": partial(lzma.open, mode="wb", preset=1),
-    ".bz2": partial(bz2.open, mode="wb"),
-}
+# Below this many rows in a section, loading the compiled scanner costs more than it saves.
+SCANNER_ROWS = 200_000
+# IRSTLM rounds some certain events to a little over probability one.
+_LOG_ONE = 0.01
+
+
+class _Rows(NamedTuple):
+    ngrams: np.ndarray  # (M, order) word ids
+    log_probs: np.ndarray
+    backoffs: np.ndarray
 
 
 def read_arpa(path: StrPath) -> NgramModel:
@@ -60,10 +59,11 @@ def read_arpa(path: StrPath) -> NgramModel:
 
 def write_arpa(model: NgramModel, path: StrPath) -> None:
     """Write `model`, compressed if `path` ends in .gz, .xz or .bz2."""
-    compress = _WRITERS.get(Path(path).suffix, lambda file: file)
-    with atomic_path(path) as scratch, open(scratch, "wb") as raw, compress(raw) as file:
-        for text in _arpa_text(model):
-            file.write(text.encode())
+    from xopen import xopen
+
+    # Level 2 is several times as fast as the default, for a fifth more bytes.
+    with atomic_path(path) as scratch, xopen(scratch, "wb", compresslevel=2, threads=0) as file:
+        file.writelines(text.encode() for text in _arpa_text(model))
 
 
 def _arpa_text(model: NgramModel) -> Iterator[str]:
@@ -100,11 +100,12 @@ class _Reader:
     def __init__(self, path: StrPath) -> None:
         self.path = path
         self.declared: dict[int, int] = {}
-        self.parser = RowParser(path)
+        self.ids: dict[str, int] = {}
+        self.scanner: Any = None
         self.model: NgramModel | None = None
         self.order = self.found = 0
         self.parts: list[Level] = []
-        self.orphans: list[Rows] = []
+        self.orphans: list[_Rows] = []
 
     def begin_section(self, marker: str, number: int) -> None:
         order = int(marker.partition("-")[0]) if marker[0].isdecimal() else 0
@@ -117,17 +118,25 @@ class _Reader:
     def add(self, text: str, number: int) -> None:
         if self.order == 0:
             return self._add_counts(text, number)
-        rows = self.parser.parse(text, number, self.order, self.declared[self.order])
-        self.found += len(rows.ngrams)
-        keys = rows.ngrams[:, -1].astype(np.int64)
+        scanned = None
+        if self.order > 1 and self.declared[self.order] >= SCANNER_ROWS:
+            from snowfall_like.lang.arpa_scan import Scanner
+
+            self.scanner = self.scanner or Scanner(list(self.ids))
+            scanned = self.scanner.scan(text, self.order)
+        ngrams, log_probs, backoffs = scanned or self._parse(text, number)
+        log_probs = log_probs.clip(LOG_ZERO, 0.0).astype(np.float32)
+        backoffs = backoffs.clip(LOG_ZERO, -LOG_ZERO).astype(np.float32)
+        self.found += len(ngrams)
+        keys = ngrams[:, -1].astype(np.int64)
         if self.model is None:
-            return self.parts.append(Level(keys, rows.log_probs, rows.backoffs))
-        contexts = self.model.find(rows.ngrams[:, :-1])
+            return self.parts.append(Level(keys, log_probs, backoffs))
+        contexts = self.model.find(ngrams[:, :-1])
         keys += contexts * len(self.model.words)
         known = contexts >= 0
-        self.parts.append(Level(keys[known], rows.log_probs[known], rows.backoffs[known]))
+        self.parts.append(Level(keys[known], log_probs[known], backoffs[known]))
         if not known.all():
-            self.orphans.append(Rows(*(column[~known] for column in rows)))
+            self.orphans.append(_Rows(ngrams[~known], log_probs[~known], backoffs[~known]))
 
     def finish(self, number: int) -> NgramModel:
         while self.order <= max(self.declared, default=0):
@@ -141,6 +150,40 @@ class _Reader:
             levels.pop()
         levels[-1].backoffs[:] = 0.0
         return self.model
+
+    def _parse(self, text: str, first_line: int) -> _Rows:
+        ids, order = self.ids, self.order
+        words: list[int] = []
+        log_probs, backoffs = [], []
+        for number, line in enumerate(text.split("\n"), first_line):
+            fields = line.split()
+            if not fields:
+                continue
+            try:
+                log_prob = float(fields[0])
+                backoff = float(fields[-1]) if len(fields) == order + 2 else 0.0
+            except ValueError:
+                log_prob = backoff = math.nan
+            if not (0 < len(fields) - order < 3 and log_prob <= _LOG_ONE and backoff < math.inf):
+                message = (
+                    f"expected a log10 probability of at most 0, {order} word(s) and perhaps a "
+                    f"back-off weight, not {line[:80]!r}; mend the line, or copy the file again"
+                )
+                raise InputError(message, self.path, number)
+            if order == 1:
+                if fields[1] in ids:
+                    message = f"the word {fields[1]!r} is listed twice; keep one"
+                    raise InputError(message, self.path, number)
+                ids[fields[1]] = len(ids)
+            try:
+                words += [ids[word] for word in fields[1 : order + 1]]
+            except KeyError as error:
+                message = f"the word {error} is not among the 1-grams; add it there"
+                raise InputError(message, self.path, number) from None
+            log_probs.append(log_prob)
+            backoffs.append(backoff)
+        ngrams = np.array(words, np.int32).reshape(-1, order)
+        return _Rows(ngrams, np.array(log_probs), np.array(backoffs))
 
     def _add_counts(self, text: str, first: int) -> None:
         for number, line in enumerate(text.split("\n"), first):
@@ -167,7 +210,7 @@ class _Reader:
 
     def _words(self) -> list[str]:
         """The unigrams, with <s> and </s> in lower case, and added if the file lacks them."""
-        ids = self.parser.ids
+        ids = self.ids
         # A word list with probabilities is a model too; its sentences end for free.
         marks = {SENTENCE_START: LOG_ZERO, SENTENCE_END: 0.0}
         for mark, log_prob in marks.items():
@@ -187,7 +230,7 @@ class _Reader:
             level = Level(*(column[ascending] for column in level))
         self.model.levels.append(level)
         if self.orphans:
-            _insert(self.model, Rows(*map(np.concatenate, zip(*self.orphans, strict=True))))
+            _insert(self.model, _Rows(*map(np.concatenate, zip(*self.orphans, strict=True))))
             self.orphans = []
         keys = self.model.levels[-1].keys
         repeated = np.flatnonzero(keys[1:] == keys[:-1])
@@ -202,7 +245,7 @@ def _level(keys: list[int], log_probs: list[float], backoffs: list[float]) -> Le
     return Level(np.array(keys, np.int64), *np.array([log_probs, backoffs], np.float32))
 
 
-def _insert(model: NgramModel, rows: Rows) -> None:
+def _insert(model: NgramModel, rows: _Rows) -> None:
     """Add n-grams whose contexts some pruning tool removed, and those contexts.
 
     A restored context gets the probability that backing off gave it, so that no score changes.
@@ -213,7 +256,7 @@ def _insert(model: NgramModel, rows: Rows) -> None:
     if len(missing):
         missing = np.unique(missing, axis=0)
         log_probs = model.log_probs(missing).astype(np.float32)
-        _insert(model, Rows(missing, log_probs, np.zeros_like(log_probs)))
+        _insert(model, _Rows(missing, log_probs, np.zeros_like(log_probs)))
     old = model.levels[order - 1]
     new = Level(model.find(contexts) * size + rows.ngrams[:, -1], rows.log_probs, rows.backoffs)
     joined = Level(*map(np.concatenate, zip(old, new, strict=True)))

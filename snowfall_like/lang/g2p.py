@@ -13,6 +13,7 @@ from itertools import chain
 import numpy as np
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import PositiveInt, Settings
 from snowfall_like.lang import g2p_kernels
 from snowfall_like.lang.kneser_ney import estimate_levels
 from snowfall_like.lang.lexicon import Lexicon
@@ -26,14 +27,10 @@ Graphone = tuple[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
-class G2pConfig:
-    order: int = 7
-    iterations: int = 8  # of EM
-    beam_width: int = 12
-
-    def __post_init__(self) -> None:
-        if min(self.order, self.iterations, self.beam_width) < 1:
-            raise InputError("order, iterations and beam_width must each be at least 1")
+class G2pConfig(Settings):
+    order: PositiveInt = 7
+    iterations: PositiveInt = 8  # of EM
+    beam_width: PositiveInt = 12
 
 
 class GraphemeToPhone:

@@ -16,10 +16,12 @@ distribution sums to one by construction.
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Ge, Le, Lt
 
-from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import PositiveInt, Settings
 from snowfall_like.lang.ngram_counts import START_ID, Counts, count_ngrams, encode_text
 from snowfall_like.lang.ngram_model import LOG_ZERO, Level, NgramModel
 
@@ -33,21 +35,12 @@ _Estimate = tuple[np.ndarray, np.ndarray]  # P(w | h) of an order's n-grams; γ 
 
 
 @dataclass(frozen=True)
-class NgramConfig:
-    order: int = 3
-    min_count: int = 1  # rarer words become <unk>
-    prune: float = 0.0  # drop n-grams worth less relative entropy than this, in nats a word
-    max_ngrams: int | None = None  # keep the most valuable; unigrams count, and always stay
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.order <= MAX_ORDER:
-            raise InputError(f"the order must be from 1 to {MAX_ORDER}, not {self.order}")
-        if self.min_count < 1:
-            raise InputError(f"the minimum count must be at least 1, not {self.min_count}")
-        if not 0.0 <= self.prune < 1.0:
-            raise InputError(f"the pruning threshold must be in [0, 1), not {self.prune}; try 1e-7")
-        if self.max_ngrams is not None and self.max_ngrams < 1:
-            raise InputError(f"the number of n-grams must be at least 1, not {self.max_ngrams}")
+class NgramConfig(Settings):
+    order: Annotated[int, Ge(1), Le(MAX_ORDER)] = 3
+    min_count: PositiveInt = 1  # rarer words become <unk>
+    # Drop n-grams worth less relative entropy than this, in nats a word.
+    prune: Annotated[float, Ge(0), Lt(1)] = 0.0
+    max_ngrams: PositiveInt | None = None  # keep the most valuable; unigrams count, and stay
 
 
 def train_ngram(

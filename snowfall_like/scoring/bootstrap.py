@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import PositiveInt, Settings, Share
 from snowfall_like.scoring.wer import Pairs, score_utterance
 
 logger = logging.getLogger(__name__)
@@ -17,14 +17,10 @@ _FEW_GROUPS = 10
 
 
 @dataclass(frozen=True)
-class BootstrapConfig:
-    resamples: int = 10_000
-    confidence: float = 0.95
+class BootstrapConfig(Settings):
+    resamples: PositiveInt = 10_000
+    confidence: Share = 0.95
     seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.resamples < 1 or not 0.0 < self.confidence < 1.0:
-            raise InputError("the bootstrap needs resamples >= 1 and 0 < confidence < 1")
 
 
 class Comparison(NamedTuple):

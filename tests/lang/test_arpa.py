@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.lang import arpa_rows, arpa_scan
+from snowfall_like.lang import arpa, arpa_scan
 from snowfall_like.lang.arpa import read_arpa, write_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
 
@@ -139,7 +139,7 @@ def test_the_compiled_scanner_reads_what_the_line_parser_reads(corpus, tmp_path,
     path = tmp_path / "lm.arpa"
     write_arpa(train_ngram([[word + "é" for word in words] for words in corpus[0]]), path)
     plain = read_arpa(path)
-    monkeypatch.setattr(arpa_rows, "SCANNER_ROWS", 0)
+    monkeypatch.setattr(arpa, "SCANNER_ROWS", 0)
     for ours, theirs in zip(read_arpa(path).levels, plain.levels, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-6)
     scanner = arpa_scan.Scanner(["A", "é"])

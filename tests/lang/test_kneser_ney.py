@@ -128,8 +128,8 @@ def test_vocabulary_and_minimum_count(write, cli, tmp_path):
     [
         ("\n<s> </s>\n", [], "text: the file has no words"),
         ("A\nA #0\n", [], "text:2: '#0' is a symbol"),
-        ("A", ["--order", 6], "from 1 to 5"),
-        ("A", ["--prune", -1], "pruning threshold"),
+        ("A", ["--order", 6], "order must be at most 5"),
+        ("A", ["--prune", -1], "prune must be at least 0"),
         ("A", ["--min-count", 2], "frequent enough"),
     ],
 )
