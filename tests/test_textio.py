@@ -4,6 +4,7 @@ import lzma
 import os
 import tracemalloc
 import unicodedata
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.ngram_counts import read_sentences
+from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.scoring.transcripts import read_transcripts
 
 SAVED_AS = {
@@ -86,6 +87,35 @@ def test_every_reader_names_the_line_of_invalid_bytes(name, tmp_path):
     line = next(n for n, line in enumerate(text.split("\n"), 1) if not line.isascii())
     with pytest.raises(InputError, match=f"file:{line}: .*UTF-8"):
         read(tmp_path / "file")
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "gbk"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "lm train text --out out",
+        "lm train text --vocabulary lexicon --out out",
+        "lm ppl arpa text",
+        "lang --lexicon lexicon --arpa arpa --out out",
+        "lang --lm-text text --units letters --out out",
+        "score transcripts marked",
+        "compare transcripts marked marked",
+    ],
+)
+def test_commands_offer_and_take_an_encoding(command, encoding, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(saved_as, *options, status=0):
+        for name, (text, _, _) in READERS.items():
+            Path(name).write_bytes(text.replace("É", "é").encode(saved_as))
+        Path("marked").write_text("u1 A CAFé\nu2\n", "utf-16")
+        result = cli(*command.split(), *options, status=status)
+        out = Path("out/words.txt" if command.startswith("lang") else "out")
+        return result.output, out.exists() and out.read_bytes()
+
+    assert "--encoding" in run(encoding, status=2)[0]
+    assert "'latin-0' is no encoding" in run(encoding, "--encoding", "latin-0", status=2)[0]
+    assert run(encoding, "--encoding", encoding) == run("utf-8")
 
 
 def test_line_numbers_hold_across_blocks(tmp_path):

@@ -6,18 +6,19 @@ from typing import Any
 
 import click
 
+from snowfall_like.cli.options import PATH, encoding_option, keep_text_option
+
 logger = logging.getLogger(__name__)
-_PATH = click.Path(path_type=Path)
 
 
 @click.command()
-@click.option("--out", required=True, type=_PATH, help="The lang folder to write.")
-@click.option("--lexicon", type=_PATH, help="Lines of `WORD PHONE...`.  [default: CMUdict]")
-@click.option("--arpa", type=_PATH, help="The language model.")
-@click.option("--lm-text", type=_PATH, multiple=True, help="Or text to train one on.")
+@click.option("--out", required=True, type=PATH, help="The lang folder to write.")
+@click.option("--lexicon", type=PATH, help="Lines of `WORD PHONE...`.  [default: CMUdict]")
+@click.option("--arpa", type=PATH, help="The language model.")
+@click.option("--lm-text", type=PATH, multiple=True, help="Or text to train one on.")
 @click.option(
     "--transcripts",
-    type=_PATH,
+    type=PATH,
     help="A prepared training set: its words join the lexicon where they can be spelt or guessed, "
     "and its text trains the LM if there is no other.",
 )
@@ -27,9 +28,14 @@ _PATH = click.Path(path_type=Path)
     help="The kind of token.  [default: phones]",
 )
 @click.option("--bpe-size", type=int, help="Tokens of --units bpe.  [default: 500]")
-@click.option("--stress", is_flag=True, help="Keep CMUdict's stress marks.")
+@click.option(
+    "--stress/--no-stress",
+    default=None,
+    help="Keep or drop the 0, 1 and 2 after vowels.  [default: a --lexicon keeps them]",
+)
 @click.option("--g2p", is_flag=True, help="Guess the pronunciations that the lexicon lacks.")
-@click.option("--tokens", type=_PATH, help="Another CTC model's token table, to decode its output.")
+@click.option("--tokens", type=PATH, help="Another CTC model's token table, to decode its output.")
+@click.option("--language", help="Which table of --tokens, if it has one for each language.")
 @click.option(
     "--topology",
     type=click.Choice(["standard", "modified"]),
@@ -37,6 +43,8 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--order", type=int, help="Of an LM trained here.  [default: 3]")
 @click.option("--max-ngrams", type=int, help="Of an LM trained here.  [default: 3000000]")
+@keep_text_option
+@encoding_option
 def command(out: Path, **options: Any) -> None:
     """Build tokens, words, L, G and the decoding graph HLG."""
     from snowfall_like.experiment.lang_sources import LangSources, make_lang

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from snowfall_like.cli.options import FILE, PATH, encoding_option, json_option, keep_text_option
+
 logger = logging.getLogger(__name__)
-_FILE = click.Path(path_type=Path)
 
 
 @click.group()
@@ -16,19 +17,28 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("text", nargs=-1, required=True, type=_FILE)
+@click.argument("text", nargs=-1, required=True, type=PATH)
 @click.option(
     "--out",
     required=True,
-    type=click.Path(path_type=Path, dir_okay=False),
+    type=FILE,
     help="The ARPA file to write; .gz, .xz or .bz2 compresses it.",
 )
 @click.option("--order", type=int, help="From 1 to 5.  [default: 3]")
-@click.option("--vocabulary", type=_FILE, help="A word list or lexicon; other words become <unk>.")
+@click.option("--vocabulary", type=PATH, help="A word list or lexicon; other words become <unk>.")
 @click.option("--min-count", type=int, help="Words seen less often become <unk>.  [default: 1]")
 @click.option("--prune", type=float, help="Drop n-grams worth less relative entropy, e.g. 1e-7.")
 @click.option("--max-ngrams", type=int, help="Keep only this many, the most valuable.")
-def train(text: tuple[Path, ...], out: Path, vocabulary: Path | None, **options: float) -> None:
+@keep_text_option
+@encoding_option
+def train(
+    text: tuple[Path, ...],
+    out: Path,
+    vocabulary: Path | None,
+    keep_text: bool,
+    encoding: str,
+    **options: float,
+) -> None:
     """Estimate a modified Kneser-Ney model from TEXT files of one sentence a line."""
     from tqdm import tqdm
 
@@ -36,7 +46,7 @@ def train(text: tuple[Path, ...], out: Path, vocabulary: Path | None, **options:
     from snowfall_like.lang.arpa import write_arpa
     from snowfall_like.lang.kneser_ney import train_ngram
     from snowfall_like.lang.lexicon_file import read_words
-    from snowfall_like.lang.ngram_counts import read_sentences
+    from snowfall_like.lang.lm_text import read_sentences
 
     for source in (*text, *([vocabulary] if vocabulary else [])):
         if not source.exists():
@@ -44,8 +54,9 @@ def train(text: tuple[Path, ...], out: Path, vocabulary: Path | None, **options:
         if out.exists() and out.samefile(source):
             raise InputError("--out would overwrite this input; choose another file", source)
     settings: dict = {name: value for name, value in options.items() if value is not None}
-    words = read_words(vocabulary) if vocabulary else None
-    sentences = tqdm(read_sentences(text), unit=" sentences", disable=None, leave=False)
+    words = read_words(vocabulary, encoding) if vocabulary else None
+    lines = read_sentences(text, words or (), keep_text=keep_text, encoding=encoding)
+    sentences = tqdm(lines, unit=" sentences", disable=None, leave=False)
     model = train_ngram(sentences, vocabulary=words, **settings)
     write_arpa(model, out)
     sizes = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(model.counts, 1))
@@ -53,15 +64,20 @@ def train(text: tuple[Path, ...], out: Path, vocabulary: Path | None, **options:
 
 
 @command.command()
-@click.argument("arpa", type=_FILE)
-@click.argument("text", type=_FILE)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def ppl(arpa: Path, text: Path, as_json: bool) -> None:
+@click.argument("arpa", type=PATH)
+@click.argument("text", type=PATH)
+@json_option
+@keep_text_option
+@encoding_option
+def ppl(arpa: Path, text: Path, as_json: bool, keep_text: bool, encoding: str) -> None:
     """Perplexity of the ARPA model on a TEXT of one sentence a line."""
     from snowfall_like.lang.arpa import read_arpa
-    from snowfall_like.lang.ngram_counts import read_sentences
+    from snowfall_like.lang.lm_text import read_sentences
 
-    result = read_arpa(arpa).perplexity(read_sentences([text]))
+    model = read_arpa(arpa, encoding)
+    result = model.perplexity(
+        read_sentences([text], model.words, keep_text=keep_text, encoding=encoding, source="model")
+    )
     if 2 * result.oov > result.words:
         logger.warning("most words of %s are not in the model, so the figures say little", text)
     if as_json:

@@ -13,6 +13,9 @@ encoding_option = click.option(
     show_default=True,
     help="Of all the text files that have no byte order mark, such as latin-1 or gbk.",
 )
+keep_text_option = click.option(
+    "--keep-text", is_flag=True, help="Keep the text's letter case and punctuation."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 unit_option = click.option(
     "--unit",

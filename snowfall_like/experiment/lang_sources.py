@@ -18,8 +18,8 @@ from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.arpa import NgramModel, read_arpa
 from snowfall_like.lang.kneser_ney import NgramConfig, train_ngram
 from snowfall_like.lang.lexicon import Lexicon, is_real_word
+from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.new_words import guesser
-from snowfall_like.lang.ngram_counts import read_sentences
 from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
 
 logger = logging.getLogger(__name__)
@@ -39,11 +39,14 @@ class LangSources:
     tokens: Path | None = None
     units: Literal["phones", "letters", "bpe"] = "phones"
     bpe_size: int = 500
-    stress: bool = False
+    stress: bool | None = None  # by default CMUdict loses its marks, and `lexicon` keeps them
     g2p: bool = False
     topology: Topology = "standard"
     order: int = NgramConfig.order
     max_ngrams: int = 3_000_000
+    language: str | None = None
+    keep_text: bool = False
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         spelt = self.units != "phones"
@@ -57,8 +60,9 @@ class LangSources:
             and (self.lexicon or self.tokens),
             f"--units {self.units} and --bpe-size": self.units != "bpe"
             and self.bpe_size != LangSources.bpe_size,
-            "--stress, which is for CMUdict, and other tokens": self.stress
-            and (spelt or self.lexicon or self.tokens),
+            "--stress and tokens that spell": self.stress
+            and (spelt or (self.tokens and not self.lexicon)),
+            "--language and no --tokens": self.language and not self.tokens,
         }
         for options, clash in clashes.items():
             if clash:
@@ -69,19 +73,30 @@ class LangSources:
 def make_lang(out: Path, sources: LangSources) -> LangDir:
     # The quick checks come before the language model, which can take minutes.
     check_output(out)
-    table = token_table(sources.tokens) if sources.tokens else None
-    lexicon = None
+    table = lexicon = None
+    encoding = sources.encoding
+    if sources.tokens:
+        table = token_table(sources.tokens, language=sources.language, encoding=encoding)
     if sources.lexicon:
-        lexicon = Lexicon.read(sources.lexicon, table.tokens if table else None)
+        lexicon = Lexicon.read(
+            sources.lexicon,
+            table.tokens if table else None,
+            encoding=encoding,
+            stress=sources.stress is not False,
+        )
     elif sources.units == "phones" and not table:
-        lexicon = Lexicon.cmudict(sources.stress)
+        lexicon = Lexicon.cmudict(bool(sources.stress))
     spoken = Counter(word for words in _transcripts(sources) for word in words)
     if sources.transcripts and not spoken:
         raise InputError("has no transcripts; prepare a corpus that has", sources.transcripts)
     if sources.arpa:
-        model = read_arpa(sources.arpa)
+        model = read_arpa(sources.arpa, encoding)
     else:
-        text = read_sentences(sources.lm_text) if sources.lm_text else _transcripts(sources)
+        text = (
+            _lm_text(sources, lexicon.words if lexicon else spoken)
+            if sources.lm_text
+            else _transcripts(sources)
+        )
         model = train_ngram(text, sources.order, max_ngrams=sources.max_ngrams)
 
     if lexicon is not None:
@@ -116,6 +131,16 @@ def _transcripts(sources: LangSources) -> Iterator[list[str]]:
 
         for _, _, text in PreparedSet(sources.transcripts).supervisions(perturbed=False):
             yield text.split()
+
+
+def _lm_text(sources: LangSources, known: Iterable[str]) -> Iterator[list[str]]:
+    return read_sentences(
+        sources.lm_text,
+        known,
+        keep_text=sources.keep_text,
+        encoding=sources.encoding,
+        source="lexicon",
+    )
 
 
 def _with_guesses(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
@@ -156,7 +181,7 @@ def _vocabulary(spoken: Counter[str], model: NgramModel) -> list[str]:
 
 def _bpe_texts(sources: LangSources, model: NgramModel) -> Iterator[str]:
     if sources.transcripts or sources.lm_text:
-        text = _transcripts(sources) if sources.transcripts else read_sentences(sources.lm_text)
+        text = _transcripts(sources) if sources.transcripts else _lm_text(sources, ())
         yield from map(" ".join, islice(text, _BPE_SENTENCES))
         return
     # With an ARPA file alone, a text in which each word is as common as the LM expects.

@@ -1,7 +1,9 @@
 """Reading and writing n-gram models in the ARPA text format."""
 
+import logging
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,10 +21,13 @@ from snowfall_like.lang.ngram_model import (
     NgramModel,
 )
 
+logger = logging.getLogger(__name__)
+
 __all__ = ["NgramModel", "read_arpa", "write_arpa"]
 
 _MARKER = re.compile(r"^[^\S\n]*\\(data\\|end\\|\d{1,3}-grams:)[^\S\n]*\n", re.M | re.I)
 _COUNT = re.compile(r"\s*ngram\s+(\d{1,3})\s*=\s*(\d{1,18})\s*", re.I)
+_FIELD = re.compile(r"[^ \t]+")
 _MAX_ORDER = 32
 _ROWS_AT_ONCE = 1 << 16
 # Below this many rows in a section, loading the compiled scanner costs more than it saves.
@@ -37,11 +42,14 @@ class _Rows(NamedTuple):
     backoffs: np.ndarray
 
 
-def read_arpa(path: StrPath) -> NgramModel:
-    """Read an ARPA file, compressed or not. A log of zero, however written, becomes -99."""
+def read_arpa(path: StrPath, encoding: str | None = None) -> NgramModel:
+    """Read an ARPA file, compressed or not. A log of zero, however written, becomes -99.
+
+    Words get composed accents, and _ for a no-break space. Those that then agree are merged.
+    """
     reader: _Reader | None = None
     number = 0
-    for number, marker, text in _pieces(path):
+    for number, marker, text in _pieces(path, encoding):
         if reader is None:
             reader = _Reader(path) if marker == "data\\" else None
         elif marker == "end\\":
@@ -81,9 +89,9 @@ def _arpa_text(model: NgramModel) -> Iterator[str]:
     yield "\n\\end\\\n"
 
 
-def _pieces(path: StrPath) -> Iterator[tuple[int, str, str]]:
+def _pieces(path: StrPath, encoding: str | None) -> Iterator[tuple[int, str, str]]:
     """(line number, marker, "") for each marker line and (line number, "", text) between them."""
-    for number, block in read_blocks(path):
+    for number, block in read_blocks(path, encoding=encoding, compose=False):
         parts = _MARKER.split(block) if "\\" in block else [block]
         for index, part in enumerate(parts):
             if index % 2:
@@ -100,7 +108,9 @@ class _Reader:
     def __init__(self, path: StrPath) -> None:
         self.path = path
         self.declared: dict[int, int] = {}
-        self.ids: dict[str, int] = {}
+        self.ids: dict[str, int] = {}  # by the word as the model spells it
+        self.written: dict[str, int] = {}  # by the word as the file does
+        self.merged: set[int] = set()
         self.scanner: Any = None
         self.model: NgramModel | None = None
         self.order = self.found = 0
@@ -122,7 +132,7 @@ class _Reader:
         if self.order > 1 and self.declared[self.order] >= SCANNER_ROWS:
             from snowfall_like.lang.arpa_scan import Scanner
 
-            self.scanner = self.scanner or Scanner(list(self.ids))
+            self.scanner = self.scanner or Scanner(self.written)
             scanned = self.scanner.scan(text, self.order)
         ngrams, log_probs, backoffs = scanned or self._parse(text, number)
         log_probs = log_probs.clip(LOG_ZERO, 0.0).astype(np.float32)
@@ -152,11 +162,11 @@ class _Reader:
         return self.model
 
     def _parse(self, text: str, first_line: int) -> _Rows:
-        ids, order = self.ids, self.order
+        ids, order = self.written, self.order
         words: list[int] = []
         log_probs, backoffs = [], []
         for number, line in enumerate(text.split("\n"), first_line):
-            fields = line.split()
+            fields = line.split() if line.isascii() else self._fields(line)
             if not fields:
                 continue
             try:
@@ -174,9 +184,11 @@ class _Reader:
                 if fields[1] in ids:
                     message = f"the word {fields[1]!r} is listed twice; keep one"
                     raise InputError(message, self.path, number)
-                ids[fields[1]] = len(ids)
+                if (word := _spelling(fields[1])) in self.ids:
+                    self.merged.add(self.ids[word])
+                ids[fields[1]] = self.ids.setdefault(word, len(self.ids))
             try:
-                words += [ids[word] for word in fields[1 : order + 1]]
+                words += [ids.get(w) or self.ids[_spelling(w)] for w in fields[1 : order + 1]]
             except KeyError as error:
                 message = f"the word {error} is not among the 1-grams; add it there"
                 raise InputError(message, self.path, number) from None
@@ -184,6 +196,14 @@ class _Reader:
             backoffs.append(backoff)
         ngrams = np.array(words, np.int32).reshape(-1, order)
         return _Rows(ngrams, np.array(log_probs), np.array(backoffs))
+
+    def _fields(self, line: str) -> list[str]:
+        """A no-break space is part of a word, unless only splitting there gives a sound row."""
+        fields = _FIELD.findall(line)
+        words = fields[1 : self.order + 1]
+        known = self.order == 1 or all(_spelling(word) in self.ids for word in words)
+        sound = known and len(words) == self.order and fields[0].isascii()
+        return fields if sound else line.split()
 
     def _add_counts(self, text: str, first: int) -> None:
         for number, line in enumerate(text.split("\n"), first):
@@ -234,11 +254,37 @@ class _Reader:
             self.orphans = []
         keys = self.model.levels[-1].keys
         repeated = np.flatnonzero(keys[1:] == keys[:-1])
-        if len(repeated):
-            words = [self.model.words[i] for i in self.model.ngrams(self.order, repeated)[0]]
+        ngrams = self.model.ngrams(self.order, repeated)
+        respelled = np.isin(ngrams, list(self.merged))
+        if len(faulty := ngrams[~respelled.any(1)]):
+            words = [self.model.words[i] for i in faulty[0]]
             lines = (n for n, x in reread_lines(self.path) if x.split()[1:][: self.order] == words)
             message = f"the n-gram {' '.join(words)!r} is listed twice; keep one"
             raise InputError(message, self.path, next(islice(lines, 1, None), None))
+        if len(repeated):
+            self.model.levels[-1] = _merge(self.model.levels[-1], repeated, respelled)
+        if self.order == 1 and self.merged:
+            message = "%s: %d word(s) have two spellings, which are merged, such as %r"
+            logger.info(message, self.path, len(self.merged), self.model.words[min(self.merged)])
+
+
+def _spelling(word: str) -> str:
+    return word if word.isascii() else "_".join(unicodedata.normalize("NFC", word).split()) or "_"
+
+
+def _merge(level: Level, repeated: np.ndarray, respelled: np.ndarray) -> Level:
+    """Join each row in `repeated` with the next. `respelled` marks their merged words.
+
+    Two spellings of the predicted word share its probability, so they add up. Two spellings of a
+    context each estimate the same thing, and the likelier row stands for both.
+    """
+    _, log_probs, backoffs = level
+    for row, in_context in zip(repeated.tolist(), respelled[:, :-1].any(1), strict=True):
+        likelier = row + log_probs[row : row + 2].argmax()
+        total = min(math.log10(sum(10.0 ** log_probs[row : row + 2].astype(float))), 0.0)
+        backoffs[row + 1] = backoffs[likelier]
+        log_probs[row + 1] = log_probs[likelier] if in_context else total
+    return Level(*(np.delete(column, repeated) for column in level))
 
 
 def _level(keys: list[int], log_probs: list[float], backoffs: list[float]) -> Level:

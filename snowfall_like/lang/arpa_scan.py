@@ -12,7 +12,8 @@ _POWERS_OF_TEN = 10.0 ** np.arange(100)
 
 
 class Scanner:
-    def __init__(self, words: list[str]) -> None:
+    def __init__(self, words: dict[str, int]) -> None:
+        self._ids = np.array(list(words.values()), np.int32)
         encoded = [word.encode() for word in words]
         self._letters = np.frombuffer(b"".join(encoded), np.uint8)
         self._offsets = np.cumsum([0, *map(len, encoded)])
@@ -25,7 +26,7 @@ class Scanner:
         lines = np.count_nonzero(data == _NEWLINE)
         ngrams, weights = np.empty((lines, order), np.int32), np.zeros((2, lines))
         rows = _scan(data, self._slots, self._letters, self._offsets, ngrams, weights)
-        return None if rows < 0 else (ngrams[:rows], weights[0, :rows], weights[1, :rows])
+        return None if rows < 0 else (self._ids[ngrams[:rows]], *weights[:, :rows])
 
 
 @njit(cache=True, nogil=True)

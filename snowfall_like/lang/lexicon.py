@@ -13,7 +13,7 @@ from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_json, write_json, write_text
 from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL, Entry, parse_entries
+from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL, Entry, read_entries
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +58,23 @@ class Lexicon:
         self._table = table
 
     @classmethod
-    def read(cls, path: StrPath, tokens: Sequence[str] | None = None) -> "Lexicon":
-        """Read lines of `WORD [PROBABILITY] TOKEN...`. `tokens`, blank first, fixes the table."""
-        return cls._build(parse_entries(read_lines(path), path, tokens or ()), tokens, path)
+    def read(
+        cls,
+        path: StrPath,
+        tokens: Sequence[str] | None = None,
+        *,
+        encoding: str | None = None,
+        stress: bool = True,
+    ) -> "Lexicon":
+        """Read lines of `WORD [PROBABILITY] TOKEN...`. `tokens`, blank first, fixes the table.
+
+        Without `stress`, phones lose a final 0, 1 or 2, as in `cmudict`.
+        """
+        entries = read_entries(path, tokens or (), encoding)
+        if not stress:
+            for entry in entries:
+                entry.tokens[:] = [token.rstrip("012") or token for token in entry.tokens]
+        return cls._build(entries, tokens, path)
 
     @classmethod
     def from_entries(
@@ -166,7 +180,7 @@ class Lexicon:
         tokens = [line.split()[0] for _, line in read_lines(folder / "tokens.txt", compose=False)]
         path = folder / "lexicon.txt"
         entries = []
-        # Not `parse_entries`: here `#` and digits are tokens like any other.
+        # Not `read_entries`: here `#` and digits are tokens like any other.
         for number, line in read_lines(path, compose=False):
             try:
                 word, probability, *spelling = line.split()

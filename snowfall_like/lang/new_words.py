@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.textio import StrPath, read_lines
+from snowfall_like.base.textio import StrPath
 from snowfall_like.lang.lexicon import Lexicon, check_entry
-from snowfall_like.lang.lexicon_file import Entry, parse_entries
+from snowfall_like.lang.lexicon_file import Entry, read_entries
 from snowfall_like.lang.spelling import is_spelled, spell
 
 logger = logging.getLogger(__name__)
@@ -19,13 +19,16 @@ NewEntry = tuple[str, list[str], float]  # word, tokens, probability
 
 
 def read_new_words(
-    path: StrPath, lexicon: Lexicon, guess: Callable[[str], list[str]] | None = None
+    path: StrPath,
+    lexicon: Lexicon,
+    guess: Callable[[str], list[str]] | None = None,
+    encoding: str | None = None,
 ) -> list[NewEntry]:
     """Entries for `lexicon.extended`, from lines of `WORD` or `WORD TOKEN...`.
 
     A word alone gets the lexicon's pronunciations if it has some, and a guess if not.
     """
-    rows = parse_entries(read_lines(path), path, lexicon.tokens)
+    rows = read_entries(path, lexicon.tokens, encoding)
     if not rows:
         raise InputError("the file has no words; give one a line", path)
     entries: list[Entry] = []

@@ -4,6 +4,7 @@ The text is held as 8 bytes a word and is sorted in pieces, so memory follows th
 distinct n-grams, which grows more slowly than the text.
 """
 
+import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,13 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN, note_letter_case
+from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN
+
+logger = logging.getLogger(__name__)
 
 UNKNOWN_ID, START_ID, END_ID = range(3)
 _MARKS = [UNKNOWN, SENTENCE_START, SENTENCE_END]
 _WORDS_AT_ONCE = 1 << 23
 _MAX_WORDS = 2**31 - 1  # counts and indices are int32
+_MANY_UNKNOWN = 0.2
 
 
 class Counts(NamedTuple):
@@ -28,24 +31,6 @@ class Counts(NamedTuple):
     keys: np.ndarray  # as in `Level`
     counts: np.ndarray
     suffixes: np.ndarray  # index of the last n-1 words in the order below
-
-
-def read_sentences(paths: Iterable[StrPath]) -> Iterator[list[str]]:
-    """The words of each line, without the <s> and </s> that some corpora put around them."""
-    for path in paths:
-        empty = True
-        for number, line in read_lines(path):
-            words = line.split()
-            if "<" in line or "#" in line:
-                words = [w for w in words if w.lower() not in (SENTENCE_START, SENTENCE_END)]
-                for word in ("#0", "<eps>"):
-                    if word in words:
-                        message = f"{word!r} is a symbol that the graphs reserve; remove it"
-                        raise InputError(message, path, number)
-            empty = empty and not words
-            yield words
-        if empty:
-            raise InputError("the file has no words; give one sentence a line", path)
 
 
 def encode_text(
@@ -64,13 +49,9 @@ def encode_text(
     text = np.frombuffer(stream, np.int32)
 
     seen = list(ids)
-    if vocabulary is not None:
-        seen = _matched(seen, vocabulary := set(vocabulary))
-    frequencies: defaultdict[str, int] = defaultdict(int)
-    for word, frequency in zip(seen, _frequencies(text, len(seen)).tolist(), strict=True):
-        frequencies[word] += frequency
+    frequencies = dict(zip(seen, _frequencies(text, len(seen)).tolist(), strict=True))
     # With a vocabulary, words that the text lacks are kept too: they get the uniform share.
-    candidates = frequencies if vocabulary is None else vocabulary
+    candidates = frequencies if vocabulary is None else set(vocabulary)
     kept = [
         word
         for word in candidates
@@ -79,6 +60,10 @@ def encode_text(
     if not any(word in frequencies for word in kept):
         message = "no word of the text is in the vocabulary and frequent enough"
         raise InputError(f"{message}; give another vocabulary or a lower minimum count")
+    said = len(text) - frequencies[SENTENCE_START] - frequencies[SENTENCE_END]
+    unknown = 1 - sum(frequencies.get(word, 0) for word in kept) / said
+    if vocabulary is not None and unknown > _MANY_UNKNOWN:
+        logger.warning("%.0f%% of the text's words are not in the vocabulary", 100 * unknown)
     words = _MARKS + sorted(kept)
     final = {word: index for index, word in enumerate(words)}
     renumbered = np.array([final.get(word, UNKNOWN_ID) for word in seen], np.int32)
@@ -114,14 +99,6 @@ def count_ngrams(text: np.ndarray, size: int, order: int) -> list[Counts]:
             suffixes[piece] = _positions(below.keys, _keys(below.suffixes[contexts], words, size))
         levels.append(Counts(keys, counts, suffixes))
     return levels
-
-
-def _matched(seen: list[str], vocabulary: set[str]) -> list[str]:
-    """The text's words in the letter case of the vocabulary."""
-    folded = {word.casefold(): word for word in sorted(vocabulary, reverse=True)}
-    keep = vocabulary.union(_MARKS)
-    note_letter_case([w for w in seen if w not in keep and w.casefold() in folded], "vocabulary")
-    return [word if word in keep else folded.get(word.casefold(), word) for word in seen]
 
 
 def _pieces(length: int) -> Iterator[slice]:

@@ -1,7 +1,6 @@
 """A back-off n-gram language model as sorted arrays: 16 bytes an n-gram."""
 
-import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -9,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 SENTENCE_START, SENTENCE_END, UNKNOWN = "<s>", "</s>", "<unk>"
 LOG_ZERO = -99.0  # ARPA's stand-in for the logarithm of zero
@@ -120,9 +117,8 @@ class NgramModel:
         """A model without <unk> has no probability for a strange word, which is then left out."""
         known = strange = 0.0
         tokens = oov = count = 0
-        unlisted: set[str] = set()
-        for batch in _batches(sentences):
-            unlisted |= set().union(*batch).difference(self._ids)
+        remaining = iter(sentences)
+        while batch := list(islice(remaining, _SENTENCES_AT_ONCE)):
             stream: list[int] = []
             for sentence in batch:
                 stream += [-1] * self.order + [self.start_id]
@@ -137,7 +133,6 @@ class NgramModel:
             tokens, oov, count = tokens + len(ngrams), oov + is_strange.sum(), count + len(batch)
         if not count:
             raise InputError("the text has no sentences; give one a line")
-        note_letter_case([word for word in unlisted if word in self], "model")
         without = _ten_to(-known / (tokens - oov))
         if self.unknown_id < 0:
             return Perplexity(without, without, known, tokens - count, int(oov), count)
@@ -180,18 +175,5 @@ class NgramModel:
         return {self.words[index].casefold(): index for index in likeliest_last}
 
 
-def note_letter_case(words: Sequence[str], source: str) -> None:
-    """Say that these words of a text were found in `source` only in another letter case."""
-    if words:
-        message = "%d words of the text were matched to the %s in another letter case, such as %r"
-        logger.info(message, len(words), source, min(words))
-
-
 def _ten_to(exponent: float) -> float:
     return 10.0 ** min(float(exponent), 300.0)
-
-
-def _batches(sentences: Iterable[Sequence[str]]) -> Iterator[list[Sequence[str]]]:
-    remaining = iter(sentences)
-    while batch := list(islice(remaining, _SENTENCES_AT_ONCE)):
-        yield batch

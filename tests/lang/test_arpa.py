@@ -142,7 +142,7 @@ def test_the_compiled_scanner_reads_what_the_line_parser_reads(corpus, tmp_path,
     monkeypatch.setattr(arpa, "SCANNER_ROWS", 0)
     for ours, theirs in zip(read_arpa(path).levels, plain.levels, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-6)
-    scanner = arpa_scan.Scanner(["A", "é"])
+    scanner = arpa_scan.Scanner({"A": 0, "é": 1})
     ngrams, log_probs, backoffs = scanner.scan("-1.5e-05\té A\t.25\n\n-2 A A\n", 2)
     assert ngrams.tolist() == [[1, 0], [0, 0]] and backoffs.tolist() == [0.25, 0]
     assert log_probs.tolist() == pytest.approx([-1.5e-5, -2])
@@ -191,3 +191,25 @@ def test_any_set_of_ngrams_scores_by_the_definition_of_back_off(write, ngrams):
         marked = ("<s>", *words, "</s>")
         expected = sum(log_prob(marked[:end][-4:]) for end in range(2, 7))
         assert model.score(words) == model.perplexity([words]).logprob == expected
+
+
+@pytest.mark.parametrize("scanner_rows", [0, 99])
+@pytest.mark.parametrize("gap", ["\t", " "])
+def test_a_no_break_space_inside_a_word(gap, scanner_rows, write, monkeypatch):
+    monkeypatch.setattr(arpa, "SCANNER_ROWS", scanner_rows)
+    model = read_arpa(write(CLEAN.replace("B", "10\xa0000").replace("\t", gap)))
+    assert model.words == ["<s>", "</s>", "<unk>", "A", "10_000"]
+    assert model.score(["A", "10_000"]) == pytest.approx(SCORES["A B"])
+
+
+@pytest.mark.parametrize("scanner_rows", [0, 99])
+def test_a_word_both_composed_and_decomposed_is_one_word(scanner_rows, write, monkeypatch):
+    monkeypatch.setattr(arpa, "SCANNER_ROWS", scanner_rows)
+    unigrams = "-99 <s>\n-1 </s>\n-2 X -0.7\n-1 A\n-1 Y -0.5\n"
+    bigrams = "-1 A X\n-1 A Y\n-0.3 X A\n-0.6 Y A\n-0.2 X </s>\n"
+    text = f"\\data\\\nngram 1=5\nngram 2=5\n\\1-grams:\n{unigrams}\\2-grams:\n{bigrams}\\end\\\n"
+    model = read_arpa(write(text.replace("X", "cafe\u0301").replace("Y", "café")))
+    assert model.words == ["<s>", "</s>", "café", "A"] and model.counts == [4, 3]
+    assert model.score(["A", "café"]) == pytest.approx(-1 + np.log10(0.2) - 0.2)
+    assert model.score(["café", "A"]) == pytest.approx(np.log10(0.11) - 0.3 - 1)
+    assert model.score(["café", "café"]) == pytest.approx(2 * np.log10(0.11) - 0.5 - 0.2)

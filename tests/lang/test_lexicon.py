@@ -36,7 +36,14 @@ def test_tokens_words_and_the_unknown_word(write):
         ";;; a comment\n;;;\n" + CLEAN,
         "# a comment\n#\n" + CLEAN,
         CLEAN.replace("\n", " # a note, 2 or 3\n"),
+        "## CMUdict 0.6d\n##\n##Date:\t9-7-94\n" + CLEAN,
         CLEAN + CLEAN,
+        CLEAN.replace(" R ", " [OUT] R "),
+        "<s> [] R\n" + CLEAN.replace(" R ", " [] 1.0 R "),
+        CLEAN.replace(" R ", " [TWO WORDS]\tR "),
+        CLEAN.replace(" R ", " 1.0\tR "),
+        CLEAN.replace(" D\n", " D\t# a note\n"),
+        CLEAN.replace("R IY", "R\tIY"),
         CLEAN.replace(" R ", " 1.0 R "),
         CLEAN.replace(" R ", " 1 R "),
         CLEAN.replace(" R ", " 1 0.2 1.5 1 R "),
@@ -57,6 +64,13 @@ def test_forms_of_the_clean_file(text, write):
         ("W 1 7 3\nV 4 1", {"1 7 3": 1}),
         ("W 0.5 3 a 7\nV 1.0 4 1", {"3 a 7": 0.5}),
         ("W 0.5 3 4 5 6\nV 1 4 1", {"3 4 5 6": 0.5}),
+        ("W 1 0.2 1.5 1 9 a\nV a 2", {"9 a": 1}),
+        ("W\t0.99\t0.14\t1.0\t1.0\t2 9 4 a\nV\t@ 4", {"2 9 4 a": 0.99}),
+        ("W\t1\t0\t1\t1\t2\nV\t@ 4", {"2": 1}),
+        ("W\t1\t2 a\nV\t@ 4", {"2 a": 1}),
+        ("W\t1\t7\t3\nV\t4\t1", {"1 7 3": 1}),
+        ("W [noise] a\n[noise] [noise]", {"[noise] a": 1}),
+        ("##ing a b\nV b a", {"a b": 1}),
         ("#HASH a b", {"a b": 1}),
         ("C# a b", {"a b": 1}),
         ("# a b\nV b a", {"a b": 1}),
@@ -86,6 +100,28 @@ def test_bad_lines_stop_lang_before_it_writes(line, message, write, cli, tmp_pat
     error = cli("lang", *files, "--out", tmp_path / "lang", status=2).stderr
     assert "file:4: " in error and message in error
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("others", ["", "cat K AE T\n", "cat\tK AE T\nthe\tDH AH\n"])
+def test_a_tab_ends_an_entry_that_holds_a_space(others, write):
+    lexicon = Lexicon.read(write("the cat\tDH AH K AE T\n" + others))
+    assert said(lexicon, "the_cat") == {"DH AH K AE T": 1} and "cat" not in lexicon.tokens
+
+
+def test_a_few_undecodable_lines_are_named_and_skipped_and_many_are_an_error(write, caplog):
+    latin = "DÉJÀ D EY ZH AA\n".encode("latin-1")
+    assert Lexicon.read(write(CLEAN.encode() + latin)) == Lexicon.read(write(CLEAN))
+    assert "file:4: these bytes are not valid" in caplog.text
+    many = write(CLEAN.encode() * 99 + latin * 21)
+    with pytest.raises(InputError, match=r"file:298: .*--encoding"):
+        Lexicon.read(many, encoding="utf-8")
+    assert said(Lexicon.read(many, encoding="latin-1"), "DÉJÀ") == {"D EY ZH AA": 1}
+
+
+def test_stress_marks_stay_unless_they_are_declined(write):
+    path = write("A  AH0\nA  EY1\nA  AH1\nB a 2\n")
+    assert said(Lexicon.read(path), "A").keys() == {"AH0", "EY1", "AH1"}
+    assert said(Lexicon.read(path, stress=False), "A").keys() == {"AH", "EY"}
 
 
 def test_an_empty_lexicon_and_too_many_tokens(write):

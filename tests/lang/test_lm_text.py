@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from snowfall_like.lang.arpa import read_arpa
+from snowfall_like.lang.lm_text import read_sentences
+from snowfall_like.lang.normalise import normalise_text
+
+WORDS = ["A", "a", "Cat", "cat,", "'tis", "dogs'", "it's", "3.5", "x-ray", "[noise]", "—", "ß", "İ"]
+
+
+@given(st.lists(st.lists(st.sampled_from(WORDS), max_size=4).map(" ".join), max_size=8))
+def test_each_line_is_read_as_prepare_reads_it(write, lines):
+    lines = ["The start", *lines]
+    expected = [words for line in lines if (words := normalise_text(line).split())]
+    assert list(read_sentences([write("\n".join(lines))])) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "vocabulary", "expected"),
+    [
+        ("yes, no <UNK>", [], "yes no <unk>"),
+        ("Yes, X-RAY x-ray!", ["X-RAY"], "YES X-RAY X RAY"),
+        ("Yes, yes", ["yes"], "yes yes"),
+        ("us US Other", ["us", "US"], "us US OTHER"),
+    ],
+)
+def test_lower_case_text_and_the_vocabularys_spellings_stay(text, vocabulary, expected, write):
+    assert list(read_sentences([write(text)], vocabulary)) == [expected.split()]
+
+
+def test_punctuation_is_removed_with_a_warning_unless_it_is_kept(write, cli, tmp_path):
+    def train(text, *options):
+        result = cli("lm", "train", write(text), "--out", tmp_path / "lm", *options)
+        return read_arpa(tmp_path / "lm").words[3:], "warning" in result.stderr
+
+    assert train("Yes, no.\n***\n") == (["NO", "YES"], True)
+    assert train("YES NO\n") == (["NO", "YES"], False)
+    assert train("Yes, no.\n", "--keep-text") == (["Yes,", "no."], False)
+    assert train("YES NO NO\n", "--vocabulary", write("YES", "words")) == (["YES"], True)
