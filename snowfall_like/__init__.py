@@ -10,37 +10,52 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from snowfall_like.base.errors import InputError
     from snowfall_like.data.front_end import FrontEnd
+    from snowfall_like.graphs.graph import Graph
+    from snowfall_like.graphs.paths import Paths
+    from snowfall_like.graphs.token_graph import TokenGraph
+    from snowfall_like.graphs.topology import Topology
     from snowfall_like.k2_engine.sparse import create_sparse
     from snowfall_like.lang.lexicon import Lexicon
     from snowfall_like.models.encoders.extractor import RepresentationExtractor
     from snowfall_like.objectives.compiler import GraphCompiler
     from snowfall_like.objectives.config import LossConfig
+    from snowfall_like.objectives.engine import intersect
     from snowfall_like.objectives.loss import MmiMbrLoss
     from snowfall_like.recognition.recognizer import Recognizer
 
 __version__ = "0.1.0"
 __all__ = [
     "FrontEnd",
+    "Graph",
     "GraphCompiler",
     "InputError",
     "Lexicon",
     "LossConfig",
     "MmiMbrLoss",
+    "Paths",
     "Recognizer",
     "RepresentationExtractor",
+    "TokenGraph",
+    "Topology",
     "create_sparse",
+    "intersect",
 ]
 
 _HOMES = {
     "FrontEnd": "data.front_end",
+    "Graph": "graphs.graph",
     "GraphCompiler": "objectives.compiler",
     "InputError": "base.errors",
     "Lexicon": "lang.lexicon",
     "LossConfig": "objectives.config",
     "MmiMbrLoss": "objectives.loss",
+    "Paths": "graphs.paths",
     "Recognizer": "recognition.recognizer",
     "RepresentationExtractor": "models.encoders.extractor",
+    "TokenGraph": "graphs.token_graph",
+    "Topology": "graphs.topology",
     "create_sparse": "k2_engine.sparse",
+    "intersect": "objectives.engine",
 }
 
 

@@ -16,7 +16,8 @@ from snowfall_like.bench.measure import peak_bytes, timed
 from snowfall_like.bench.workload import LossBatch, Utterance, Workload
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.ctc import ctc_targets
-from snowfall_like.objectives.loss import EngineName, MmiMbrLoss
+from snowfall_like.objectives.engine import EngineName
+from snowfall_like.objectives.loss import MmiMbrLoss
 
 logger = logging.getLogger(__name__)
 

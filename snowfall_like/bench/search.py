@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -102,7 +103,9 @@ def _kaldi(graph: Graph, config: SearchConfig) -> Search:
     import kaldifst
 
     # The constant form is the faster of the two that the decoder takes.
-    fst = kaldifst.StdConstFst(graph.to_openfst(config.lm_scale, config.word_penalty))
+    with tempfile.TemporaryDirectory() as folder:
+        graph.write_openfst(f"{folder}/HLG.fst", config.lm_scale, config.word_penalty)
+        fst = kaldifst.StdConstFst(kaldifst.StdVectorFst.read(f"{folder}/HLG.fst"))
     options = kaldi_decoder.FasterDecoderOptions(
         config.search_beam, config.max_active, config.min_active
     )

@@ -10,7 +10,8 @@ from snowfall_like.decoding.best_path import BestPath, StreamingSearch
 from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.word_times import Span, word_spans
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.topology import TokenGraph, Topology, expand
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.lexicon import Lexicon, Pronunciation
 
 
@@ -18,7 +19,7 @@ def force_alignment(
     log_probs: Iterable[np.ndarray],
     words: Sequence[str],
     lexicon: Lexicon,
-    topology: Topology,
+    topology: TopologyName,
     frame_seconds: float,
     config: RecognizerConfig,
 ) -> list[Span]:
@@ -69,7 +70,7 @@ def force_alignment(
 
 
 def transcript_graph(
-    spellings: Sequence[Sequence[Pronunciation]], num_tokens: int, topology: Topology
+    spellings: Sequence[Sequence[Pronunciation]], num_tokens: int, topology: TopologyName
 ) -> Graph:
     """The CTC paths through words with these pronunciations. Word ids count the words from 1."""
     arcs: list[tuple[int, int, int, float, int]] = []
@@ -84,17 +85,9 @@ def transcript_graph(
             arcs.append((source, between, tokens[-1], log_prob, number))
     sources, targets, labels, weights, words = map(np.array, zip(*arcs, strict=True))
     final = np.where(np.arange(nodes) == between, 0.0, -np.inf)
-    graph = expand(TokenGraph(sources, targets, labels, weights, final), topology)
-    return Graph(
-        num_tokens,
-        graph.arc_splits,
-        graph.final,
-        destinations=graph.target,
-        labels=graph.token,
-        onsets=graph.onset > 0,
-        words=np.append(words, 0)[graph.origin],
-        scores=graph.weight,
-    )
+    scores = weights.astype(np.float32), final.astype(np.float32)
+    graph = Topology(topology).expand(TokenGraph(sources, targets, labels, *scores, words))
+    return dataclasses.replace(graph, num_tokens=num_tokens)
 
 
 def _worst_stretch(path: BestPath, scores: np.ndarray, size: int) -> tuple[float, int, int]:

@@ -96,7 +96,7 @@ class LatticeSearch:
         return converted
 
     def _to_fsa(self, graph: Graph) -> "k2.Fsa":
-        fsa = k2.create_fsa_vec([graph.to_fsa(self.device)])
+        fsa = k2.create_fsa_vec([graph.to_k2(self.device)])
         fsa.graph_scores = fsa.scores.clone()
         self._scale(fsa)
         return fsa

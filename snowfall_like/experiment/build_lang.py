@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from snowfall_like.graphs import lang_dir
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.graphs.lexicon_grammar import compose_lexicon
-from snowfall_like.graphs.topology import Topology
+from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.arpa import NgramModel, write_arpa
 from snowfall_like.lang.disambiguation import disambiguation_symbols
 from snowfall_like.lang.lexicon import Lexicon
@@ -34,7 +35,7 @@ def build_lang(
     out: StrPath,
     lexicon: Lexicon,
     ngram_model: NgramModel,
-    topology: Topology = "standard",
+    topology: TopologyName = "standard",
     *,
     separator: int = 0,
 ) -> LangDir:
@@ -66,15 +67,12 @@ def write_lang(
     words: Sequence[str],
     grammar: Grammar,
     arpa: NgramModel | Path,
-    topology: Topology,
+    topology: TopologyName,
     separator: int,
 ) -> LangDir:
     """Compose the graph of a `grammar` over the ids of `words`, and store all parts at once."""
-    from snowfall_like.graphs.hlg import compose_topology
-
-    graph = compose_topology(
-        compose_lexicon(lexicon, words, grammar, separator), len(lexicon.tokens), topology
-    )
+    graph = Topology(topology).expand(compose_lexicon(lexicon, words, grammar, separator))
+    graph = replace(graph, num_tokens=len(lexicon.tokens))
     with atomic_path(out) as folder:
         folder.mkdir()
         lexicon.save(folder)

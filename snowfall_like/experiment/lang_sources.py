@@ -14,7 +14,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.experiment.build_lang import build_lang, check_output
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.graphs.token_table import token_table
-from snowfall_like.graphs.topology import Topology
+from snowfall_like.graphs.topology import TopologyName
 from snowfall_like.lang.arpa import NgramModel, read_arpa
 from snowfall_like.lang.kneser_ney import NgramConfig, train_ngram
 from snowfall_like.lang.lexicon import Lexicon, is_real_word
@@ -41,7 +41,7 @@ class LangSources:
     bpe_size: int = 500
     stress: bool | None = None  # by default CMUdict loses its marks, and `lexicon` keeps them
     g2p: bool = False
-    topology: Topology = "standard"
+    topology: TopologyName = "standard"
     order: int = NgramConfig.order
     max_ngrams: int = 3_000_000
     language: str | None = None

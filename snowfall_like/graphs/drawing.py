@@ -6,14 +6,16 @@ pronunciations a lane in that box, and each token a state with the blank after i
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from html import escape
 from typing import NamedTuple
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.graphs.chain import PackedLexicon
-from snowfall_like.graphs.topology import FrameGraph, Topology, expand
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.lexicon import Lexicon
 
 logger = logging.getLogger(__name__)
@@ -54,22 +56,22 @@ class _Place(NamedTuple):
 
 
 def numerator_svg(
-    words: Sequence[str], lexicon: Lexicon, bigram: np.ndarray, topology: Topology
+    words: Sequence[str], lexicon: Lexicon, bigram: np.ndarray, topology: TopologyName
 ) -> str:
     """H∘P∘L∘`words`, where P is the (V, V) log-probabilities `bigram`."""
     _check_words(words, lexicon)
-    lexicon = lexicon.restricted(words)
-    packed = PackedLexicon(lexicon)
-    chain = packed.chain(packed.word_ids(" ".join(words)))
-    scored = chain._replace(weight=chain.weight + bigram.ravel()[chain.cell])
-    graph = expand(scored.token_graph(), topology)
+    chain, cells = TokenGraph.from_text(" ".join(words), lexicon.restricted(words)), bigram.ravel()
+    scores, final_scores = chain.scores + cells[chain.cells], cells[chain.final_cells]
+    chain = replace(chain, scores=scores, final_scores=chain.final_scores + final_scores)
+    graph = Topology(topology).expand(chain)
     names = ["∅", *lexicon.tokens[1:]]
-    half = max(_RADIUS, _LETTER * max(len(names[token]) for token in chain.token) // 2 + 4)
+    half = max(_RADIUS, _LETTER * max(len(names[token]) for token in graph.labels) // 2 + 4)
 
     places, boxes, right = _lay_out(words, lexicon, half)
     width = max(_LEAST_WIDTH, right + _BEND)
     height = max(place.y for place in places) + _BLANK_SHIFT[1] + 3 * _RADIUS + _MARGIN
-    held = [0] * len(places) + chain.token[graph.node[len(places) :]].tolist()
+    held = np.zeros(graph.num_states, int)
+    held[graph.destinations] = graph.labels
     picture = _Picture(graph, places, half)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:g}" height="{height:g}" '
@@ -104,7 +106,7 @@ def _check_words(words: Sequence[str], lexicon: Lexicon) -> None:
 def _lay_out(
     words: Sequence[str], lexicon: Lexicon, half: int
 ) -> tuple[list[_Place], list[str], float]:
-    """A place for each node in the order of `Chain`, the words' boxes, and the right edge."""
+    """A place for each node of the transcript's graph, the words' boxes, and the right edge."""
     cell = half + _BLANK_SHIFT[0] + _RADIUS  # from a token's left edge to its blank's right edge
     right: float = _MARGIN + 2 * _RADIUS
     places = [_Place(right - _RADIUS - _BLANK_SHIFT[0], _TOP, 0, right)]
@@ -132,15 +134,14 @@ def _lay_out(
 class _Picture:
     """The states and arcs of `graph`, whose first `len(places)` states are the blanks."""
 
-    def __init__(self, graph: FrameGraph, places: Sequence[_Place], half: int) -> None:
+    def __init__(self, graph: Graph, places: Sequence[_Place], half: int) -> None:
         self._graph, self._places, self._half = graph, places, half
-        fan_out = np.diff(graph.arc_splits.astype(np.int64))
-        sources = np.repeat(np.arange(len(fan_out)), fan_out)
-        self._ends = list(zip(sources.tolist(), graph.target.tolist(), strict=True))
+        self._ends = list(zip(graph.sources().tolist(), graph.destinations.tolist(), strict=True))
+        self._nodes = graph.destinations[graph.labels == 0]  # where each state's blank leads
 
     def state(self, state: int, name: str) -> str:
         x, y, half = self._shape(state)
-        final = self._graph.final[state]
+        final = self._graph.final_scores[state]
         kind = "state" + " blank" * self._is_blank(state) + " final" * bool(final > -np.inf)
         return (
             f'<g class="{kind}"><title>state {state}, ending scores {final:.4f}</title>'
@@ -151,7 +152,7 @@ class _Picture:
 
     def arcs(self, names: Sequence[str]) -> Iterator[str]:
         for arc, (source, target) in enumerate(self._ends):
-            token, score = names[self._graph.token[arc]], self._graph.weight[arc]
+            token, score = names[self._graph.labels[arc]], self._graph.scores[arc]
             yield (
                 f'<path class="arc" d="{self._path(source, target)}"><title>{source} → {target} '
                 f"reads {_text(token)} and scores {score:.4f}</title></path>"
@@ -160,12 +161,12 @@ class _Picture:
     def scores(self) -> Iterator[str]:
         """A blank has every onset that the token before it has, so only its arcs are labelled."""
         for arc, (source, target) in enumerate(self._ends):
-            if self._graph.onset[arc] and self._is_blank(source):
+            if self._graph.onsets[arc] and self._is_blank(source):
                 (x0, y0), (x1, y1) = self._bend(source, target)
                 # A third of the way along, where arcs that will cross are still apart.
                 x, y = x0 + 0.37 * (x1 - x0), y0 + 0.26 * (y1 - y0)
-                yield _score(x, y + 4, f"{self._graph.weight[arc]:.2f}")
-        for state, final in enumerate(self._graph.final[: len(self._places)]):
+                yield _score(x, y + 4, f"{self._graph.scores[arc]:.2f}")
+        for state, final in enumerate(self._graph.final_scores[: len(self._places)]):
             if final > -np.inf:
                 x, y, half = self._shape(state)
                 yield _score(x + half + 32, y + 4, f"end {final:.2f}")
@@ -177,13 +178,13 @@ class _Picture:
 
     def _shape(self, state: int) -> tuple[float, float, int]:
         """The centre and half the width."""
-        x, y, *_ = self._places[self._graph.node[state]]
+        x, y, *_ = self._places[self._nodes[state]]
         if self._is_blank(state):
             return x + _BLANK_SHIFT[0], y + _BLANK_SHIFT[1], _RADIUS
         return x, y, self._half
 
     def _bend(self, source: int, target: int) -> tuple[tuple[float, float], tuple[float, float]]:
-        before, after = (self._places[self._graph.node[state]] for state in (source, target))
+        before, after = (self._places[self._nodes[state]] for state in (source, target))
         return (before.right, self._shape(source)[1]), (after.left - 9, after.y)
 
     def _path(self, source: int, target: int) -> str:

@@ -1,17 +1,19 @@
-"""The decoding graph HLG as plain arrays, and its conversions to k2 and OpenFst."""
+"""`Graph`: what is intersected with the network's output, in training and in decoding alike."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_arrays, write_arrays
 from snowfall_like.base.textio import StrPath
+from snowfall_like.graphs import openfst
+from snowfall_like.graphs.ragged import as_scores, check_arc_list, row_starts
 
 if TYPE_CHECKING:
     import k2
-    import kaldifst
     import torch
 
 FORMAT_VERSION = 1
@@ -27,25 +29,90 @@ _TYPES = {"arc_starts": np.int32, "final_scores": np.float32, **_ARC_TYPES}
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """An HLG without epsilons: every arc reads one frame. State 0 is the start.
+    """An FST without epsilons: every arc reads one frame. State 0 is the start.
 
-    The arcs that leave state `s` are `arc_starts[s]` up to `arc_starts[s + 1]`. A word's id sits on
-    the arc that begins the word's last token, so an arc holds at most one word, and the score of a
-    path up to that arc is the whole score of its words.
+    The arcs that leave state `s` are `arc_starts[s]` up to `arc_starts[s + 1]`. In the graphs built
+    here, a word's id sits on the arc that begins the word's last token, so the score of a path up
+    to that arc is the whole score of its words.
     """
 
-    num_tokens: int
+    num_tokens: int  # the network's columns
     arc_starts: np.ndarray  # (states + 1,)
     final_scores: np.ndarray  # (states,), -inf where a path may not end
     destinations: np.ndarray  # (arcs,), like all below
-    labels: np.ndarray  # the token read; 0 is blank
+    labels: np.ndarray  # the column read; 0 is blank
     onsets: np.ndarray  # whether the arc begins a token, as opposed to a blank or a repeat
     words: np.ndarray  # 0 for none
-    scores: np.ndarray  # natural log of LM and pronunciation probabilities
+    scores: np.ndarray  # natural logarithms; single precision unless they are given in double
+    # Which of the learned weights is added to each arc's score and each final score; -1 for none.
+    cells: np.ndarray | None = None
+    final_cells: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for name, dtype in _TYPES.items():
-            object.__setattr__(self, name, np.ascontiguousarray(getattr(self, name), dtype))
+            given = getattr(self, name)
+            array = as_scores(given) if dtype is np.float32 else np.ascontiguousarray(given, dtype)
+            object.__setattr__(self, name, array)
+
+    def __repr__(self) -> str:
+        return f"Graph({self.num_states} states, {self.num_arcs} arcs)"
+
+    @classmethod
+    def from_arcs(
+        cls,
+        sources: ArrayLike,
+        destinations: ArrayLike,
+        labels: ArrayLike,
+        scores: ArrayLike,
+        final_scores: ArrayLike,
+        *,
+        words: ArrayLike | None = None,
+        onsets: ArrayLike | None = None,
+    ) -> "Graph":
+        """From a value for each arc, and a final score for each state, which may be -inf.
+
+        The arcs are put in a stable order by source. Unless `onsets` says otherwise, an arc begins
+        a token if it is no loop and reads no blank.
+        """
+        sources, destinations, labels, words, onsets = (
+            np.asarray(() if column is None else column)
+            for column in (sources, destinations, labels, words, onsets)
+        )
+        scores, final_scores = as_scores(scores), as_scores(final_scores)
+        check_arc_list(sources, destinations, labels, scores, final_scores, words, onsets)
+        words = words if len(words) else np.zeros_like(labels)
+        onsets = onsets if len(onsets) else (labels > 0) & (sources != destinations)
+        order = np.argsort(sources, kind="stable")
+        starts = row_starts(np.bincount(sources.astype(int), minlength=len(final_scores)))
+        columns = (column[order] for column in (destinations, labels, onsets, words, scores))
+        return cls(int(labels.max(initial=0)) + 1, starts, final_scores, *columns)
+
+    @classmethod
+    def from_openfst(cls, path: StrPath) -> "Graph":
+        """Read a text or binary FST. Input label `v + 1` reads column `v`; weights are costs.
+
+        Arcs with input label 0 are removed in the log semiring, which keeps every sum over paths.
+        """
+        (sources, destinations, inputs, words, scores), final_scores = openfst.read(path)
+        try:
+            return cls.from_arcs(
+                sources, destinations, inputs - 1, scores, final_scores, words=words
+            )
+        except InputError as error:
+            raise InputError(str(error), path) from None
+
+    @classmethod
+    def from_k2(cls, fsa: "k2.Fsa") -> "Graph":
+        """A copy of one FSA, read as `k2.intersect_dense` reads it: label `v` is column `v`."""
+        from snowfall_like.k2_engine.fsas import from_fsa
+
+        return from_fsa(fsa)
+
+    def to_k2(self, device: "torch.device | str" = "cpu") -> "k2.Fsa":
+        """An FSA with word ids as `aux_labels`, and as `phones` the labels that begin a token."""
+        from snowfall_like.k2_engine.fsas import to_fsa
+
+        return to_fsa(self).to(device)
 
     @property
     def num_states(self) -> int:
@@ -60,7 +127,7 @@ class Graph:
         return np.repeat(np.arange(self.num_states, dtype=np.int32), np.diff(self.arc_starts))
 
     def save(self, path: StrPath) -> None:
-        arrays = {field.name: np.atleast_1d(getattr(self, field.name)) for field in fields(self)}
+        arrays = {name: np.atleast_1d(getattr(self, name)) for name in ("num_tokens", *_TYPES)}
         write_arrays(path, arrays, FORMAT_VERSION)
 
     @classmethod
@@ -92,71 +159,15 @@ class Graph:
             )
         )
 
-    def to_fsa(self, device: "torch.device | str" = "cpu") -> "k2.Fsa":
-        """A k2 FSA with tokens as labels, word ids as `aux_labels`, and the attribute `phones`.
-
-        Each final state gains, before its other arcs, an arc to k2's one final state. That arc
-        has -1 as its label, aux label and phone.
-        """
-        import torch
-
-        from snowfall_like.k2_engine.loading import k2
-
-        final = np.flatnonzero(self.final_scores > -np.inf)
-        places = self.arc_starts[final]
-        arcs = np.empty((self.num_arcs + len(final), 4), np.int32)
-        arcs[:, 0] = np.insert(self.sources(), places, final)
-        arcs[:, 1] = np.insert(self.destinations, places, self.num_states)
-        arcs[:, 2] = np.insert(self.labels, places, -1)
-        arcs[:, 3] = np.insert(self.scores, places, self.final_scores[final]).view(np.int32)
-        fsa = k2.Fsa(torch.from_numpy(arcs), torch.from_numpy(np.insert(self.words, places, -1)))
-        phones = np.insert(self.labels * self.onsets, places, -1)
-        fsa.phones = torch.from_numpy(phones.astype(np.int32))
-        return fsa.to(device)
-
-    def to_openfst(
-        self, lm_scale: float = 1.0, word_penalty: float = 0.0
-    ) -> "kaldifst.StdVectorFst":
-        """A tropical FST whose input labels are token + 1, since OpenFst keeps 0 for epsilon.
-
-        Kaldi's decoders have no LM scale or word penalty, so both go into the weights here.
-        """
-        import tempfile
-
-        import kaldifst
-
-        with tempfile.TemporaryDirectory() as folder:
-            self.write_openfst(f"{folder}/HLG.fst", lm_scale, word_penalty)
-            return kaldifst.StdVectorFst.read(f"{folder}/HLG.fst")
-
     def write_openfst(
         self, path: StrPath, lm_scale: float = 1.0, word_penalty: float = 0.0
     ) -> None:
-        """Write `to_openfst` as a binary vector FST, many times faster than arc by arc."""
-        import struct
+        """Write a binary FST that `from_openfst` and Kaldi's decoders read.
 
-        from snowfall_like.base.storage import atomic_path
-
-        # After the header, a state is (final cost, 64-bit arc count) and then its arcs, each
-        # (input, output, cost, destination): three and four 32-bit cells.
-        body = np.zeros(3 * self.num_states + 4 * self.num_arcs, "<i4")
-        costs = body.view("<f4")
-        cells = 3 * np.arange(self.num_states) + 4 * self.arc_starts[:-1].astype(np.int64)
-        final = self.final_scores > -np.inf
-        costs[cells] = np.inf
-        costs[cells[final]] = -lm_scale * self.final_scores[final]
-        body[cells + 1] = np.diff(self.arc_starts)
-        cells = 3 * (self.sources() + np.int64(1)).astype(np.int64) + 4 * np.arange(self.num_arcs)
-        body[cells] = self.labels + 1
-        body[cells + 1] = self.words
-        costs[cells + 2] = word_penalty * (self.words > 0) - lm_scale * self.scores
-        body[cells + 3] = self.destinations
-        magic, version, flags, expanded_and_mutable, start = 2125659606, 2, 0, 3, 0
-        header = struct.pack(
-            "<ii6si8siiQqqq",
-            *(magic, 6, b"vector", 8, b"standard", version, flags, expanded_and_mutable),
-            *(start, self.num_states, self.num_arcs),
-        )
-        with atomic_path(path) as scratch, open(scratch, "wb") as file:
-            file.write(header)
-            file.write(body.data)
+        Those decoders have no LM scale or word penalty, so both can go into the weights here.
+        """
+        scores = lm_scale * self.scores - word_penalty * (self.words > 0)
+        arcs = openfst.Arcs(self.sources(), self.destinations, self.labels + 1, self.words, scores)
+        final = self.final_scores.copy()
+        final[final > -np.inf] *= lm_scale
+        openfst.write(path, arcs, final)

@@ -15,26 +15,14 @@ into every history, for want of the back-off arc. The wanted result has a simple
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.ragged import check_arcs, pair_keys, row_starts, spread
+from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.lang.lexicon import Lexicon
-
-
-@dataclass(frozen=True, eq=False)
-class LexiconGrammar:
-    """An FST from tokens to words with no blank and no epsilon. State 0 is the start."""
-
-    arc_starts: np.ndarray
-    final_scores: np.ndarray
-    destinations: np.ndarray
-    tokens: np.ndarray
-    words: np.ndarray
-    scores: np.ndarray
 
 
 class _Arcs(NamedTuple):
@@ -68,7 +56,7 @@ class _Spellings:
 
 def compose_lexicon(
     lexicon: Lexicon, words: Sequence[str], grammar: Grammar, separator: int = 0
-) -> LexiconGrammar:
+) -> TokenGraph:
     """LG for a `grammar` over the ids of `words`.
 
     A `separator` token stands at least once between two words, and any number of times before the
@@ -83,9 +71,7 @@ def compose_lexicon(
     arcs, final_scores = _add_start(arcs, final_scores, grammar)
     if separator:
         arcs, final_scores = _add_separators(arcs, final_scores, grammar.num_states, separator)
-    order = np.argsort(arcs.sources, kind="stable")
-    starts = row_starts(np.bincount(arcs.sources, minlength=len(final_scores)))
-    return LexiconGrammar(starts, final_scores, *(column[order] for column in arcs[1:]))
+    return TokenGraph(*arcs[:3], arcs.scores, final_scores, arcs.words)
 
 
 def _stripped(tokens: tuple[int, ...], separator: int) -> tuple[int, ...]:
@@ -199,7 +185,11 @@ def _add_start(arcs: _Arcs, final_scores: np.ndarray, grammar: Grammar) -> tuple
 def _add_separators(
     arcs: _Arcs, final_scores: np.ndarray, num_roots: int, separator: int
 ) -> tuple[_Arcs, np.ndarray]:
-    """Words end in a twin of their root, which is as final as the root and one separator short."""
+    """Make a separator stand between two words, without asking for one after the last.
+
+    Each root, where a history's next word begins, gets a second state at which words end instead.
+    A path may end there with the root's final score, or read a separator to reach the root.
+    """
     roots = np.arange(1, num_roots + 1)
     shift = len(final_scores) - 1
     arcs.destinations[arcs.words > 0] += shift

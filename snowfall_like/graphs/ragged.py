@@ -1,14 +1,15 @@
-"""Index arithmetic for building graphs a whole layer of arcs at a time, and the limit on size."""
+"""Index arithmetic for building graphs a whole layer of arcs at a time, and checks on graphs."""
 
 import os
 import resource
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 
-# The least that a build takes at its peak, during k2's composition, for each arc of the HLG.
+# The least that a build takes at its peak for each arc of the HLG.
 _BYTES_PER_ARC = 80
 _REMEDY = "use a pruned language model (`lm train --max-ngrams`), and rescore with this one"
 
@@ -24,6 +25,41 @@ def check_arcs(count: int) -> None:
         memory = min(memory, cap)
     if count * _BYTES_PER_ARC > memory:
         raise InputError(f"{need}, too many for {memory / 1e9:.1f} GB of memory; {_REMEDY}")
+
+
+def as_scores(values: ArrayLike) -> np.ndarray:
+    """Single precision, unless the values are doubles."""
+    array = np.asarray(values)
+    return np.ascontiguousarray(array, np.float64 if array.dtype == np.float64 else np.float32)
+
+
+def check_arc_list(
+    sources: np.ndarray,
+    destinations: np.ndarray,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    final_scores: np.ndarray,
+    *optional: np.ndarray | None,
+) -> None:
+    """Neither the kernels nor k2 check an index before they follow it."""
+    columns = [sources, destinations, labels, scores]
+    columns += [column for column in optional if column is not None and column.size]
+    if final_scores.ndim != 1 or {column.shape for column in columns} != {(sources.size,)}:
+        shapes = ", ".join(str(column.shape) for column in columns)
+        raise InputError(f"a graph needs one value an arc in each array, not the shapes {shapes}")
+    for name, column, bound in (
+        ("source", sources, len(final_scores)),
+        ("destination", destinations, len(final_scores)),
+        ("label", labels, 2**15 - 1),
+    ):
+        for value in (column.min(), column.max()) if len(column) else ():
+            if column.dtype.kind not in "iu" or not 0 <= value < bound:
+                message = f"an arc has the {name} {value}"
+                raise InputError(f"{message}; it must be a whole number from 0 to {bound - 1}")
+    if not all(values.max(initial=0) < np.inf for values in (scores, final_scores)):
+        raise InputError("the graph has a score that is NaN or +inf; give logarithms")
+    if not (final_scores > -np.inf).any():
+        raise InputError("the graph has no final state, so it accepts nothing; make one final")
 
 
 def row_starts(sizes: np.ndarray) -> np.ndarray:

@@ -1,150 +1,195 @@
-"""The CTC topology H, and its composition with an acceptor of tokens."""
+"""`Topology`: how tokens are spread over frames. It is the H of HLG."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from functools import cached_property
+from typing import Literal, get_args
 
 import numpy as np
-import torch
+from numba import njit
 
-from snowfall_like.base import limits
-from snowfall_like.base.errors import InputError
-from snowfall_like.kernels.pruned import PrunedGraph
-
-if TYPE_CHECKING:
-    import k2
+from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.graphs.composition import ALONE, Side, compose, picked
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.ragged import check_arc_list, check_arcs, pair_keys, row_starts
+from snowfall_like.graphs.token_graph import TokenGraph
 
 # "modified" lets a token follow itself with no blank between.
-Topology = Literal["standard", "modified"]
+TopologyName = Literal["standard", "modified"]
 
 
-@dataclass(frozen=True)
-class TokenGraph:
-    """An acceptor with one token on every arc. Node 0 is the start."""
+class Topology:
+    """CTC's topology, by name. For another, use `from_arcs`, or override `expand`."""
 
-    source: np.ndarray
-    target: np.ndarray
-    token: np.ndarray
-    weight: np.ndarray
-    final: np.ndarray  # log weight of ending in each node
+    def __init__(self, name: TopologyName = "standard") -> None:
+        if name not in get_args(TopologyName):
+            raise InputError(f"unknown topology {name!r}; {suggest(name, get_args(TopologyName))}")
+        self._name = name
 
+    @staticmethod
+    def from_arcs(
+        arcs: Iterable[tuple[int, int, int, int]], final_states: Iterable[int] | None = None
+    ) -> "Topology":
+        """From (source, destination, column read, token begun or 0), with state 0 as the start.
 
-@dataclass(frozen=True)
-class FrameGraph:
-    """H composed with a `TokenGraph`: every arc reads one frame. Arcs are grouped by source."""
+        A path may end in any state, unless `final_states` names some.
+        """
+        return _Transducer(np.array(list(arcs)), final_states)
 
-    arc_splits: np.ndarray
-    target: np.ndarray
-    token: np.ndarray  # what the arc reads; 0 is blank
-    onset: np.ndarray  # the token if the arc begins it, else 0
-    weight: np.ndarray
-    final: np.ndarray
-    origin: np.ndarray  # the token graph's arc; -1 for blanks and repeats
-    node: np.ndarray  # the token graph's node, for each state
+    def columns(self, num_tokens: int) -> int:
+        """How many outputs the network needs for `num_tokens` tokens, the blank included."""
+        return num_tokens
 
+    def expand(self, token_graph: TokenGraph) -> Graph:
+        """The graph whose paths are the ways to spread the paths of `token_graph` over frames.
 
-def expand(graph: TokenGraph, topology: Topology) -> FrameGraph:
-    """Give each node a state for the blank at it, and one for each token that leads into it."""
-    nodes, width = len(graph.final), int(graph.token.max(initial=0)) + 1
-    pairs, entered = np.unique(
-        graph.target.astype(np.int64) * width + graph.token, return_inverse=True
-    )
-    node = np.concatenate([np.arange(nodes), pairs // width])
-    held = np.concatenate([np.zeros(nodes, np.int64), pairs % width])
-    states = np.arange(len(node))
-
-    by_source = np.argsort(graph.source, kind="stable")
-    fan_out = np.bincount(graph.source, minlength=nodes)
-    copies = fan_out[node]
-    if copies.sum() > limits.MAX_GRAPH_ARCS:
-        message = f"the graph would have {copies.sum():,} arcs, "
-        message += f"over the limit of {limits.MAX_GRAPH_ARCS:,}"
-        raise InputError(f"{message}; use fewer tokens")
-    source = np.repeat(states, copies)
-    shift = (np.cumsum(fan_out) - fan_out)[node] - (np.cumsum(copies) - copies)
-    origin = by_source[np.arange(len(source)) + shift[source]]
-    if topology == "standard":
-        allowed = graph.token[origin] != held[source]
-        source, origin = source[allowed], origin[allowed]
-
-    # Then each state's blank arc, and the repeat of the token that it holds.
-    loops = states[nodes:]
-    idle = np.zeros(len(states) + len(loops), np.int64)
-    source = np.concatenate([source, states, loops])
-    order = np.argsort(source, kind="stable")
-
-    def joined(dtype: type, *parts: np.ndarray) -> np.ndarray:
-        return np.concatenate(parts)[order].astype(dtype)
-
-    return FrameGraph(
-        arc_splits=np.searchsorted(source[order], np.arange(len(node) + 1)).astype(np.uint32),
-        target=joined(np.uint32, nodes + entered[origin], node, loops),
-        token=joined(np.uint16, graph.token[origin], np.zeros_like(states), held[loops]),
-        onset=joined(np.uint16, graph.token[origin], idle),
-        weight=joined(np.float64, graph.weight[origin], idle),
-        final=graph.final[node].astype(np.float64),
-        origin=joined(np.int64, origin, idle - 1),
-        node=node,
-    )
+        With CTC's topology, state `n` is the blank at state `n` of `token_graph`. After those comes
+        a state for each token that leads into one of its states. A state's arcs are those that
+        begin a token, then its blank, and then the repeat of its own token.
+        """
+        graph, count = token_graph, len(token_graph.final_scores)
+        check_token_graph(graph)
+        width = int(graph.tokens.max(initial=0)) + 1
+        keys = pair_keys(graph.destinations, graph.tokens, width)
+        pairs, entered = np.unique(keys, return_inverse=True)
+        node = np.concatenate([np.arange(count), pairs // width]).astype(np.int32)
+        held = np.concatenate([np.zeros(count, np.int16), (pairs % width).astype(np.int16)])
+        entered = (entered + count).astype(np.int32)
+        del keys, pairs
+        fan_out = np.bincount(graph.sources, minlength=count)
+        most = int(fan_out[node].sum()) + 2 * len(node)
+        check_arcs(most)
+        leaving = row_starts(fan_out), np.argsort(graph.sources, kind="stable").astype(np.int32)
+        starts, destinations, origin = _spread(
+            node, held, entered, *leaving, self._name == "modified", most
+        )
+        return _with_scores(graph, width, starts, destinations, held[destinations], origin, node)
 
 
-def for_pruning(graph: FrameGraph, topology: Topology) -> PrunedGraph:
-    states = np.arange(len(graph.final), dtype=np.uint32)
-    source = np.repeat(states, np.diff(graph.arc_splits.astype(np.int64)))
-    held = np.zeros(len(states), graph.token.dtype)
-    held[graph.target] = graph.token
-    incoming = np.argsort(graph.target, kind="stable").astype(np.uint32)
-    splits = np.searchsorted(graph.target[incoming], np.arange(len(states) + 1))
-    arcs = graph.arc_splits, source, graph.target, graph.token, graph.onset, graph.weight
-    nodes = graph.node.astype(np.uint32)
-    return PrunedGraph(*arcs, graph.final, nodes, held, incoming, splits, topology == "modified")
+class _Transducer(Topology):
+    def __init__(self, arcs: np.ndarray, final_states: Iterable[int] | None) -> None:
+        if arcs.ndim != 2 or arcs.shape[1] != 4 or arcs.dtype.kind not in "iu" or arcs.min() < 0:
+            raise InputError("an arc is four whole numbers: source, destination, column and token")
+        sources, destinations, self._labels, self._tokens = arcs.T
+        states = np.arange(arcs[:, :2].max() + 1)
+        final = np.isin(states, states if final_states is None else list(final_states))
+        self._final_scores = np.where(final, 0, -np.inf).astype(np.float32)
+        check_arc_list(*arcs.T, self._final_scores)
+        symbols = np.where(self._tokens > 0, self._tokens, ALONE)
+        self._side = Side.of(sources, destinations, symbols, len(states))
+
+    def columns(self, num_tokens: int) -> int:
+        return int(self._labels.max()) + 1
+
+    def expand(self, token_graph: TokenGraph) -> Graph:
+        graph = token_graph
+        check_token_graph(graph)
+        if len(lacking := np.setdiff1d(graph.tokens, self._tokens)):
+            raise InputError(f"no arc of the topology begins token {lacking[0]}; add one")
+        side = Side.of(graph.sources, graph.destinations, graph.tokens, len(graph.final_scores))
+        both = compose(self._side, side)
+        starts = row_starts(np.bincount(both.sources, minlength=len(both.left_states)))
+        arcs = starts, both.destinations, self._labels[both.left_arcs], both.right_arcs
+        expanded = _with_scores(graph, self.columns(0), *arcs, both.right_states)
+        expanded.final_scores[:] += self._final_scores[both.left_states]
+        return expanded
 
 
-def to_fsa(graph: FrameGraph, **attributes: tuple[np.ndarray, np.ndarray]) -> "k2.Fsa":
-    """`graph` for k2, with `phones` on its arcs.
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """`topology.expand(token_graph)`, put off: an engine's fast paths need no such arcs."""
 
-    An attribute is a value for each of the token graph's arcs and one for each of its nodes, which
-    goes on final arcs. Blanks and repeats get -1.
-    """
-    from snowfall_like.k2_engine.loading import k2
+    topology: Topology
+    token_graph: TokenGraph
 
-    states = len(graph.final)
-    ends = np.flatnonzero(np.isfinite(graph.final))
-    source = np.concatenate(
-        [np.repeat(np.arange(states), np.diff(graph.arc_splits.astype(np.int64))), ends]
-    )
-    order = np.argsort(source, kind="stable")
+    @cached_property
+    def graph(self) -> Graph:
+        return self.topology.expand(self.token_graph)
 
-    def column(
-        on_arcs: np.ndarray, on_ends: np.ndarray | int, dtype: type = np.int32
-    ) -> np.ndarray:
-        parts: list[np.ndarray] = [
-            on_arcs.astype(dtype),
-            np.broadcast_to(on_ends, ends.shape).astype(dtype),
-        ]
-        return np.concatenate(parts)[order]
+    @property
+    def ctc(self) -> TopologyName | None:
+        """Which of CTC's topologies it has, if any."""
+        return self.topology._name if type(self.topology) is Topology else None
 
-    scores = column(graph.weight, graph.final[ends], np.float32).view(np.int32)
-    arcs = [
-        source[order].astype(np.int32),
-        column(graph.target, states),
-        column(graph.token, -1),
-        scores,
-    ]
-    fsa = k2.Fsa(torch.from_numpy(np.stack(arcs, axis=1)))
-    fsa.phones = torch.from_numpy(column(graph.onset, -1))
-    for name, (of_arcs, of_nodes) in attributes.items():
-        values = column(np.append(of_arcs, -1)[graph.origin], of_nodes[graph.node[ends]])
-        setattr(fsa, name, torch.from_numpy(values))
-    return fsa
+    @cached_property
+    def is_bigram(self) -> bool:
+        """Under CTC's topology, state `v` follows token `v`, and no pair has two arcs."""
+        graph = self.token_graph
+        if not self.ctc or not np.array_equal(graph.destinations, graph.tokens):
+            return False
+        keys = pair_keys(graph.sources, graph.tokens, len(graph.final_scores))
+        return bool((np.diff(keys) > 0).all())
+
+    @cached_property
+    def is_chain(self) -> bool:
+        """Under CTC's topology, arcs lead onwards, in order, and each state has one token."""
+        graph = self.token_graph
+        arcs = graph.sources, graph.destinations, graph.tokens
+        return bool(self.ctc) and _is_chain(*arcs, len(graph.final_scores))
 
 
-def ctc_topology(num_tokens: int, topology: Topology = "standard") -> "k2.Fsa":
-    """H alone. Its labels are what a frame reads, its `aux_labels` the token where one begins."""
-    from snowfall_like.k2_engine.loading import k2
+def as_graph(graph: Graph | Expansion) -> Graph:
+    return graph.graph if isinstance(graph, Expansion) else graph
 
-    zeros = np.zeros(num_tokens - 1, np.int64)
-    fsa = to_fsa(
-        expand(TokenGraph(zeros, zeros, np.arange(1, num_tokens), zeros, np.zeros(1)), topology)
-    )
-    fsa.rename_tensor_attribute_("phones", "aux_labels")
-    return k2.arc_sort(fsa)
+
+def check_token_graph(graph: TokenGraph) -> None:
+    arcs = graph.sources, graph.destinations, graph.tokens, graph.scores
+    # A transcript may have no path, and is then dropped like any that does not fit its frames.
+    check_arc_list(*arcs, np.maximum(graph.final_scores, 0), graph.words, graph.cells)
+    if graph.tokens.min(initial=1) == 0:
+        raise InputError("a TokenGraph has an arc with token 0; blanks come from the topology")
+
+
+def _with_scores(
+    graph: TokenGraph,
+    columns: int,
+    starts: np.ndarray,
+    destinations: np.ndarray,
+    labels: np.ndarray,
+    origin: np.ndarray,
+    node: np.ndarray,
+) -> Graph:
+    """`origin` is each arc's in `graph`, or -1, and `node` each state's."""
+    arcs = destinations, labels, origin >= 0, picked(graph.words, origin, 0)
+    cells = []
+    if len(graph.cells) or len(graph.final_cells):
+        cells = [picked(graph.cells, origin, -1), picked(graph.final_cells, node, -1)]
+    scores = picked(graph.scores, origin, 0)
+    return Graph(columns, starts, graph.final_scores[node], *arcs, scores, *cells)
+
+
+@njit(cache=True, nogil=True)
+def _spread(
+    node: np.ndarray,
+    held: np.ndarray,
+    entered: np.ndarray,
+    leaving_starts: np.ndarray,
+    leaving: np.ndarray,
+    modified: bool,
+    most: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The arcs' starts, their destinations, and the token arc behind each or -1."""
+    starts, used = np.zeros(len(node) + 1, np.int32), 0
+    destinations, origin = np.empty(most, np.int32), np.empty(most, np.int32)
+    for state in range(len(node)):
+        for arc in leaving[leaving_starts[node[state]] : leaving_starts[node[state] + 1]]:
+            if modified or held[entered[arc]] != held[state]:
+                destinations[used], origin[used], used = entered[arc], arc, used + 1
+        destinations[used], origin[used], used = node[state], -1, used + 1
+        if held[state]:
+            destinations[used], origin[used], used = state, -1, used + 1
+        starts[state + 1] = used
+    return starts, destinations[:used], origin[:used]
+
+
+@njit(cache=True, nogil=True)
+def _is_chain(
+    sources: np.ndarray, destinations: np.ndarray, tokens: np.ndarray, states: int
+) -> bool:
+    state, token = 0, 0
+    for arc in range(len(sources)):
+        if destinations[arc] == state + 1:
+            state, token = state + 1, tokens[arc]
+        if destinations[arc] != state or tokens[arc] != token or sources[arc] >= state:
+            return False
+    return state == states - 1

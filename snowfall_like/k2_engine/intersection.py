@@ -2,59 +2,60 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.graphs.chain import Chain
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.paths import Beams, Graphs, Labels, each_graph
+from snowfall_like.graphs.topology import Expansion, as_graph
+from snowfall_like.k2_engine.fsas import to_fsa_vec, with_weights
 from snowfall_like.k2_engine.loading import k2
 from snowfall_like.k2_engine.sparse import create_sparse
 from snowfall_like.kernels import trellis
-from snowfall_like.objectives.compiler import FsaSource
-from snowfall_like.objectives.config import Labels, LossConfig
 
 # k2 does its beam arithmetic in single precision, where infinity would turn into NaN.
 _WIDEST_BEAM = 1e10
+_shared: "WeakKeyDictionary[Graph | Expansion, dict[torch.device, k2.Fsa]]" = WeakKeyDictionary()
 
 
 class K2Engine:
-    def __init__(self, fsas: FsaSource, config: LossConfig) -> None:
-        self._fsas, self._config = fsas, config
+    def __init__(self, lattice_beam: float) -> None:
+        self._lattice_beam = min(lattice_beam, _WIDEST_BEAM)
 
-    def numerator(
-        self, scores: Tensor, lengths: list[int], chains: Sequence[Chain], bigram: Tensor
+    def intersect(
+        self,
+        scores: Tensor,
+        lengths: list[int],
+        graphs: Graphs,
+        weights: Tensor | None = None,
+        beams: Beams | None = None,
     ) -> "Lattices":
         dense, order = _dense(scores, lengths)
-        graphs = self._fsas.numerator([chains[n] for n in order.tolist()], bigram.to(scores.device))
-        return Lattices(self._intersect(graphs, dense), order, scores)
-
-    def denominator(self, scores: Tensor, lengths: list[int], bigram: Tensor) -> "Lattices":
-        dense, order = _dense(scores, lengths)
-        graph = self._fsas.denominator(bigram.to(scores.device), self._config.pruned_bigram)
-        shared = torch.zeros(len(order), dtype=torch.int32, device=scores.device)
-        return Lattices(self._intersect(k2.index_fsa(graph, shared), dense), order, scores)
-
-    def _intersect(self, graphs: "k2.Fsa", dense: "k2.DenseFsaVec") -> "k2.Fsa":
-        beam = min(self._config.lattice_beam, _WIDEST_BEAM)
-        return k2.intersect_dense(
-            graphs, dense, beam, seqframe_idx_name="row", frame_idx_name="frame"
-        )
-
-    def decoding(self, scores: Tensor, lengths: list[int], lm_scale: float) -> "Lattices":
-        dense, order = _dense(scores, lengths)
-        config = self._config
-        lattices = k2.intersect_dense_pruned(
-            self._fsas.decoding(lm_scale, scores.device),
-            dense,
-            search_beam=min(config.search_beam, _WIDEST_BEAM),
-            output_beam=min(config.output_beam, _WIDEST_BEAM),
-            min_active_states=config.min_active,
-            max_active_states=config.max_active,
-            frame_idx_name="frame",
-            seqframe_idx_name="row",
-        )
+        listed = each_graph(graphs, len(lengths))
+        names = {"seqframe_idx_name": "row", "frame_idx_name": "frame"}
+        fsas = _fsas([listed[n] for n in order.tolist()], scores.device)
+        fsas = fsas if weights is None else with_weights(fsas, weights)
+        if beams:
+            bounds = [min(beam, _WIDEST_BEAM) for beam in beams[:2]]
+            lattices = k2.intersect_dense_pruned(fsas, dense, *bounds, *beams[2:], **names)
+        else:
+            if fsas.shape[0] < len(order):
+                fsas = k2.index_fsa(fsas, torch.zeros_like(order).to(fsas.device, torch.int32))
+            lattices = k2.intersect_dense(fsas, dense, self._lattice_beam, **names)
         return Lattices(lattices, order, scores)
+
+
+def _fsas(graphs: Sequence[Graph | Expansion], device: torch.device) -> "k2.Fsa":
+    """If the graphs are all the same, a vector of that one, which is kept."""
+    if len(set(graphs)) > 1:
+        return to_fsa_vec([as_graph(graph) for graph in graphs], device)
+    kept = _shared.setdefault(graphs[0], {})
+    if device not in kept:
+        kept[device] = to_fsa_vec([as_graph(graphs[0])], device)
+    return kept[device]
 
 
 def _dense(scores: Tensor, lengths: list[int]) -> tuple["k2.DenseFsaVec", Tensor]:
@@ -82,20 +83,23 @@ class Lattices:
         shape = self._lattices.arcs.shape()
         return shape.row_ids(1).long()[shape.row_ids(2).long()]
 
-    def posteriors(self, labels: Labels) -> Tensor:
+    def sparse_posteriors(self, labels: Labels) -> Tensor:
         lattices = self._lattices
         column = lattices.phones if labels == "onsets" else lattices.labels
         indices = [self._order[self._arc_lattice], lattices.frame, column]
         return create_sparse(indices, self._arc_posteriors, self._shape, min_col_index=0)
 
-    def occupancy(self) -> Tensor:
-        return self.posteriors("tokens").detach().to_dense().to(self._dtype)
+    def posteriors(self, labels: Labels = "tokens") -> Tensor:
+        return self.sparse_posteriors(labels).coalesce().to_dense()
 
-    def hypotheses(self, count: int) -> list[list[list[int]]]:
+    def occupancy(self) -> Tensor:
+        return self.posteriors().detach().to(self._dtype)
+
+    def nbest(self, count: int) -> list[list[list[int]]]:
         owner = self._order[self._arc_lattice].cpu().numpy()
         ends = self._lattices.arcs.values()[:, :2].cpu().numpy()
         words, posterior = (
-            self._lattices.word.cpu().numpy(),
+            self._lattices.aux_labels.cpu().numpy(),
             self._arc_posteriors.detach().cpu().numpy(),
         )
         found = []
@@ -104,5 +108,5 @@ class Lattices:
             arcs = np.zeros((len(own), trellis.COLUMNS), np.int32)
             arcs[:, [trellis.SOURCE, trellis.TARGET]] = ends[own]
             paths = trellis.Trellis(arcs, posterior[own], int(arcs.max(initial=0)) + 1)
-            found.append(trellis.best_sequences(paths, words[own].astype(np.int64), count))
+            found.append(trellis.best_sequences(paths, words[own], count))
         return found

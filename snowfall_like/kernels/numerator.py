@@ -1,4 +1,4 @@
-"""Forward-backward over one transcript.
+"""The fast path for one transcript under CTC's topology.
 
 The graph is a chain of token nodes in topological order, which forks where a word has several
 pronunciations. The CTC topology is applied on the fly: node `i` has a state `inside` its token and
@@ -21,9 +21,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from snowfall_like.kernels.logarithmic import log_add
 from snowfall_like.kernels.pacing import paced_weights
 from snowfall_like.kernels.simd import exp_nonpositive, shift_frames
-from snowfall_like.kernels.trellis import COLUMNS, Trellis, put, reserve
+from snowfall_like.kernels.trellis import COLUMNS, NEGLIGIBLE, Trellis, put, reserve
 
 # (band in nats, widest spread of one frame's scores that it is tried on). Together they stay
 # inside the 708 nats of a double.
@@ -32,7 +33,6 @@ _BANDS = ((120.0, 70.0), (500.0, 150.0))
 _FLAT_SPREAD = 12.0
 _SHORT_FRAMES = 100  # the band of a shorter utterance holds all its nodes anyway
 _AGREEMENT = 1e-9
-_NEGLIGIBLE = 1e-13
 # Casts for compiled code, where their results serve as any other integer.
 _signed: Any = np.int64
 _unsigned: Any = np.uint64
@@ -46,9 +46,9 @@ class NumeratorSweep(NamedTuple):
 
 def numerator_sweep(
     scores: np.ndarray,
-    token: np.ndarray,
-    arc_splits: np.ndarray,
-    source: np.ndarray,
+    sources: np.ndarray,
+    destinations: np.ndarray,
+    tokens: np.ndarray,
     weight: np.ndarray,
     modified: bool,
     occupancy: np.ndarray,
@@ -56,18 +56,38 @@ def numerator_sweep(
 ) -> NumeratorSweep:
     """Sum over all paths for (T, V) `scores`, and fill the zeroed (T, V) `occupancy`.
 
-    Node 0 is the start. The arcs into node `i` are `arc_splits[i]:arc_splits[i + 1]`. `weight`
-    holds the log weight of each arc, then that of ending in each node.
+    Node 0 is the start, and the arcs are in order of destination. `weight` holds the log weight of
+    each arc, then that of ending in each node.
     """
-    shifted, offset, lowest = shift_frames(scores)
-    if -lowest < _FLAT_SPREAD and len(scores) > _SHORT_FRAMES:
+    columns, place, token, arc_splits = _nodes(destinations, tokens, len(weight), scores.shape[1])
+    shifted, offset, lowest = shift_frames(scores, columns)
+    source = sources.astype(np.uint32)
+    flat = -lowest < _FLAT_SPREAD and len(scores) > _SHORT_FRAMES
+    if flat and len(source) and weight[: len(source)].min() > -_BANDS[0][0]:
         weight, added = paced_weights(shifted, arc_splits, source, weight)
         offset -= added
-    graph = token, arc_splits, source, weight
+    graph = place, token, arc_splits, source, weight
     total, counts, arcs, posterior, states = _sweep(
         shifted, offset, lowest, *graph, modified, occupancy, keep_trellis
     )
     return NumeratorSweep(total, counts, Trellis(arcs, posterior, states))
+
+
+@njit(cache=True, nogil=True)
+def _nodes(
+    destinations: np.ndarray, tokens: np.ndarray, arcs_and_nodes: int, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The columns that are read; each node's place among them, and its token; its arcs' splits."""
+    nodes = arcs_and_nodes - len(tokens)
+    token, place = np.zeros(nodes, np.uint32), np.zeros(nodes, np.uint32)
+    arc_splits, places = np.zeros(nodes + 1, np.uint32), np.zeros(size, np.uint32)
+    columns, used = np.zeros(size, np.uint32), 1
+    for arc in range(len(tokens)):
+        if places[tokens[arc]] == 0:
+            places[tokens[arc]], columns[used], used = used, tokens[arc], used + 1
+        node = destinations[arc]
+        token[node], place[node], arc_splits[node + 1] = tokens[arc], places[tokens[arc]], arc + 1
+    return columns[:used], place, token, arc_splits
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -75,6 +95,7 @@ def _sweep(
     shifted: np.ndarray,
     offset: float,
     lowest: float,
+    place: np.ndarray,
     token: np.ndarray,
     arc_splits: np.ndarray,
     source: np.ndarray,
@@ -96,11 +117,11 @@ def _sweep(
                 np.exp(-_BANDS[attempt][0]),
             )
         total, alpha, bands, scales = _forward(
-            emission, token, arc_splits, source, factor, modified, log, floor
+            emission, place, arc_splits, source, factor, modified, log, floor
         )
         if total > -np.inf:
             agreed, counts, arcs, posterior = _backward(
-                emission, token, arc_splits, source, factor, modified, log, floor,
+                emission, place, token, arc_splits, source, factor, modified, log, floor,
                 total, alpha, bands, scales, occupancy, keep,
             )  # fmt: skip
             if agreed:
@@ -111,10 +132,7 @@ def _sweep(
 
 @njit(cache=True, nogil=True)
 def _plus(a: float, b: float, log: bool) -> float:
-    if not log:
-        return a + b
-    low, high = min(a, b), max(a, b)
-    return high + np.log1p(np.exp(low - high)) if low > high - 40.0 else high
+    return log_add(a, b) if log else a + b
 
 
 @njit(cache=True, nogil=True)
@@ -211,6 +229,7 @@ def _forward(
 @njit(cache=True, nogil=True, error_model="numpy")
 def _backward(
     emission: np.ndarray,
+    place: np.ndarray,
     token: np.ndarray,
     arc_splits: np.ndarray,
     source: np.ndarray,
@@ -243,7 +262,7 @@ def _backward(
         mass = _times(alpha[at], inside[i], log)
         share = np.exp((mass if log else np.log(mass)) + scales[frames] - total)
         counts[ends + i] += share
-        if keep and share > _NEGLIGIBLE:
+        if keep and share > NEGLIGIBLE:
             put(arcs, used, frames, at, len(alpha), -1, 0, ends + i)
             posterior[used] = share
             used += 1
@@ -267,7 +286,7 @@ def _backward(
         blanks, tokens = 0.0, 0.0
         for node in range(low, high):
             i = _unsigned(node)
-            to_token = _times(inside[i], _times(emission[t, token[i]], rescale, log), log)
+            to_token = _times(inside[i], _times(emission[t, place[i]], rescale, log), log)
             to_blank = _times(after[i], blank, log)
             inside[i], after[i] = _plus(to_token, to_blank, log), to_blank
             reading = _share(came_inside[i], to_token, log)
@@ -300,7 +319,7 @@ def _backward(
                     used = _record(
                         arcs, posterior, used, late, t, here + 1, there, token[i], _signed(arc)
                     )
-            if reading > _NEGLIGIBLE:
+            if reading > NEGLIGIBLE:
                 occupancy[t, token[i]] += reading
                 tokens += reading
         occupancy[t, 0] = blanks
@@ -335,7 +354,7 @@ def _record(
     token: int,
     origin: int,
 ) -> int:
-    if share <= _NEGLIGIBLE:
+    if share <= NEGLIGIBLE:
         return used
     put(arcs, used, frame, source, target, token, token if origin >= 0 else 0, origin)
     posterior[used] = share

@@ -9,7 +9,7 @@ It prunes as k2's `intersect_dense_pruned` does, so that both engines see the sa
    keeps them in range for any input.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -42,6 +42,19 @@ class PrunedGraph(NamedTuple):
     incoming_splits: np.ndarray
     modified: bool  # a token may follow itself with no blank between
 
+    @classmethod
+    def of(cls, graph: Any, modified: bool) -> "PrunedGraph":
+        """From a `Graph` that CTC's topology made."""
+        token, target = graph.labels.astype(np.uint16), graph.destinations.astype(np.uint32)
+        held = np.zeros(graph.num_states, np.uint16)
+        held[target] = token
+        incoming = np.argsort(target, kind="stable").astype(np.uint32)
+        splits = np.searchsorted(target[incoming], np.arange(graph.num_states + 1))
+        arcs = graph.arc_starts.astype(np.uint32), graph.sources().astype(np.uint32), target, token
+        weights = (scores.astype(np.float64) for scores in (graph.scores, graph.final_scores))
+        states = target[token == 0], held, incoming, splits
+        return cls(*arcs, token * graph.onsets, *weights, *states, modified)
+
 
 def pruned_sweep(
     scores: np.ndarray,
@@ -52,9 +65,9 @@ def pruned_sweep(
     max_active: int,
 ) -> tuple[float, Trellis]:
     """The total (-inf if no path survives) and the trellis for (T, V) `scores`."""
-    shifted, offset, _ = shift_frames(scores)
-    searched = _search(shifted, graph, search_beam, min_active, max_active)
-    best, arcs, relative, states = _survivors(shifted, graph, *searched, output_beam)
+    shifted, offset, _ = shift_frames(scores, np.arange(scores.shape[1], dtype=np.uint32))
+    searched = _search(shifted, graph, float(search_beam), min_active, max_active)
+    best, arcs, relative, states = _survivors(shifted, graph, *searched, float(output_beam))
     if not np.isfinite(best):
         return -np.inf, Trellis(arcs, relative, states)
     total, posterior = _posteriors(arcs, relative, states)

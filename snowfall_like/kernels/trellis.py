@@ -17,6 +17,7 @@ from numba import njit
 # the graph, or -1. Final arcs have TOKEN -1.
 FRAME, SOURCE, TARGET, TOKEN, ONSET, ORIGIN = range(6)
 COLUMNS = 6
+NEGLIGIBLE = 1e-13  # an arc with a smaller posterior may be left out
 
 
 class Trellis(NamedTuple):
@@ -87,12 +88,12 @@ def cost_gradient(
 
 
 def best_sequences(trellis: Trellis, words: np.ndarray, count: int) -> list[list[int]]:
-    """The `count` distinct word sequences with the best paths. `words` has an arc's id, or -1."""
+    """The `count` best distinct word sequences, best first. `words` has an arc's id, or 0."""
     if len(trellis.posterior) == 0:
         return []
-    ends, history = _best_histories(*trellis, words, count)
+    scores, ends, history = _best_histories(*trellis, words.astype(np.int64), count)
     sequences = []
-    for end in ends:
+    for end in ends[np.argsort(-scores)]:
         sequence = []
         while end >= 0:
             end, word = history[end]
@@ -104,7 +105,7 @@ def best_sequences(trellis: Trellis, words: np.ndarray, count: int) -> list[list
 @njit(cache=True, nogil=True, error_model="numpy")
 def _best_histories(
     arcs: np.ndarray, posterior: np.ndarray, states: int, words: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each state keeps its `count` best histories, which are told apart by a 64-bit hash."""
     leaving = np.zeros(states)
     for i in range(len(posterior)):
@@ -112,7 +113,7 @@ def _best_histories(
     score = np.full((states, count), -np.inf)
     digest = np.zeros((states, count), np.int64)
     last = np.full((states, count), -1, np.int64)
-    history = np.empty((count * np.sum(words >= 0), 2), np.int64)
+    history = np.empty((count * np.sum(words > 0), 2), np.int64)
     used = 0
     score[arcs[-1, SOURCE], 0] = 0.0
     for i in range(len(posterior) - 1, -1, -1):
@@ -123,7 +124,7 @@ def _best_histories(
             if not candidate > -np.inf:
                 continue
             key = digest[source, k]
-            if words[i] >= 0:
+            if words[i] > 0:
                 key = (key + words[i] + 1) * 6364136223846793005
             slot = 0
             for j in range(count):
@@ -135,9 +136,10 @@ def _best_histories(
             if candidate > score[target, slot]:
                 score[target, slot], digest[target, slot] = candidate, key
                 last[target, slot] = last[source, k]
-                if words[i] >= 0:
+                if words[i] > 0:
                     history[used, 0], history[used, 1] = last[source, k], words[i]
                     last[target, slot] = used
                     used += 1
     end = arcs[0, TARGET]
-    return last[end][score[end] > -np.inf], history
+    found = score[end] > -np.inf
+    return score[end][found], last[end][found], history

@@ -1,46 +1,41 @@
 """The numerator, denominator and decoding graphs of the training objective."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise, product
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.graphs.chain import Chain, PackedLexicon
-from snowfall_like.graphs.topology import (
-    FrameGraph,
-    TokenGraph,
-    Topology,
-    expand,
-    for_pruning,
-    to_fsa,
-)
+from snowfall_like.base.errors import InputError
+from snowfall_like.graphs.chain import PackedLexicon
+from snowfall_like.graphs.composition import Restriction
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph
+from snowfall_like.graphs.topology import Expansion, Topology, TopologyName
 from snowfall_like.graphs.unigram import word_loop
-from snowfall_like.kernels.pruned import PrunedGraph
 from snowfall_like.lang.lexicon import Lexicon
 
 if TYPE_CHECKING:
     import k2
 
-
-class DecodingGraph(NamedTuple):
-    frames: FrameGraph
-    pruned: PrunedGraph
-    words: np.ndarray  # the word id on each arc of L∘G
+logger = logging.getLogger(__name__)
+_MANY_UNKNOWN = 0.2
 
 
 class GraphSource:
-    """The graphs as arrays, from which both engines work. What never changes is built once."""
+    """The graphs as arrays, from which every engine works. What never changes is built once."""
 
     def __init__(self, lexicon: Lexicon, transcripts: Iterable[str], topology: Topology) -> None:
         self.lexicon, self.topology = lexicon, topology
         self.size = len(lexicon.tokens)
+        self.columns = topology.columns(self.size)
         self.packed = PackedLexicon(lexicon)
+        self._read, self._unknown, self._warned = 0, 0, False
         words: Counter[int] = Counter()
         joins: Counter[tuple[tuple[int, ...], tuple[int, ...]]] = Counter()
         edges: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {-1: ((0,), (0,))}
@@ -66,89 +61,68 @@ class GraphSource:
                     self.pair_counts[pair] += count / len(spellings)
 
         # With no training words, G is flat over the lexicon.
-        counts = np.zeros(len(lexicon.words)) if words else np.ones(len(lexicon.words))
+        counts = np.append(0, np.full(len(lexicon.words), 0.0 if words else 1.0))
         counts[list(words)] = list(words.values())
         total = counts.sum() + max(sentences, 1)
         with np.errstate(divide="ignore"):
             self.word_log_probs = np.log(counts / total)
         self.log_end = float(np.log(max(sentences, 1) / total))
-        self._decoding: dict[float, DecodingGraph] = {}
+        self._decoding: dict[float, Expansion] = {}
 
     def _spellings(self, word: int) -> list[tuple[int, ...]]:
-        return [tokens for tokens, _ in self.lexicon.pronunciations(self.lexicon.words[word])]
+        return [tokens for tokens, _ in self.lexicon.pronunciations(self.lexicon.words[word - 1])]
+
+    def chain(self, word_ids: list[int]) -> TokenGraph:
+        """L∘words, with the cells of P."""
+        return TokenGraph(*self.packed.chain(word_ids))
+
+    def chains(self, texts: Sequence[str]) -> list[TokenGraph]:
+        sentences = [self.packed.word_ids(text) for text in texts]
+        self._read += sum(map(len, sentences))
+        self._unknown += sum(ids.count(self.packed.unknown) for ids in sentences)
+        if self._unknown > _MANY_UNKNOWN * self._read and not self._warned:
+            self._warned = True
+            logger.warning(
+                "%d of the %d words given to the loss are not in the lexicon, and are read as %s; "
+                "for example in %r",
+                *(self._unknown, self._read, self.lexicon.unknown),
+                texts[np.argmax([ids.count(self.packed.unknown) for ids in sentences])][:80],
+            )
+        return [self.chain(ids) for ids in sentences]
 
     @cached_property
-    def seen_pairs(self) -> np.ndarray:
-        """(V, V) mask of the pairs in the transcripts. Any token may start or end an utterance."""
+    def full(self) -> Expansion:
+        """H∘P, whose scores are all in its cells."""
+        return Expansion(self.topology, bigram_graph(np.ones((self.size, self.size), bool)))
+
+    @cached_property
+    def with_bigram(self) -> Restriction:
+        return Restriction(self.full.token_graph, by_onset=False)
+
+    @cached_property
+    def _pruned(self) -> tuple[np.ndarray, Expansion]:
+        """The pairs in the transcripts, and H∘P with those. Any token may start or end a text."""
         seen = self.pair_counts > 0
         seen[0, :] = seen[:, 0] = True
-        return seen
+        return seen.ravel(), Expansion(self.topology, bigram_graph(seen))
 
-    def denominator(self, pruned: bool) -> tuple[FrameGraph, tuple[np.ndarray, np.ndarray]]:
-        """H∘P without its scores, and the bigram cells of P's arcs and ends."""
-        allowed = self.seen_pairs if pruned else np.ones((self.size, self.size), bool)
-        source, column = np.nonzero(allowed[:, 1:])
-        token = column + 1
-        graph = TokenGraph(source, token, token, np.zeros(len(token)), np.zeros(self.size))
-        return expand(graph, self.topology), (
-            source * self.size + token,
-            np.arange(self.size) * self.size,
-        )
+    def covering(self, numerator: Graph | Expansion) -> Expansion:
+        """H∘P with the transcripts' pairs and the numerator's, so that it has all its paths."""
+        if isinstance(numerator, Graph):
+            return self.full
+        (seen, graph), cells = self._pruned, numerator.token_graph.cells
+        if seen[cells].all():
+            return graph
+        allowed = seen.copy()
+        allowed[cells] = True
+        return Expansion(self.topology, bigram_graph(allowed.reshape(self.size, self.size)))
 
-    def decoding(self, lm_scale: float) -> DecodingGraph:
+    def decoding(self, lm_scale: float) -> Expansion:
         """H∘L∘G with G's scores scaled."""
         if lm_scale not in self._decoding:
-            graph, words = word_loop(
-                self.lexicon, lm_scale * self.word_log_probs, lm_scale * self.log_end
-            )
-            frames = expand(graph, self.topology)
-            pruned = for_pruning(frames, self.topology)
-            self._decoding[lm_scale] = DecodingGraph(frames, pruned, words)
+            loop = word_loop(self.lexicon, lm_scale * self.word_log_probs, lm_scale * self.log_end)
+            self._decoding[lm_scale] = Expansion(self.topology, loop)
         return self._decoding[lm_scale]
-
-
-class FsaSource:
-    """The same graphs for k2. The constant ones are kept on each device that asked for them."""
-
-    def __init__(self, graphs: GraphSource) -> None:
-        self._graphs = graphs
-        self._kept: dict[tuple[object, ...], k2.Fsa] = {}
-
-    def numerator(self, chains: Sequence[Chain], bigram: Tensor) -> "k2.Fsa":
-        from snowfall_like.k2_engine.loading import k2
-
-        fsas = []
-        for chain in chains:
-            cells = (chain.cell[: len(chain.source)], chain.cell[len(chain.source) :])
-            fsas.append(to_fsa(expand(chain.token_graph(), self._graphs.topology), cell=cells))
-        return _with_bigram(k2.create_fsa_vec(fsas).to(bigram.device), bigram)
-
-    def denominator(self, bigram: Tensor, pruned: bool) -> "k2.Fsa":
-        from snowfall_like.k2_engine.loading import k2
-
-        key = ("denominator", pruned, bigram.device)
-        if key not in self._kept:
-            graph, cells = self._graphs.denominator(pruned)
-            self._kept[key] = k2.create_fsa_vec([to_fsa(graph, cell=cells)]).to(bigram.device)
-        return _with_bigram(self._kept[key].clone(), bigram.detach())
-
-    def decoding(self, lm_scale: float, device: torch.device) -> "k2.Fsa":
-        from snowfall_like.k2_engine.loading import k2
-
-        key = ("decoding", lm_scale, device)
-        if key not in self._kept:
-            graph, _, words = self._graphs.decoding(lm_scale)
-            fsa = to_fsa(graph, word=(words, np.full(len(graph.node), -1)))
-            self._kept[key] = k2.create_fsa_vec([fsa]).to(device)
-        return self._kept[key]
-
-
-def _with_bigram(fsa: "k2.Fsa", bigram: Tensor) -> "k2.Fsa":
-    # Blanks and repeats have cell -1, which reads the appended zero.
-    scores = torch.cat([bigram.flatten(), bigram.new_zeros(1)]).float()
-    fsa.scores = fsa.scores + scores[fsa.cell.long()]
-    del fsa.cell
-    return fsa
 
 
 class GraphCompiler:
@@ -157,32 +131,47 @@ class GraphCompiler:
     The transcripts, which are read once, give the unigram G and the first values of the bigram P.
     The FSAs read tokens, 0 being blank, and carry `phones`: the token on the arc that begins it.
     Where a method takes `bigram`, that is P as (V, V) log-probabilities, and the result is on its
-    device.
+    device. The loss uses the result of any of the three methods that a subclass overrides.
     """
 
     def __init__(
-        self, lexicon: Lexicon, transcripts: Iterable[str], topology: Topology = "standard"
+        self,
+        lexicon: Lexicon,
+        transcripts: Iterable[str],
+        topology: TopologyName | Topology = "standard",
     ) -> None:
-        if topology not in get_args(Topology):
-            raise InputError(
-                f"unknown topology {topology!r}; {suggest(topology, get_args(Topology))}"
-            )
+        topology = topology if isinstance(topology, Topology) else Topology(topology)
         if isinstance(transcripts, str):
             raise InputError("transcripts must be a list of texts, not one text")
         self.lexicon = lexicon
         self._graphs = GraphSource(lexicon, transcripts, topology)
-        self._fsas = FsaSource(self._graphs)
+        self._decoding_fsas: dict[torch.device, k2.Fsa] = {}
 
     def numerator_fsa(self, texts: Sequence[str], bigram: Tensor | None = None) -> "k2.Fsa":
         """H∘P∘L∘text for each text, with a gradient to `bigram`. Without one, P is left out."""
-        packed, size = self._graphs.packed, self._graphs.size
-        chains = [packed.chain(packed.word_ids(text)) for text in texts]
-        return self._fsas.numerator(chains, torch.zeros(size, size) if bigram is None else bigram)
+        graphs = [self._graphs.topology.expand(chain) for chain in self._graphs.chains(texts)]
+        return _acceptors(graphs, bigram, torch.device("cpu") if bigram is None else bigram.device)
 
     def denominator_fsa(self, bigram: Tensor) -> "k2.Fsa":
         """H∘P as a vector of one FSA, with no gradient to `bigram`."""
-        return self._fsas.denominator(bigram, pruned=False)
+        return _acceptors([self._graphs.full.graph], bigram.detach(), bigram.device)
 
     def decoding_fsa(self, device: torch.device | str = "cpu") -> "k2.Fsa":
         """H∘L∘G as a vector of one FSA. `word` indexes `lexicon.words` on a word's last token."""
-        return self._fsas.decoding(1.0, torch.device(device))
+        device = torch.device(device)
+        if device not in self._decoding_fsas:
+            graph = self._graphs.decoding(1.0).graph
+            self._decoding_fsas[device] = _acceptors([graph], None, device, with_words=True)
+        return self._decoding_fsas[device]
+
+
+def _acceptors(
+    graphs: list[Graph], bigram: Tensor | None, device: torch.device, with_words: bool = False
+) -> "k2.Fsa":
+    from snowfall_like.k2_engine.fsas import to_fsa_vec, with_weights
+
+    fsas = with_weights(to_fsa_vec(graphs, device), None if bigram is None else bigram.flatten())
+    if with_words:
+        fsas.word = (fsas.aux_labels - 1).clamp(min=-1)
+    del fsas.aux_labels
+    return fsas

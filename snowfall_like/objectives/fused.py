@@ -1,20 +1,24 @@
-"""The fused engine on the CPU: the kernels, one utterance to a thread, joined to autograd."""
+"""The fused engine on the CPU: picks a kernel for each graph, and joins it to autograd."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.graphs.chain import Chain
-from snowfall_like.kernels.denominator import (
-    Transitions,
-    denominator_cost_gradient,
-    denominator_sweep,
-)
-from snowfall_like.kernels.numerator import NumeratorSweep, numerator_sweep
-from snowfall_like.kernels.pruned import pruned_sweep
+from snowfall_like.graphs.composition import picked
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.paths import Beams, Graphs, Labels, each_graph
+from snowfall_like.graphs.topology import Expansion, as_graph
+from snowfall_like.kernels.denominator import Transitions, denominator_sweep
+from snowfall_like.kernels.general import Layout, Sweep, general_sweep
+from snowfall_like.kernels.lanes import WIDTH
+from snowfall_like.kernels.logarithmic import logarithmic_sweep
+from snowfall_like.kernels.numerator import numerator_sweep
+from snowfall_like.kernels.pruned import PrunedGraph, pruned_sweep
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.kernels.trellis import (
     ONSET,
@@ -25,12 +29,14 @@ from snowfall_like.kernels.trellis import (
     cost_gradient,
     sum_by_label,
 )
-from snowfall_like.objectives.compiler import GraphSource
-from snowfall_like.objectives.config import Labels, LossConfig
-from snowfall_like.objectives.engine import Paths, WordPaths
 
-Result = TypeVar("Result")
 _COLUMN = {"onsets": ONSET, "tokens": TOKEN}
+_EXACT = Beams(np.inf, np.inf, 0, 0)
+# With a smaller share of all pairs, following a bigram's arcs beats multiplying by its zeros.
+_DENSE_SHARE = 0.02
+_layouts: "WeakKeyDictionary[Graph, Layout]" = WeakKeyDictionary()
+_searches: "WeakKeyDictionary[Expansion, PrunedGraph]" = WeakKeyDictionary()
+Task = Callable[[], None]
 
 
 class WithGradient(torch.autograd.Function):
@@ -38,7 +44,10 @@ class WithGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, value: Tensor, backward: Callable[[Tensor], tuple[Tensor, ...]], *inputs: Tensor
+        ctx: Any,
+        value: Tensor,
+        backward: Callable[[Tensor], tuple[Tensor | None, ...]],
+        *inputs: Tensor | None,
     ) -> Tensor:
         ctx.kernel_backward = backward
         return value.detach()
@@ -50,209 +59,245 @@ class WithGradient(torch.autograd.Function):
 
 
 class FusedEngine:
-    def __init__(self, graphs: GraphSource, config: LossConfig) -> None:
-        self._graphs, self._config = graphs, config
-        self._modified = graphs.topology == "modified"
-
-    def numerator(
-        self, scores: Tensor, lengths: list[int], chains: Sequence[Chain], bigram: Tensor
-    ) -> Paths:
-        return _Numerator(_Frames(scores, lengths), chains, bigram, self._modified)
-
-    def denominator(self, scores: Tensor, lengths: list[int], bigram: Tensor) -> Paths:
-        log_probs = self._denominator_bigram(bigram).cpu().numpy()
-        transitions = Transitions.of(log_probs, self._modified, exact=scores.dtype == torch.float64)
-        return _Denominator(_Frames(scores, lengths), transitions)
-
-    def decoding(self, scores: Tensor, lengths: list[int], lm_scale: float) -> WordPaths:
-        return _Decoding(_Frames(scores, lengths), self._graphs, self._config, lm_scale)
-
-    def _denominator_bigram(self, bigram: Tensor) -> Tensor:
-        if not self._config.pruned_bigram:
-            return bigram.detach()
-        unseen = ~torch.from_numpy(self._graphs.seen_pairs).to(bigram.device)
-        return bigram.detach().masked_fill(unseen, -torch.inf)
+    def intersect(
+        self,
+        scores: Tensor,
+        lengths: list[int],
+        graphs: Graphs,
+        weights: Tensor | None = None,
+        beams: Beams | None = None,
+    ) -> "FusedPaths":
+        return FusedPaths(scores, lengths, each_graph(graphs, len(lengths)), weights, beams)
 
 
-class _Frames:
-    """A batch of scores as the kernels see it."""
+class FusedPaths:
+    """Nothing is computed until it is asked for, and totals alone cost less than posteriors."""
 
-    def __init__(self, scores: Tensor, lengths: list[int]) -> None:
-        self.scores, self.lengths = scores, lengths
-        self._array = self.array(scores)
-        self._order = sorted(range(len(lengths)), key=lambda n: -lengths[n])
+    def __init__(
+        self,
+        scores: Tensor,
+        lengths: list[int],
+        graphs: Sequence[Graph | Expansion],
+        weights: Tensor | None,
+        beams: Beams | None,
+    ) -> None:
+        self._inputs, self._lengths, self._graphs = (scores, weights), lengths, graphs
+        self._scores, self._beams = self._array(scores), beams
+        self._learns = weights is not None and weights.requires_grad and torch.is_grad_enabled()
+        # A cell of -1 reads the appended zero.
+        self._weights = None if weights is None else np.append(weights.detach().cpu().numpy(), 0.0)
+        self._rows: dict[Graph | Expansion, list[int]] = {}
+        for n in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
+            self._rows.setdefault(graphs[n], []).append(n)
+        self._totals = np.full(len(lengths), -np.inf)
+        self._occupancy, self._has_arcs = np.zeros(0), False
+        # By utterance: the cells and posterior counts of its arcs, and a trellis or else a sweep.
+        self._counts: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._trellises: dict[int, tuple[Trellis, Any]] = {}
+        self._sweeps: dict[int, Sweep] = {}
 
-    def __getitem__(self, n: int) -> np.ndarray:
-        return self._array[n, : self.lengths[n]]
+    @property
+    def totals(self) -> Tensor:
+        self._run(with_arcs=False)
+        occupancy, counts = self._occupancy, dict(self._counts)
 
-    def each(self, work: Callable[[int], Result]) -> list[Result]:
-        done = dict(zip(self._order, map_threads(work, self._order), strict=True))
-        return [done[n] for n in range(len(done))]
+        def backward(gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+            factors = gradient.cpu().numpy()
+            to_scores = self._tensor(occupancy) * gradient.to(self._inputs[0])[:, None, None]
+            by_arc = [(cells, values * factors[n]) for n, (cells, values) in sorted(counts.items())]
+            return to_scores, self._to_weights(by_arc)
 
-    def zeros(self) -> np.ndarray:
-        return np.zeros(self._array.shape, self._array.dtype)
+        return WithGradient.apply(self._tensor(self._totals.copy()), backward, *self._inputs)
 
-    def array(self, tensor: Tensor) -> np.ndarray:
-        return tensor.detach().to("cpu", self.scores.dtype).contiguous().numpy()
+    def occupancy(self) -> Tensor:
+        self._run(with_arcs=False)
+        return self._tensor(self._occupancy)
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.scores.device)
-
-    def weighted(self, occupancy: np.ndarray, gradient: Tensor) -> Tensor:
-        """The gradient to the scores of the totals, given theirs."""
-        return self.tensor(occupancy * self.array(gradient)[:, None, None])
-
-    def label_sums(self, trellises: Sequence[Trellis], labels: Labels) -> np.ndarray:
-        sums = self.zeros()
-        for n, (arcs, posterior, _) in enumerate(trellises):
+    def posteriors(self, labels: Labels = "tokens") -> Tensor:
+        self._run(with_arcs=True)
+        sums = self._zeros()
+        for n, ((arcs, posterior, _), _) in self._trellises.items():
             sum_by_label(arcs, posterior, _COLUMN[labels], sums[n])
-        return sums
+        for n, sweep in self._sweeps.items():
+            _sum_kinds(sweep, self._columns(n, labels), sums[n])
+        backward = partial(self._cost_gradient, labels)
+        return WithGradient.apply(self._tensor(sums), backward, *self._inputs)
 
-    def cost_gradients(
-        self, trellises: Sequence[Trellis], labels: Labels, cost: Tensor
-    ) -> tuple[Tensor, list[np.ndarray]]:
-        """The gradient of the expected cost to the scores, and to each trellis arc."""
-        costs, out = self.array(cost), self.zeros()
+    def nbest(self, count: int) -> list[list[list[int]]]:
+        self._run(with_arcs=True)
 
-        def work(n: int) -> np.ndarray:
-            by_arc = cost_gradient(*trellises[n], _COLUMN[labels], costs[n])
-            sum_by_label(trellises[n].arcs, by_arc, TOKEN, out[n])
-            return by_arc
-
-        by_arc = self.each(work)
-        return self.tensor(out), by_arc
-
-
-class _Numerator:
-    def __init__(
-        self, frames: _Frames, chains: Sequence[Chain], bigram: Tensor, modified: bool
-    ) -> None:
-        self._frames, self._chains, self._bigram, self._modified = frames, chains, bigram, modified
-        self._occupancy, self._sweeps = self._sweep(keep_trellis=False)
-
-    def _sweep(self, keep_trellis: bool) -> tuple[np.ndarray, list[NumeratorSweep]]:
-        occupancy, cells = self._frames.zeros(), self._bigram.detach().cpu().numpy().reshape(-1)
-
-        def work(n: int) -> NumeratorSweep:
-            token, arc_splits, source, weight, cell = self._chains[n]
-            graph = (token, arc_splits, source, weight + cells[cell])
-            return numerator_sweep(
-                self._frames[n], *graph, self._modified, occupancy[n], keep_trellis
-            )
-
-        return occupancy, self._frames.each(work)
-
-    def _to_bigram(self, cells: list[np.ndarray], values: list[np.ndarray]) -> Tensor:
-        sums = np.bincount(np.concatenate(cells), np.concatenate(values), self._bigram.numel())
-        return torch.from_numpy(sums).view_as(self._bigram).to(self._bigram)
-
-    @property
-    def totals(self) -> Tensor:
-        def backward(gradient: Tensor) -> tuple[Tensor, Tensor]:
-            counts = [
-                sweep.counts * g for sweep, g in zip(self._sweeps, gradient.tolist(), strict=True)
-            ]
-            to_bigram = self._to_bigram([chain.cell for chain in self._chains], counts)
-            return self._frames.weighted(self._occupancy, gradient), to_bigram
-
-        totals = self._frames.tensor(np.array([sweep.total for sweep in self._sweeps]))
-        return WithGradient.apply(totals, backward, self._frames.scores, self._bigram)
-
-    def occupancy(self) -> Tensor:
-        return self._frames.tensor(self._occupancy)
-
-    def posteriors(self, labels: Labels) -> Tensor:
-        trellises = [sweep.trellis for sweep in self._sweep(keep_trellis=True)[1]]
-
-        def backward(cost: Tensor) -> tuple[Tensor, Tensor]:
-            to_scores, by_arc = self._frames.cost_gradients(trellises, labels, cost)
-            cells, values = [], []
-            for chain, trellis, gradient in zip(self._chains, trellises, by_arc, strict=True):
-                origin = trellis.arcs[:, ORIGIN]
-                cells.append(chain.cell)
-                values.append(np.bincount(origin + 1, gradient, len(chain.cell) + 1)[1:])
-            return to_scores, self._to_bigram(cells, values)
-
-        sums = self._frames.tensor(self._frames.label_sums(trellises, labels))
-        return WithGradient.apply(sums, backward, self._frames.scores, self._bigram)
-
-
-class _Denominator:
-    def __init__(self, frames: _Frames, transitions: Transitions) -> None:
-        self._frames, self._transitions = frames, transitions
-        self._occupancy = frames.zeros()
-        self._totals = frames.each(
-            lambda n: denominator_sweep(frames[n], transitions, self._occupancy[n], None)
-        )
-
-    @property
-    def totals(self) -> Tensor:
-        frames = self._frames
-        totals = frames.tensor(np.array(self._totals))
-        return WithGradient.apply(
-            totals, lambda g: (frames.weighted(self._occupancy, g),), frames.scores
-        )
-
-    def occupancy(self) -> Tensor:
-        return self._frames.tensor(self._occupancy)
-
-    def posteriors(self, labels: Labels) -> Tensor:
-        frames, transitions, sums = self._frames, self._transitions, self._occupancy
-        if labels == "onsets":
-            sums, scratch = frames.zeros(), frames.zeros()
-            frames.each(lambda n: denominator_sweep(frames[n], transitions, scratch[n], sums[n]))
-
-        def backward(cost: Tensor) -> tuple[Tensor]:
-            costs, out, by_onset = frames.array(cost), frames.zeros(), labels == "onsets"
-            frames.each(
-                lambda n: denominator_cost_gradient(
-                    frames[n], transitions, costs[n], by_onset, out[n]
-                )
-            )
-            return (frames.tensor(out),)
-
-        return WithGradient.apply(frames.tensor(sums), backward, frames.scores)
-
-
-class _Decoding:
-    def __init__(
-        self, frames: _Frames, graphs: GraphSource, config: LossConfig, lm_scale: float
-    ) -> None:
-        graph, pruned, words = graphs.decoding(lm_scale)
-        beams = (
-            float(config.search_beam),
-            float(config.output_beam),
-            config.min_active,
-            config.max_active,
-        )
-        sweeps = frames.each(lambda n: pruned_sweep(frames[n], pruned, *beams))
-        self._frames, self._origin, self._words = frames, graph.origin, words
-        self._totals = [total for total, _ in sweeps]
-        self._trellises = [trellis for _, trellis in sweeps]
-
-    @property
-    def totals(self) -> Tensor:
-        frames = self._frames
-
-        def backward(gradient: Tensor) -> tuple[Tensor]:
-            return (frames.weighted(frames.label_sums(self._trellises, "tokens"), gradient),)
-
-        return WithGradient.apply(frames.tensor(np.array(self._totals)), backward, frames.scores)
-
-    def occupancy(self) -> Tensor:
-        return self.posteriors("tokens").detach()
-
-    def posteriors(self, labels: Labels) -> Tensor:
-        frames, trellises = self._frames, self._trellises
-        sums = frames.tensor(frames.label_sums(trellises, labels))
-        return WithGradient.apply(
-            sums, lambda cost: frames.cost_gradients(trellises, labels, cost)[:1], frames.scores
-        )
-
-    def hypotheses(self, count: int) -> list[list[list[int]]]:
         def work(n: int) -> list[list[int]]:
-            arcs = self._trellises[n].arcs
-            words = np.where(arcs[:, ONSET] > 0, self._words[self._origin[arcs[:, ORIGIN]]], -1)
-            return best_sequences(self._trellises[n], words, count)
+            trellis, graph = self._trellises.get(n) or self._logarithmic(n)[1:]
+            origin, arcs = trellis.arcs[:, ORIGIN], len(graph.scores)
+            words = picked(graph.words, np.where(origin < arcs, origin, -1), 0)
+            return best_sequences(trellis, words, count)
 
-        return self._frames.each(work)
+        return map_threads(work, range(len(self._lengths)))
+
+    def _run(self, with_arcs: bool) -> None:
+        if self._occupancy.ndim == 1 or (with_arcs and not self._has_arcs):
+            self._occupancy, self._has_arcs = self._zeros(), with_arcs or bool(self._beams)
+            map_threads(lambda task: task(), list(self._tasks()))
+
+    def _tasks(self) -> Iterator[Task]:
+        for graph, rows in self._rows.items():
+            ctc = graph if isinstance(graph, Expansion) and graph.ctc else None
+            if self._beams and ctc and self._weights is None:
+                if ctc not in _searches:
+                    _searches[ctc] = PrunedGraph.of(ctc.graph, ctc.ctc == "modified")
+                yield from (partial(self._pruned, ctc, n) for n in rows)
+            elif self._beams:
+                yield from (partial(self._slow, n) for n in rows)
+            elif ctc and ctc.is_chain:
+                yield from (partial(self._chain, ctc, n) for n in rows)
+            elif ctc and (transitions := self._transitions(ctc)):
+                parts = range(min(torch.get_num_threads(), len(rows)))
+                yield from (
+                    partial(self._bigram, transitions, rows[k :: len(parts)]) for k in parts
+                )
+            else:
+                yield from (partial(self._general, part) for part in _in_lanes(rows))
+
+    def _transitions(self, graph: Expansion) -> Transitions | None:
+        """The matrices of a dense bigram over all columns, if its fast path will do."""
+        arcs, size = graph.token_graph, self._scores.shape[2]
+        dense = len(arcs.final_scores) == size and len(arcs.tokens) >= _DENSE_SHARE * size**2
+        if self._has_arcs or self._learns or not dense or not graph.is_bigram:
+            return None
+        weights, log_probs = self._scored(arcs), np.full((size, size), -np.inf)
+        log_probs[arcs.sources, arcs.tokens], log_probs[:, 0] = np.split(weights, [-size])
+        if weights.max() > 0:
+            return None
+        return Transitions.of(log_probs, graph.ctc == "modified", self._scores.dtype == np.float64)
+
+    def _bigram(self, transitions: Transitions, rows: list[int]) -> None:
+        lengths = np.array(self._lengths)[rows]
+        self._totals[rows] = denominator_sweep(
+            self._scores, np.array(rows), lengths, transitions, self._occupancy
+        )
+        for part in _in_lanes([n for n in rows if np.isnan(self._totals[n])]):
+            self._occupancy[part] = 0.0
+            self._general(part)
+
+    def _chain(self, graph: Expansion, n: int) -> None:
+        arcs = graph.token_graph
+        self._totals[n], counts, trellis = numerator_sweep(
+            *(self._frames(n), arcs.sources, arcs.destinations, arcs.tokens, self._scored(arcs)),
+            *(graph.ctc == "modified", self._occupancy[n], self._has_arcs),
+        )
+        self._trellises[n] = trellis, arcs
+        if self._learns:
+            self._counts[n] = _cells(arcs), counts
+
+    def _pruned(self, graph: Expansion, n: int) -> None:
+        assert self._beams
+        self._keep(n, *pruned_sweep(self._frames(n), _searches[graph], *self._beams), graph.graph)
+
+    def _general(self, rows: list[int]) -> None:
+        for n, sweep in zip(rows, self._general_sweep(rows), strict=True):
+            if sweep is None:
+                self._slow(n)
+                continue
+            self._totals[n], self._sweeps[n] = sweep.total, sweep
+            _sum_kinds(sweep, self._columns(n, "tokens"), self._occupancy[n])
+            if self._learns:
+                self._counts[n] = _cells(as_graph(self._graphs[n])), sweep.by_arc
+
+    def _general_sweep(
+        self, rows: list[int], costs: list[np.ndarray] | None = None
+    ) -> list[Sweep | None]:
+        graph, frames = as_graph(self._graphs[rows[0]]), [self._frames(n) for n in rows]
+        return general_sweep(frames, _layout(graph), self._scored(graph), self._learns, costs)
+
+    def _slow(self, n: int) -> None:
+        self._keep(n, *self._logarithmic(n))
+
+    def _logarithmic(self, n: int) -> tuple[float, Trellis, Graph]:
+        graph, (beam, _, *active) = as_graph(self._graphs[n]), self._beams or _EXACT
+        arcs = graph.arc_starts, graph.destinations, graph.labels, graph.onsets, self._scored(graph)
+        frames = self._frames(n).astype(np.float64)
+        total, *trellis = logarithmic_sweep(frames, *arcs, float(beam), *active)
+        return total, Trellis(*trellis), graph
+
+    def _keep(self, n: int, total: float, trellis: Trellis, graph: Graph) -> None:
+        self._totals[n], self._trellises[n] = total, (trellis, graph)
+        sum_by_label(trellis.arcs, trellis.posterior, TOKEN, self._occupancy[n])
+        if self._learns:
+            self._counts[n] = picked(_cells(graph), trellis.arcs[:, ORIGIN], -1), trellis.posterior
+
+    def _cost_gradient(self, labels: Labels, cost: Tensor) -> tuple[Tensor, Tensor | None]:
+        costs, out = self._array(cost), self._zeros()
+        by_arc: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+        def by_trellis(n: int) -> None:
+            trellis, graph = self._trellises[n]
+            gradient = cost_gradient(*trellis, _COLUMN[labels], costs[n])
+            sum_by_label(trellis.arcs, gradient, TOKEN, out[n])
+            if self._learns:
+                by_arc[n] = picked(_cells(graph), trellis.arcs[:, ORIGIN], -1), gradient
+
+        def by_sweep(rows: list[int]) -> None:
+            own = [costs[n, : self._lengths[n]][:, self._columns(n, labels)] for n in rows]
+            for n, sweep in zip(rows, self._general_sweep(rows, own), strict=True):
+                assert sweep
+                _sum_kinds(sweep, self._columns(n, "tokens"), out[n])
+                by_arc[n] = _cells(as_graph(self._graphs[n])), sweep.by_arc
+
+        tasks: list[Task] = []
+        for rows in self._rows.values():
+            tasks += [partial(by_trellis, n) for n in rows if n not in self._sweeps]
+            tasks += [
+                partial(by_sweep, p) for p in _in_lanes([n for n in rows if n in self._sweeps])
+            ]
+        map_threads(lambda task: task(), tasks)
+        return self._tensor(out), self._to_weights([by_arc[n] for n in sorted(by_arc)])
+
+    def _to_weights(self, by_arc: list[tuple[np.ndarray, np.ndarray]]) -> Tensor | None:
+        weights = self._inputs[1]
+        if weights is None or not self._learns:
+            return None
+        cells, values = map(np.concatenate, zip(*by_arc, strict=True))
+        return torch.from_numpy(np.bincount(cells + 1, values, len(weights) + 1)[1:]).to(weights)
+
+    def _scored(self, graph: Any) -> np.ndarray:
+        """The score of each arc and then each final score, with the learned weights."""
+        scores = np.concatenate([graph.scores, graph.final_scores], dtype=np.float64)
+        return scores if self._weights is None else scores + self._weights[_cells(graph)]
+
+    def _columns(self, n: int, labels: Labels) -> np.ndarray:
+        layout = _layout(as_graph(self._graphs[n]))
+        return layout.labels if labels == "tokens" else layout.labels * layout.onsets
+
+    def _frames(self, n: int) -> np.ndarray:
+        return self._scores[n, : self._lengths[n]]
+
+    def _zeros(self) -> np.ndarray:
+        return np.zeros(self._scores.shape, self._scores.dtype)
+
+    def _array(self, tensor: Tensor) -> np.ndarray:
+        return tensor.detach().to("cpu", self._inputs[0].dtype).contiguous().numpy()
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._inputs[0].device)
+
+
+def _layout(graph: Graph) -> Layout:
+    if graph not in _layouts:
+        arcs = graph.sources(), graph.destinations, graph.labels, graph.onsets
+        _layouts[graph] = Layout.of(*arcs, graph.num_states)
+    return _layouts[graph]
+
+
+def _cells(graph: Any) -> np.ndarray:
+    """Of each arc and then each state of a `Graph` or a `TokenGraph`."""
+    parts = (graph.cells, graph.scores), (graph.final_cells, graph.final_scores)
+    return np.concatenate([c if np.shape(c) == s.shape else np.full(len(s), -1) for c, s in parts])
+
+
+def _in_lanes(rows: list[int]) -> list[list[int]]:
+    return [rows[first : first + WIDTH] for first in range(0, len(rows), WIDTH)]
+
+
+def _sum_kinds(sweep: Sweep, columns: np.ndarray, out: np.ndarray) -> None:
+    for kind, column in enumerate(columns):
+        out[: len(sweep.by_kind), column] += sweep.by_kind[:, kind]

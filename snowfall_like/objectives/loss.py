@@ -2,162 +2,168 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Literal, get_args
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.base.device import to_device
+from snowfall_like.base.errors import InputError
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.paths import Beams, Engine, Paths
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.graphs.topology import Expansion
 from snowfall_like.objectives import risks
+from snowfall_like.objectives.batch_graphs import BatchGraphs, OwnDenominator, Weighted
 from snowfall_like.objectives.bigram import TokenBigram
-from snowfall_like.objectives.compiler import GraphCompiler, GraphSource
+from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
-from snowfall_like.objectives.engine import Engine, Paths, WordPaths
-from snowfall_like.objectives.fused import FusedEngine
+from snowfall_like.objectives.engine import EngineName, check_engine_name, choose_engine
 from snowfall_like.objectives.output import LossOutput, UsableBatch
 
 logger = logging.getLogger(__name__)
-EngineName = Literal["auto", "k2", "fused"]
+# The two totals come from different kernels, so where they are equal they differ by up to this.
+_ROUNDING = 1e-3
 
 
 class MmiMbrLoss(nn.Module):
     """`mmi + mbr_weight * mbr`, summed over a batch.
 
     Its parameters are those of the bigram P: give them to the optimiser with the model's.
-    `engine="auto"` is `fused` for scores on a CPU and `k2` for scores on CUDA.
+    A `denominator` takes the place of P, in the numerators too. A `risk` takes the place of
+    `config.risk`: it maps the reference's and the competitors' `Paths` to (N,) values.
     """
 
     def __init__(
-        self, compiler: GraphCompiler, config: LossConfig | None = None, engine: EngineName = "auto"
+        self,
+        compiler: GraphCompiler,
+        config: LossConfig | None = None,
+        engine: EngineName = "auto",
+        *,
+        denominator: Graph | TokenGraph | None = None,
+        risk: risks.Risk | None = None,
     ) -> None:
         super().__init__()
-        if engine not in get_args(EngineName):
-            raise InputError(f"unknown engine {engine!r}; {suggest(engine, get_args(EngineName))}")
+        check_engine_name(engine)
         self.config = LossConfig() if config is None else config
         self.engine = engine
         self.bigram = TokenBigram(compiler._graphs.pair_counts)
-        self._compiler = compiler
+        self._compiler, self._own_risk = compiler, risk
+        if denominator is not None and self.config.denominator != "bigram":
+            raise InputError("give a denominator or config.denominator='decoding', not both")
+        self._denominator = denominator and OwnDenominator(denominator, compiler._graphs)
 
     def forward(
-        self, log_probs: Tensor, lengths: Tensor, texts: Sequence[str], *, mbr_scale: float = 1.0
+        self,
+        log_probs: Tensor,
+        lengths: Tensor,
+        texts: Sequence[str] | None = None,
+        *,
+        mbr_scale: float = 1.0,
+        numerators: Sequence[Graph | TokenGraph] | None = None,
     ) -> LossOutput:
         """The loss of (N, T, V) `log_probs` with (N,) `lengths`, in any order.
 
         `mbr_scale` multiplies `mbr_weight` in this call, for schedules. An utterance that is too
         short for its text, holds a non-finite score or has an empty lattice leaves both terms.
+
+        `numerators` take the place of the texts. Like a text, a `TokenGraph` gets the denominator's
+        scores and the topology; a `Graph` is used as it is.
         """
-        graphs = self._compiler._graphs
-        batch = UsableBatch.of(log_probs, lengths, texts, graphs.size)
-        bigram = self.bigram.log_probs()
-        weight = self.config.mbr_weight * mbr_scale
+        if texts is None and numerators is None:
+            raise ValueError("give the texts, or numerators=")
+        batch = UsableBatch.of(log_probs, lengths, texts, self._compiler._graphs.columns)
+        if numerators is not None and len(numerators) != len(batch.lengths):
+            count = len(batch.lengths)
+            raise ValueError(f"log_probs has {count} utterances, with {len(numerators)} numerators")
+        config, bigram = self.config, self.bigram.log_probs()
+        weight = config.mbr_weight * mbr_scale
         if batch.lengths:
-            terms = _Terms(self._engine(log_probs), graphs, self.config, batch, bigram)
+            sources = self._compiler, self._denominator, config.pruned_bigram
+            graphs = BatchGraphs(*sources, bigram, texts or (), numerators)
+            terms = _Terms(self._engine(log_probs.device), graphs, config, batch)
+            # First, as the sweeps that give the risk its posteriors give MMI its totals too.
+            mbr = terms.risk(self._own_risk) if weight else None
             mmi = terms.mmi()
-            mbr = terms.risk() if weight else torch.zeros_like(mmi)
-            kept = mmi.isfinite() & mbr.isfinite()
-            mmi, mbr, flags = mmi[kept].sum(), mbr[kept].sum(), kept.tolist()
         else:
-            # Zero, with a gradient to everything: DDP waits for each parameter on every rank.
-            mmi = mbr = (batch.scores.sum() + bigram[:0].sum().to(log_probs.device)).double()
-            flags = []
-        output = batch.output(mmi + weight * mbr, mmi, mbr, flags)
-        for n in output.dropped_indices:
-            logger.debug("dropped utterance %d (%d frames): %s", n, batch.all_lengths[n], texts[n])
+            mmi = mbr = batch.scores.sum((1, 2)).double()
+        # P may have had no part, and DDP waits for a gradient to each parameter on every rank.
+        if self._denominator or numerators is not None or not batch.lengths:
+            mmi = mmi + bigram[:0].sum().to(mmi.device)
+        output = batch.output(mmi, torch.zeros_like(mmi) if mbr is None else mbr, weight)
+        for n in output.dropped_indices if texts and logger.isEnabledFor(logging.DEBUG) else ():
+            logger.debug("dropped utterance %d (%d frames): %s", n, lengths[n], texts and texts[n])
         return output
 
-    def _engine(self, scores: Tensor) -> Engine:
-        if self.engine == "k2" or (self.engine == "auto" and scores.is_cuda):
-            from snowfall_like.k2_engine.intersection import K2Engine
-
-            return K2Engine(self._compiler._fsas, self.config)
-        if scores.is_cuda:
-            from snowfall_like.objectives.triton_engine import TritonEngine
-
-            return TritonEngine(self._compiler._graphs, self.config)
-        return FusedEngine(self._compiler._graphs, self.config)
+    def _engine(self, device: torch.device) -> Engine:
+        """It raises `InputError` if the engine cannot be had."""
+        return choose_engine(self.engine, device, self.config.lattice_beam)
 
 
 class _Terms:
     """Both terms for each utterance of one batch. A dropped utterance's value is not finite."""
 
     def __init__(
-        self,
-        engine: Engine,
-        graphs: GraphSource,
-        config: LossConfig,
-        batch: UsableBatch,
-        bigram: Tensor,
+        self, engine: Engine, graphs: BatchGraphs, config: LossConfig, batch: UsableBatch
     ) -> None:
         self._engine, self._graphs, self._config = engine, graphs, config
-        self._scores, self._lengths, self._bigram = batch.scores, batch.lengths, bigram
-        self._words = [graphs.packed.word_ids(text) for text in batch.texts]
-        self._chains = [graphs.packed.chain(words) for words in self._words]
-        self._numerator = engine.numerator(self._scores, self._lengths, self._chains, bigram)
+        self._scores, self._lengths = batch.scores, batch.lengths
+        self._numerator = self._intersect(self._scores, graphs.numerators(1.0))
         boosted = self._scores
         if config.boost:
             boosted = boosted - config.boost * self._numerator.occupancy()
         self._denominator = self._competitors(config.denominator, boosted, 1.0)
 
+    def _intersect(self, scores: Tensor, graphs: Weighted, beams: Beams | None = None) -> Paths:
+        return self._engine.intersect(scores, self._lengths, *graphs, beams)
+
     def _competitors(self, graph: str, scores: Tensor, lm_scale: float) -> Paths:
-        if graph == "decoding":
-            return self._engine.decoding(scores, self._lengths, lm_scale)
-        return self._engine.denominator(scores, self._lengths, self._bigram * lm_scale)
+        if graph == "bigram":
+            return self._intersect(scores, self._graphs.denominators(lm_scale))
+        beams = Beams(*(getattr(self._config, name) for name in Beams._fields))
+        return self._intersect(scores, self._graphs.decoding(lm_scale), beams)
 
     def mmi(self) -> Tensor:
-        return self._config.den_scale * self._denominator.totals - self._numerator.totals
+        mmi = self._config.den_scale * self._denominator.totals - self._numerator.totals
+        error = mmi.detach()
+        return mmi - error.masked_fill(~((error < 0) & (error > -_ROUNDING)), 0.0)
 
-    def risk(self) -> Tensor:
-        config = self._config
-        unscaled = config.acoustic_scale == config.lm_scale == 1
-        scores = (
-            self._scores if config.acoustic_scale == 1 else self._scores * config.acoustic_scale
-        )
-        if config.risk == "mwer":
-            return self._word_errors(
-                scores, self._engine.decoding(scores, self._lengths, config.lm_scale)
-            )
-
+    def risk(self, own: risks.Risk | None) -> Tensor:
+        config, scores = self._config, self._scores
         graph = config.competitors
         if graph == "auto":
-            graph = "decoding" if config.risk == "posterior" else "bigram"
+            graph = "bigram" if config.risk in ("smbr", "mpe") else "decoding"
         reference, competitors = self._numerator, self._denominator
-        if not unscaled:
-            reference = self._engine.numerator(
-                scores, self._lengths, self._chains, self._bigram * config.lm_scale
-            )
-        if not unscaled or config.boost or graph != config.denominator:
+        scaled = not config.acoustic_scale == config.lm_scale == 1
+        if scaled:
+            scores = scores * config.acoustic_scale
+            reference = self._intersect(scores, self._graphs.numerators(config.lm_scale))
+        if scaled or config.boost or graph != config.denominator:
             competitors = self._competitors(graph, scores, config.lm_scale)
 
-        if config.risk == "posterior":
-            pair = reference.posteriors(config.labels), competitors.posteriors(config.labels)
-            risk = risks.posterior_distance(*pair, config.tolerance)
-        elif config.risk == "smbr":
-            risk = risks.frame_errors(
-                reference.occupancy(), competitors.posteriors("tokens"), config.tolerance
-            )
-        else:
-            pair = reference.posteriors("onsets"), competitors.posteriors("onsets")
-            risk = risks.token_errors(*pair, config.tolerance)
-        return risk.masked_fill(~competitors.totals.isfinite(), torch.inf)
+        values = (self._built_in(scores) if own is None else own)(reference, competitors)
+        if not isinstance(values, Tensor) or values.shape != (len(self._lengths),):
+            found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+            raise ValueError(f"a risk must give one value an utterance, as a tensor, not {found}")
+        return values.double().masked_fill(~competitors.totals.isfinite(), torch.inf)
 
-    def _word_errors(self, scores: Tensor, competitors: WordPaths) -> Tensor:
-        """Each hypothesis is scored over all its alignments, by its own numerator with G for P."""
-        graphs, lists = self._graphs, competitors.hypotheses(self._config.nbest)
-        owners = [n for n, hypotheses in enumerate(lists) for _ in hypotheses]
-        flat = [words for hypotheses in lists for words in hypotheses]
-        missing = scores.new_full((), torch.inf, dtype=torch.float64)
-        if not flat:
-            return missing.expand(len(lists))
-        chains = [graphs.packed.chain(words) for words in flat]
-        rows = scores.index_select(0, torch.tensor(owners, device=scores.device))
-        lengths = [self._lengths[n] for n in owners]
-        totals = self._engine.numerator(
-            rows, lengths, chains, torch.zeros_like(self._bigram)
-        ).totals
-        totals = totals + self._config.lm_scale * totals.new_tensor(
-            [graphs.word_log_probs[words].sum() for words in flat]
-        )
-        groups = zip(
-            self._words, lists, totals.split([len(hypotheses) for hypotheses in lists]), strict=True
-        )
-        return torch.stack([risks.word_errors(*group) if group[1] else missing for group in groups])
+    def _built_in(self, scores: Tensor) -> risks.Risk:
+        config = self._config
+        if config.risk == "mwer":
+            totals = partial(self._sentence_totals, scores)
+            return partial(risks.word_errors, count=config.nbest, sentence_totals=totals)
+        if config.risk == "posterior":
+            return partial(risks.posterior_distance, labels=config.labels, reach=config.tolerance)
+        errors = risks.frame_errors if config.risk == "smbr" else risks.token_errors
+        return partial(errors, reach=config.tolerance)
+
+    def _sentence_totals(
+        self, scores: Tensor, owners: list[int], sentences: list[list[int]]
+    ) -> Tensor:
+        """Each sentence over all its alignments to its owner's frames, with G's scaled score."""
+        source = self._graphs.source
+        chains = [Expansion(source.topology, source.chain(words)) for words in sentences]
+        rows = scores.index_select(0, to_device(torch.tensor(owners), scores.device))
+        totals = self._engine.intersect(rows, [self._lengths[n] for n in owners], chains).totals
+        grammar = torch.tensor([source.word_log_probs[words].sum() for words in sentences])
+        return totals + self._config.lm_scale * to_device(grammar, scores.device)

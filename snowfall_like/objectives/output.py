@@ -2,21 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from snowfall_like.base.device import to_device
+
 
 @dataclass(frozen=True)
 class LossOutput:
-    """Sums over the batch's kept utterances."""
+    """The first three are sums over the batch. A dropped utterance's terms are 0."""
 
     total: Tensor
     mmi: Tensor
     mbr: Tensor
-    frames: int  # of the kept utterances
+    mmi_terms: Tensor  # (N,), like the next two
+    mbr_terms: Tensor
+    kept: Tensor
+    kept_frames: Tensor  # their number, still on the device: reading `frames` waits for a GPU
     all_frames: int
-    dropped_indices: tuple[int, ...]  # positions in the batch
+
+    @cached_property
+    def frames(self) -> int:
+        return int(self.kept_frames)
+
+    @cached_property
+    def dropped_indices(self) -> tuple[int, ...]:
+        return tuple(n for n, kept in enumerate(self.kept.tolist()) if not kept)
 
     @property
     def dropped(self) -> int:
@@ -25,62 +38,65 @@ class LossOutput:
 
 @dataclass(frozen=True)
 class UsableBatch:
-    """The utterances of a batch that have frames, all of them finite."""
+    """A batch as the engines take it, with stand-ins for what is empty or not finite."""
 
     scores: Tensor  # at least single precision, and finite in the padding too
     lengths: list[int]
-    texts: list[str]
-    positions: list[int]  # in the whole batch
-    all_lengths: list[int]
+    usable: Tensor  # (N,), false for a stand-in
+    given_lengths: list[int]
 
     @classmethod
     def of(
-        cls, log_probs: Tensor, lengths: Tensor | Sequence[int], texts: Sequence[str], tokens: int
+        cls,
+        log_probs: Tensor,
+        lengths: Tensor | Sequence[int],
+        texts: Sequence[str] | None,
+        tokens: int,
     ) -> "UsableBatch":
-        sizes = _checked_lengths(log_probs, lengths, texts, tokens)
+        sizes = checked_lengths(log_probs, lengths, texts)
+        if log_probs.shape[2] != tokens:
+            message = f"log_probs has {log_probs.shape[2]} tokens and the lexicon has {tokens}"
+            raise ValueError(f"{message}, blank included")
         scores = log_probs if log_probs.dtype == torch.float64 else log_probs.float()
-        positions = [n for n, size in enumerate(sizes) if size > 0]
-        # One sum shows that all is well, which is the common case.
-        if not scores.detach().sum().isfinite():
+        if scores.shape[1] == 0:
+            scores = torch.nn.functional.pad(scores, (0, 0, 0, 1))
+        given = to_device(torch.tensor(sizes, dtype=torch.int64), scores.device)
+        usable, used = given > 0, [max(size, 1) for size in sizes]
+        # On a CPU one sum shows that all is well. A GPU would have to wait for the answer.
+        if scores.is_cuda or not scores.detach().sum().isfinite():
             finite = scores.detach().isfinite()
-            sound = finite.all(2).cpu()
-            positions = [n for n in positions if sound[n, : sizes[n]].all()]
+            padding = torch.arange(scores.shape[1], device=scores.device) >= given[:, None]
+            usable = usable & (finite.all(2) | padding).all(1)
             scores = scores.masked_fill(~finite, 0.0)
-        if len(positions) < len(sizes):
-            scores = scores[positions]
-        return cls(
-            scores, [sizes[n] for n in positions], [texts[n] for n in positions], positions, sizes
-        )
+            if not scores.is_cuda:
+                used = [size if ok else 1 for size, ok in zip(used, usable.tolist(), strict=True)]
+        return cls(scores, used, usable, sizes)
 
-    def output(self, total: Tensor, mmi: Tensor, mbr: Tensor, kept: Sequence[bool]) -> LossOutput:
-        """`kept` says which of the usable utterances are in the sums."""
-        counted = {n for n, keep in zip(self.positions, kept, strict=True) if keep}
-        dropped = tuple(n for n in range(len(self.all_lengths)) if n not in counted)
-        frames = sum(self.all_lengths[n] for n in counted)
-        return LossOutput(total, mmi, mbr, frames, sum(self.all_lengths), dropped)
+    def output(self, main: Tensor, mbr: Tensor, weight: float) -> LossOutput:
+        """From (N,) terms. An utterance is dropped if either is not finite."""
+        kept = self.usable & main.isfinite() & mbr.isfinite()
+        main, mbr = main.masked_fill(~kept, 0.0), mbr.masked_fill(~kept, 0.0)
+        sizes = to_device(torch.tensor(self.given_lengths, dtype=torch.int64), kept.device)
+        sums, frames = (main.sum(), mbr.sum()), ((sizes * kept).sum(), sum(self.given_lengths))
+        return LossOutput(sums[0] + weight * sums[1], *sums, main, mbr, kept, *frames)
 
 
-def _checked_lengths(
-    log_probs: Tensor, lengths: Tensor | Sequence[int], texts: Sequence[str], tokens: int
+def checked_lengths(
+    log_probs: Tensor, lengths: Tensor | Sequence[int], texts: Sequence[str] | None = None
 ) -> list[int]:
     if log_probs.dim() != 3 or not log_probs.is_floating_point():
         raise ValueError(
             f"log_probs must be (N, T, V) floats, not {tuple(log_probs.shape)} {log_probs.dtype}"
         )
-    count, frames, size = log_probs.shape
-    if size != tokens:
-        raise ValueError(
-            f"log_probs has {size} tokens and the lexicon has {tokens}, blank included"
-        )
+    count, frames, _ = log_probs.shape
     given = torch.as_tensor(lengths)
     if given.dim() != 1 or (given.is_floating_point() and len(given)):
         raise ValueError(f"lengths must be (N,) integers, not {tuple(given.shape)} {given.dtype}")
     if isinstance(texts, str):
         raise ValueError("texts must be a list with one text for each utterance, not one text")
-    if not count == len(given) == len(texts):
-        raise ValueError(
-            f"log_probs has {count} utterances, with {len(given)} lengths and {len(texts)} texts"
-        )
+    if count != len(given) or (texts is not None and count != len(texts)):
+        more = "" if texts is None else f" and {len(texts)} texts"
+        raise ValueError(f"log_probs has {count} utterances, with {len(given)} lengths{more}")
     sizes: list[int] = given.tolist()
     for n, length in enumerate(sizes):
         if not 0 <= length <= frames:

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from snowfall_like import GraphCompiler, Lexicon
-from snowfall_like.graphs.topology import ctc_topology
 
 LEXICON = Lexicon.from_entries([("AB", ["a", "b"]), ("AB", ["b"]), ("BA", ["b", "a"])])
 A, B = LEXICON.tokens.index("a"), LEXICON.tokens.index("b")
@@ -36,7 +35,6 @@ def test_numerator_and_topology_equal_k2s(topology, k2):
     assert (
         total(k2, GraphCompiler(LEXICON, [], topology).numerator_fsa(["AB BA"]), x).item() == wanted
     )
-    assert over_pronunciations(ctc_topology(SIZE, topology)) == wanted
 
 
 def test_only_the_numerator_has_a_gradient_to_the_bigram(k2):

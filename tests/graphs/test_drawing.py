@@ -59,7 +59,7 @@ def test_the_drawn_graph_sums_ctc_over_the_pronunciations():
 
 
 @pytest.fixture(scope="module")
-def exp(k2, tmp_path_factory):
+def exp(tmp_path_factory):
     folder, config = tmp_path_factory.mktemp("drawing"), ModelConfig()
     build_lang(folder / "lang", LEXICON, train_ngram([["AB", "BA"]], 1))
     write_experiment(folder, build_model(config, SIZE), config, BIGRAM, folder / "lang")

@@ -14,8 +14,6 @@ from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
 
-pytestmark = pytest.mark.usefixtures("k2")
-
 ENTRIES = [
     ("A", "a"),  # a prefix of others
     ("AB", "a b"),

@@ -121,16 +121,6 @@ def test_pacing_flat_scores_changes_no_result(language, monkeypatch):
     torch.testing.assert_close((paced[0].total, *paced[1:]), (plain[0].total, *plain[1:]))
 
 
-def test_a_sparse_bigram_gives_what_a_dense_one_does(language, batch, monkeypatch):
-    criterion = MmiMbrLoss(language[0], LossConfig(risk="smbr", pruned_bigram=True))
-    results = []
-    for share in (0.0, 1.0):
-        monkeypatch.setattr("snowfall_like.kernels.denominator._SPARSE_SHARE", share)
-        out, *gradients = run(criterion, *batch)
-        results.append([out.total, *gradients])
-    torch.testing.assert_close(*results)
-
-
 def test_many_tokens_in_single_precision_equal_double():
     rng = random.Random(0)
     lexicon = Lexicon.from_entries(

@@ -1,0 +1,61 @@
+"""What an engine is asked, and what it answers."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from torch import Tensor
+
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.topology import Expansion
+
+Labels = Literal["onsets", "tokens"]
+# One graph for the whole batch, or one for each utterance.
+Graphs: TypeAlias = Graph | Expansion | Sequence[Graph | Expansion]
+
+
+class Beams(NamedTuple):
+    """The bounds of a pruned search, as in `k2.intersect_dense_pruned`."""
+
+    search_beam: float
+    output_beam: float
+    min_active: int
+    max_active: int
+
+
+class Paths(Protocol):
+    """The paths of graphs through a batch of (N, T, V) scores."""
+
+    @property
+    def totals(self) -> Tensor:
+        """(N,) log of the summed path probabilities, in double precision; -inf with no path."""
+
+    def posteriors(self, labels: Labels = "tokens") -> Tensor:
+        """(N, T, V) shares of the paths that read each column at each frame, with a gradient.
+
+        With "onsets", an arc that begins no token counts for column 0.
+        """
+
+    def occupancy(self) -> Tensor:
+        """`posteriors()` as a constant, which is quicker."""
+
+    def nbest(self, count: int) -> list[list[list[int]]]:
+        """For each utterance, the word ids of its `count` best distinct sequences, best first."""
+
+
+class Engine(Protocol):
+    def intersect(
+        self,
+        scores: Tensor,
+        lengths: list[int],
+        graphs: Graphs,
+        weights: Tensor | None = None,
+        beams: Beams | None = None,
+    ) -> Paths:
+        """Scores are finite, lengths are above 0, and the graphs' labels are below V.
+
+        The graphs' cells index the flat `weights`, and count for nothing without them.
+        """
+
+
+def each_graph(graphs: Graphs, count: int) -> Sequence[Graph | Expansion]:
+    return graphs if isinstance(graphs, Sequence) else [graphs] * count

@@ -1,0 +1,104 @@
+"""`TokenGraph`: which token sequences are allowed and how likely, whatever their timing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
+from snowfall_like.graphs.chain import PackedLexicon
+from snowfall_like.graphs.ragged import as_scores, check_arcs
+from snowfall_like.lang.arpa import read_arpa
+from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.ngram_model import LOG_ZERO, NgramModel
+
+
+def _none() -> np.ndarray:
+    return np.zeros(0, np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class TokenGraph:
+    """An FST with one token on every arc: no blank and no epsilon. State 0 is the start.
+
+    The arcs may be in any order. The last three fields are as in `Graph`, and may be left out.
+    """
+
+    sources: np.ndarray  # (arcs,), like the next three
+    destinations: np.ndarray
+    tokens: np.ndarray
+    scores: np.ndarray  # natural logarithms
+    final_scores: np.ndarray  # (states,), -inf where a path may not end
+    words: np.ndarray = field(default_factory=_none)
+    cells: np.ndarray = field(default_factory=_none)
+    final_cells: np.ndarray = field(default_factory=_none)
+
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            convert = as_scores if name.endswith("scores") else np.asarray
+            object.__setattr__(self, name, convert(given if len(given) else _none()))
+
+    def __repr__(self) -> str:
+        return f"TokenGraph({len(self.final_scores)} states, {len(self.tokens)} arcs)"
+
+    @classmethod
+    def from_text(cls, text: str, lexicon: Lexicon) -> "TokenGraph":
+        """Every pronunciation of `text`. Word `i` of `lexicon.words` has the id `i + 1`."""
+        packed = PackedLexicon.of(lexicon)
+        return cls(*packed.chain(packed.word_ids(text)))
+
+    @classmethod
+    def from_ngrams(cls, arpa: StrPath | NgramModel, tokens: Sequence[str]) -> "TokenGraph":
+        """An n-gram model whose words are `tokens`, of which the first is the blank.
+
+        A state is a history, and has an arc for each token, with the back-off worked in. So every
+        token sequence has one path, and that path has the model's probability.
+        """
+        model = arpa if isinstance(arpa, NgramModel) else read_arpa(arpa)
+        ids = {word: index for index, word in enumerate(model.words)}
+        known = {
+            token: ids.get(name, model.word_id(name))
+            for token, name in enumerate(tokens)
+            if token and name in model
+        }
+        if not known:
+            sample = " ".join(model.words[3:8])
+            message = f"the language model ({sample} ...) has none of the tokens as a word"
+            raise InputError(f"{message}; give one trained on token sequences")
+        words, width = np.array(list(known.values())), model.order - 1
+        histories = np.array([([-1] * width + [model.start_id])[1:]], np.int64)
+        # N-grams below the top order are numbered level after level; 0 is the empty history.
+        offsets = np.cumsum([1, *model.counts[:-1]])
+        state_of = np.full(offsets[-1], -1)
+        state_of[model.start_id + 1 if width else 0] = 0
+        parts, finals, done = [], [], 0
+        while len(histories):
+            check_arcs((done + len(histories)) * len(words))
+            finals.append(model.log_probs(np.insert(histories, width, model.end_id, axis=1)))
+            sources = np.repeat(np.arange(len(histories)), len(words))
+            ngrams = np.column_stack([histories[sources], np.tile(words, len(histories))])
+            scores, goal = model.log_probs(ngrams), np.zeros(len(ngrams), np.int64)
+            for size in range(1, width + 1):
+                found = model.find(ngrams[:, -size:])
+                goal = np.where(found < 0, goal, offsets[size - 1] + found)
+            goals, firsts = np.unique(goal, return_index=True)
+            new = state_of[goals] < 0
+            state_of[goals[new]] = done + len(histories) + np.arange(new.sum())
+            arcs = done + sources, state_of[goal], np.tile(list(known), len(histories)), scores
+            parts.append([column[scores > LOG_ZERO] for column in arcs])
+            done, histories = done + len(histories), ngrams[firsts[new], 1:]
+        sources, destinations, labels, scores = map(np.concatenate, zip(*parts, strict=True))
+        final = np.concatenate(finals)
+        final[final <= LOG_ZERO] = -np.inf
+        return cls(sources, destinations, labels, scores * math.log(10), final * math.log(10))
+
+
+def bigram_graph(allowed: np.ndarray) -> TokenGraph:
+    """State `v` follows token `v`. `allowed` is a (V, V) mask, and cells index such a matrix."""
+    size = len(allowed)
+    sources, tokens = np.nonzero(allowed[:, 1:])
+    tokens += 1
+    scores, cells = (np.zeros(len(tokens)), np.zeros(size)), sources * size + tokens
+    return TokenGraph(sources, tokens, tokens, *scores, tokens, cells, np.arange(size) * size)

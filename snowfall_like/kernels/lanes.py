@@ -1,0 +1,124 @@
+"""A number for each of eight utterances, which compiled code adds and multiplies as one.
+
+In an array of shape (rows, WIDTH) a row is eight plain numbers. In one of shape (rows, 2, WIDTH) it
+is eight dual numbers: a value and its derivative, multiplied by the product rule. The same kernel
+thus gives a result or, exactly, its derivative along one direction.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import models, overload, register_model
+
+from snowfall_like.kernels.simd import intrinsic, splat
+
+WIDTH = 8
+_VALUES, _DERIVATIVES = list(range(WIDTH)), list(range(WIDTH, 2 * WIDTH))
+
+
+class _Lanes(types.Type):
+    def __init__(self, channels: int) -> None:
+        self.channels, self.vector = channels, ir.VectorType(ir.DoubleType(), channels * WIDTH)
+        super().__init__(f"Lanes({channels})")
+
+
+@register_model(_Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        super().__init__(manager, kind, kind.vector)
+
+
+def _row(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    row = context.cast(builder, arguments[1], signature.args[1], types.int64)
+    vector = _Lanes(signature.args[0].ndim - 1).vector
+    start = builder.gep(array.data, [builder.mul(row, row.type(vector.count))])
+    return builder.bitcast(start, vector.as_pointer())
+
+
+def _shuffled(builder: Any, vector: Any, indices: list[int]) -> Any:
+    """Indices past the vector's end give zeros."""
+    mask = ir.VectorType(ir.IntType(32), len(indices))(indices)
+    return builder.shuffle_vector(vector, vector.type(None), mask)
+
+
+def _as_derivatives(builder: Any, vector: Any) -> Any:
+    return _shuffled(builder, vector, [2 * WIDTH] * WIDTH + _DERIVATIVES)
+
+
+@intrinsic
+def load(context: Any, array: Any, row: Any) -> Any:
+    """A row of a contiguous array of doubles. The index is not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_row(context, builder, signature, arguments), align=8)
+
+    return _Lanes(array.ndim - 1)(array, row), generate
+
+
+@intrinsic
+def store(context: Any, array: Any, row: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _row(context, builder, signature, arguments), align=8)
+        return context.get_dummy_value()
+
+    return types.void(array, row, _Lanes(array.ndim - 1)), generate
+
+
+@intrinsic
+def constant(context: Any, array: Any, value: Any) -> Any:
+    """`value` in every lane of the kind that `array` holds, with no derivative."""
+    kind = _Lanes(array.ndim - 1)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        indices = [0] * WIDTH + [WIDTH] * WIDTH * (kind.channels - 1)
+        return _shuffled(builder, splat(builder, arguments[1], WIDTH), indices)
+
+    return kind(array, types.float64), generate
+
+
+@intrinsic
+def inverse(context: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (given,) = arguments
+        values = _shuffled(builder, given, _VALUES * lanes.channels)
+        result = builder.fdiv(given.type([1.0] * given.type.count), values)
+        if lanes.channels == 1:
+            return result
+        slopes = builder.fmul(builder.fmul(_as_derivatives(builder, given), result), result)
+        return builder.fsub(_shuffled(builder, result, _VALUES + [2 * WIDTH] * WIDTH), slopes)
+
+    return lanes(lanes), generate
+
+
+@intrinsic
+def _add(context: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda _, builder, __, pair: builder.fadd(*pair, flags=["contract"])
+
+
+@intrinsic
+def _multiply(context: Any, left: Any, right: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b = arguments
+        if right != left:
+            return builder.fmul(a, splat(builder, b, a.type.count), flags=["contract"])
+        if left.channels == 1:
+            return builder.fmul(a, b, flags=["contract"])
+        first = builder.fmul(_shuffled(builder, a, _VALUES * 2), b)
+        second = builder.fmul(_as_derivatives(builder, a), _shuffled(builder, b, _VALUES * 2))
+        return builder.fadd(first, second)
+
+    return left(left, right if right == left else types.float64), generate
+
+
+@overload(operator.add, strict=False)
+@overload(operator.iadd, strict=False)
+def _plus(left: Any, right: Any) -> Any:
+    return (lambda left, right: _add(left, right)) if isinstance(left, _Lanes) else None
+
+
+@overload(operator.mul, strict=False)
+def _times(left: Any, right: Any) -> Any:
+    return (lambda left, right: _multiply(left, right)) if isinstance(left, _Lanes) else None

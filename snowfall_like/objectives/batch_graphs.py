@@ -1,0 +1,123 @@
+"""Which graphs the loss intersects for one batch: the compiler's, or those that the user gave."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snowfall_like.base.device import to_device
+from snowfall_like.base.errors import InputError
+from snowfall_like.graphs.composition import Restriction
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.paths import Graphs
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.graphs.topology import Expansion, check_token_graph
+from snowfall_like.objectives.compiler import GraphCompiler, GraphSource
+from snowfall_like.objectives.engine import check_graph
+
+
+class Weighted(NamedTuple):
+    graphs: Graphs
+    weights: Tensor | None
+
+    def scaled(self, factor: float) -> "Weighted":
+        return self if factor == 1 or self.weights is None else Weighted(self[0], factor * self[1])
+
+
+class OwnDenominator:
+    """A user's graph with its scores moved into weights, so that they can be scaled like P's."""
+
+    def __init__(self, graph: Graph | TokenGraph, source: GraphSource) -> None:
+        _check(graph, source)
+        scores = np.concatenate([graph.scores, graph.final_scores])
+        barred, arcs = scores == -np.inf, len(graph.scores)
+        rest, cells = np.where(barred, -np.inf, 0).astype(np.float32), np.arange(len(scores))
+        parts: dict[str, Any] = dict(scores=rest[:arcs], final_scores=rest[arcs:])
+        graph = replace(graph, **parts, cells=cells[:arcs], final_cells=cells[arcs:])
+        self.graph = graph if isinstance(graph, Graph) else Expansion(source.topology, graph)
+        self._topology, self._weights = source.topology, torch.tensor(np.where(barred, 0, scores))
+        modified = Expansion(source.topology, source.chain([])).ctc == "modified"
+        self._restriction = Restriction(graph, by_onset=modified)
+
+    def weights(self, device: torch.device) -> Tensor:
+        self._weights = to_device(self._weights, device)
+        return self._weights
+
+    def numerator(self, transcript: TokenGraph) -> Graph | Expansion:
+        if isinstance(self.graph, Graph):
+            return self._restriction(self._topology.expand(transcript))
+        return Expansion(self._topology, self._restriction(transcript))
+
+
+class BatchGraphs:
+    def __init__(
+        self,
+        compiler: GraphCompiler,
+        own: OwnDenominator | None,
+        pruned_bigram: bool,
+        bigram: Tensor,
+        texts: Sequence[str],
+        numerators: Sequence[Graph | TokenGraph] | None,
+    ) -> None:
+        self._compiler, self._bigram = compiler, bigram
+        self.source = source = compiler._graphs
+        weights = bigram.flatten() if own is None else own.weights(bigram.device)
+        graphs: list[Graph | Expansion] = []
+        for given in source.chains(texts) if numerators is None else numerators:
+            if numerators is not None:
+                _check(given, source)
+            if isinstance(given, Graph):
+                graphs.append(replace(given, cells=None, final_cells=None))
+            elif own:
+                graphs.append(own.numerator(given))
+            else:
+                scored = given if numerators is None else source.with_bigram(given)
+                graphs.append(Expansion(source.topology, scored))
+        self._numerators = Weighted(graphs, weights)
+        if numerators is None and self._overrides("numerator_fsa"):
+            self._numerators = _from_k2(compiler.numerator_fsa(texts, bigram), source)
+
+        if own is None and self._overrides("denominator_fsa"):
+            self._denominators = _from_k2(compiler.denominator_fsa(bigram), source)
+        elif own is None and pruned_bigram:
+            self._denominators = Weighted(list(map(source.covering, graphs)), weights.detach())
+        else:
+            self._denominators = Weighted(own.graph if own else source.full, weights.detach())
+
+    def numerators(self, lm_scale: float) -> Weighted:
+        return self._numerators.scaled(lm_scale)
+
+    def denominators(self, lm_scale: float) -> Weighted:
+        return self._denominators.scaled(lm_scale)
+
+    def decoding(self, lm_scale: float) -> Weighted:
+        if self._overrides("decoding_fsa"):
+            fsa = self._compiler.decoding_fsa(self._bigram.device)
+            return _from_k2(fsa, self.source).scaled(lm_scale)
+        return Weighted(self.source.decoding(lm_scale), None)
+
+    def _overrides(self, name: str) -> bool:
+        method = getattr(self._compiler, name)
+        return getattr(method, "__func__", None) is not getattr(GraphCompiler, name)
+
+
+def _from_k2(fsas: Any, source: GraphSource) -> Weighted:
+    from snowfall_like.k2_engine.fsas import from_fsa_vec
+
+    graphs, weights = from_fsa_vec(fsas)
+    for graph in graphs:
+        check_graph(graph, source.columns)
+    return Weighted(graphs[0] if len(graphs) == 1 else graphs, weights)
+
+
+def _check(graph: Graph | TokenGraph, source: GraphSource) -> None:
+    if not isinstance(graph, TokenGraph):
+        return check_graph(graph, source.columns)
+    check_token_graph(graph)
+    if (token := graph.tokens.max(initial=0)) >= source.size:
+        raise InputError(f"the graph has token {token}, and the lexicon has {source.size} tokens")
+    if not (graph.final_scores > -np.inf).any():
+        raise InputError("the graph has no final state, so it accepts nothing; make one final")
