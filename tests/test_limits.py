@@ -124,7 +124,7 @@ def test_too_many_tokens(refusal, option, line):
     assert "huge: " in message and "5,000" in message
 
 
-def test_a_graph_of_too_many_arcs(k2, refusal):
+def test_a_graph_of_too_many_arcs(refusal):
     # A word's state is entered by 4,000 tokens, and each copy of it has every next word's arcs.
     words = "ABCDE"
     Path("lexicon").write_text("".join(f"{w} T{n}\n" for w in words for n in range(4000)))

@@ -31,12 +31,13 @@ def read_sentences(
     for path in paths:
         lines = read_lines(path, encoding=encoding)
         head = list(islice(lines, _LINES_FOR_CASE))
-        rules = rules or _Rules(vocabulary, keep_text, (line for _, line in head))
+        if rules is None:
+            rules = _Rules(vocabulary, keep_text, (line for _, line in head))
         empty, changed, example = True, 0, ""
         for number, line in chain(head, lines):
             written = _without_marks(line, path, number)
             try:
-                words = list(map(rules.settled.__getitem__, written))
+                words = list(map(rules.__getitem__, written))
             except KeyError:
                 words = rules.apply(written)
                 if " ".join(words).casefold() != " ".join(written).casefold():
@@ -50,44 +51,45 @@ def read_sentences(
         if changed:
             message = "%s: %s line(s) had punctuation or markup, which is removed as in `prepare`: "
             logger.warning(message + "%s; --keep-text keeps it", path, f"{changed:,}", example)
-    if rules and rules.recased:
+    if rules is not None and rules.recased:
         message = "%d words of the text were matched to the %s in another letter case, such as %r"
         logger.info(message, len(rules.recased), source, min(rules.recased))
 
 
-class _Rules:
+class _Rules(dict[str, str]):
+    """What a word becomes whatever stands beside it. Only a line with another needs `apply`."""
+
     def __init__(self, vocabulary: Iterable[str], keep_text: bool, head: Iterable[str]) -> None:
         self._known = set(vocabulary)
+        super().__init__({word: word for word in self._known})
         self._folded = {word.casefold(): word for word in sorted(self._known, reverse=True)}
         self._keep_text = keep_text
-        self._lower = "".join(
-            w for line in head for w in line.split() if w[0] not in "<["
-        ).islower()
+        letters = "".join(word for line in head for word in line.split() if word[0] not in "<[")
+        self._lower = letters.islower()
         self.recased: set[str] = set()
-        # What a word becomes whatever stands beside it. Most lines need no more than this.
-        self.settled = {word: word for word in self._known}
+
+    def __missing__(self, word: str) -> str:
+        # An apostrophe at a word's edge may be half of a pair of quotation marks.
+        new = self.apply([word]) if self._keep_text or word == word.strip("'") else []
+        if [part.casefold() for part in new] != [word.casefold()]:
+            raise KeyError(word)
+        if new[0] in self._known:
+            self.recased.add(word)
+        return self.setdefault(word, new[0])
 
     def apply(self, written: list[str]) -> list[str]:
-        words = written
-        if not self._keep_text:
-            words = []
-            for stays, run in groupby(written, self._stays):
-                text = " ".join(run)
-                text = text if stays else normalise_text(text)
-                words += (text.lower() if self._lower and not stays else text).split()
-        words = [w if w in self._known else self._folded.get(w.casefold(), w) for w in words]
-        for place, (old, new) in enumerate(zip(written, words, strict=False)):
-            if old.casefold() != new.casefold():
-                continue
-            if old in self._known:  # which may tell "us" from "US"
-                words[place] = old
-            elif old == old.strip("'"):  # else it may be half of a pair of quotation marks
-                self.settled[old] = new
-                self.recased.update([old] * (new in self._known))
-        return words
+        words = []
+        for stays, run in groupby(written, self._stays):
+            text = " ".join(run)
+            if not stays:
+                text = normalise_text(text).lower() if self._lower else normalise_text(text)
+            words += text.split()
+        # A vocabulary may tell "us" from "US".
+        own = {word.casefold(): word for word in written if word in self._known}
+        return [own.get(w.casefold()) or self._folded.get(w.casefold(), w) for w in words]
 
     def _stays(self, word: str) -> bool:
-        return word in self._known and not word.replace("'", "").isalnum()
+        return self._keep_text or (word in self._known and not word.replace("'", "").isalnum())
 
 
 def _without_marks(line: str, path: StrPath, number: int) -> list[str]:

@@ -7,6 +7,7 @@ from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.normalise import normalise_text
 
 WORDS = ["A", "a", "Cat", "cat,", "'tis", "dogs'", "it's", "3.5", "x-ray", "[noise]", "—", "ß", "İ"]
+WORDS += ["[background", "noise]", "<i>", "</i>", "<UNK>"]
 
 
 @given(st.lists(st.lists(st.sampled_from(WORDS), max_size=4).map(" ".join), max_size=8))
