@@ -14,9 +14,6 @@ LOG_ZERO = -99.0  # ARPA's stand-in for the logarithm of zero
 _NO_UNKNOWN = -100.0  # what KenLM gives a strange word when the model has no <unk>
 _SENTENCES_AT_ONCE = 20_000
 
-# The index in each level of the last one, two, ... words; -1 where the model lacks that n-gram.
-State = tuple[int, ...]
-
 
 class Level(NamedTuple):
     """The n-grams of one order. Logarithms are to base 10."""
@@ -58,10 +55,6 @@ class NgramModel:
     def counts(self) -> list[int]:
         return [len(level.keys) for level in self.levels]
 
-    @property
-    def start(self) -> State:
-        return (self.start_id,)[: self.order - 1]
-
     def __contains__(self, word: str) -> bool:
         return word in self._ids or word.casefold() in self._folded
 
@@ -78,40 +71,9 @@ class NgramModel:
             message = f"the language model ({', '.join(sample)}, ...) shares no word with the"
             raise InputError(f"{message} lexicon; give the two for the same language and units")
 
-    def advance(self, state: State, word: str) -> tuple[float, State]:
-        """log10 P(word | state) and the next state. States are hashable; equal ones can merge."""
-        word_id = self.word_id(word)
-        if word_id < 0:
-            found, log_prob = [], _NO_UNKNOWN
-        else:
-            found, log_prob = [word_id], self.levels[0].log_probs.item(word_id)
-        for order, context in enumerate(state, 1):
-            index = -1
-            if context >= 0:
-                level, key = self.levels[order], context * len(self.words) + word_id
-                index = int(level.keys.searchsorted(key))
-                if word_id >= 0 and index < len(level.keys) and level.keys.item(index) == key:
-                    log_prob = level.log_probs.item(index)
-                else:
-                    index = -1
-                    log_prob += self.levels[order - 1].backoffs.item(context)
-            found.append(index)
-        del found[self.order - 1 :]
-        while found and found[-1] < 0:
-            found.pop()
-        return log_prob, tuple(found)
-
-    def finish(self, state: State) -> float:
-        """log10 P(</s> | state)."""
-        return self.advance(state, SENTENCE_END)[0]
-
     def score(self, words: Sequence[str]) -> float:
         """log10 of the probability of a sentence, its end included."""
-        total, state = 0.0, self.start
-        for word in words:
-            log_prob, state = self.advance(state, word)
-            total += log_prob
-        return total + self.finish(state)
+        return float(self.log_probs(self._in_context([words])).sum())
 
     def perplexity(self, sentences: Iterable[Sequence[str]]) -> Perplexity:
         """A model without <unk> has no probability for a strange word, which is then left out."""
@@ -119,14 +81,7 @@ class NgramModel:
         tokens = oov = count = 0
         remaining = iter(sentences)
         while batch := list(islice(remaining, _SENTENCES_AT_ONCE)):
-            stream: list[int] = []
-            for sentence in batch:
-                stream += [-1] * self.order + [self.start_id]
-                stream += [*map(self.word_id, sentence), self.end_id]
-            lengths = np.array([len(sentence) + 1 for sentence in batch])
-            padding = np.repeat(np.arange(1, len(batch) + 1) * (self.order + 1), lengths)
-            positions = np.arange(lengths.sum()) + padding
-            ngrams = np.array(stream)[positions[:, None] + np.arange(1 - self.order, 1)]
+            ngrams = self._in_context(batch)
             log_probs, is_strange = self.log_probs(ngrams), ngrams[:, -1] == self.unknown_id
             known += float(log_probs[~is_strange].sum())
             strange += float(log_probs[is_strange].sum())
@@ -168,6 +123,17 @@ class NgramModel:
             rows, word = np.divmod(level.keys[rows], len(self.words))
             columns.append(word.astype(np.int32))
         return np.stack(columns[::-1], axis=1)
+
+    def _in_context(self, sentences: Sequence[Sequence[str]]) -> np.ndarray:
+        """(M, order) ids: each word and sentence end, after the words before it or -1."""
+        stream: list[int] = []
+        for sentence in sentences:
+            stream += [-1] * self.order + [self.start_id]
+            stream += [*map(self.word_id, sentence), self.end_id]
+        lengths = np.array([len(sentence) + 1 for sentence in sentences])
+        padding = np.repeat(np.arange(1, len(sentences) + 1) * (self.order + 1), lengths)
+        positions = np.arange(lengths.sum()) + padding
+        return np.array(stream)[positions[:, None] + np.arange(1 - self.order, 1)]
 
     @cached_property
     def _folded(self) -> dict[str, int]:

@@ -194,7 +194,8 @@ def test_a_first_token_already_pays_for_the_best_word_that_it_begins(tmp_path):
     graph = lang.search_graph()
     first = {lang.tokens[graph.labels[a]]: graph.scores[a] for a in range(graph.arc_starts[1])}
     for token, word in [("a", "AB"), ("c", "CAB")]:
-        assert first[token] == pytest.approx(LN_10 * model.advance((), word)[0], abs=1e-5)
+        unigram = model.levels[0].log_probs[model.word_id(word)]
+        assert first[token] == pytest.approx(LN_10 * unigram, abs=1e-5)
 
 
 def test_back_off_does_not_copy_the_vocabulary_into_each_history(tmp_path):
