@@ -23,6 +23,7 @@ from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.ragged import check_arcs, pair_keys, row_starts, spread
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.spelling import is_unspaced
 
 
 class _Arcs(NamedTuple):
@@ -60,7 +61,7 @@ def compose_lexicon(
     """LG for a `grammar` over the ids of `words`.
 
     A `separator` token stands at least once between two words, and any number of times before the
-    first and after the last.
+    first and after the last. After a word in a script without spaces it may be missing.
     """
     spellings = _Spellings(lexicon, words, separator)
     # Until the start is put in front, the states of G keep their numbers as the trees' roots.
@@ -70,7 +71,10 @@ def compose_lexicon(
     arcs = _fold_backoff(arcs, grammar)
     arcs, final_scores = _add_start(arcs, final_scores, grammar)
     if separator:
-        arcs, final_scores = _add_separators(arcs, final_scores, grammar.num_states, separator)
+        spaced = np.array([False, *(not is_unspaced(word) for word in words[1:])])
+        arcs, final_scores = _add_separators(
+            arcs, final_scores, grammar.num_states, separator, spaced
+        )
     return TokenGraph(*arcs[:3], arcs.scores, final_scores, arcs.words)
 
 
@@ -183,16 +187,16 @@ def _add_start(arcs: _Arcs, final_scores: np.ndarray, grammar: Grammar) -> tuple
 
 
 def _add_separators(
-    arcs: _Arcs, final_scores: np.ndarray, num_roots: int, separator: int
+    arcs: _Arcs, final_scores: np.ndarray, num_roots: int, separator: int, spaced: np.ndarray
 ) -> tuple[_Arcs, np.ndarray]:
-    """Make a separator stand between two words, without asking for one after the last.
+    """Make a separator follow each `spaced` word, without asking for one after the last.
 
     Each root, where a history's next word begins, gets a second state at which words end instead.
     A path may end there with the root's final score, or read a separator to reach the root.
     """
     roots = np.arange(1, num_roots + 1)
     shift = len(final_scores) - 1
-    arcs.destinations[arcs.words > 0] += shift
+    arcs.destinations[spaced[arcs.words]] += shift
     looping = np.append(0, roots)
     parts = [_arcs(roots + shift, roots, separator, 0, 0), _arcs(looping, looping, separator, 0, 0)]
     return _joined([arcs, *parts]), np.append(final_scores, final_scores[roots])
