@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from snowfall_like.base.errors import InputError
     from snowfall_like.data.front_end import FrontEnd
+    from snowfall_like.decoding.decoder import Decoder
     from snowfall_like.graphs.graph import Graph
+    from snowfall_like.graphs.lang_dir import Lang
     from snowfall_like.graphs.paths import Paths
     from snowfall_like.graphs.token_graph import TokenGraph
     from snowfall_like.graphs.topology import Topology
@@ -25,10 +27,12 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Decoder",
     "FrontEnd",
     "Graph",
     "GraphCompiler",
     "InputError",
+    "Lang",
     "Lexicon",
     "LossConfig",
     "MmiMbrLoss",
@@ -42,10 +46,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Decoder": "decoding.decoder",
     "FrontEnd": "data.front_end",
     "Graph": "graphs.graph",
     "GraphCompiler": "objectives.compiler",
     "InputError": "base.errors",
+    "Lang": "graphs.lang_dir",
     "Lexicon": "lang.lexicon",
     "LossConfig": "objectives.config",
     "MmiMbrLoss": "objectives.loss",

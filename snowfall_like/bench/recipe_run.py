@@ -11,6 +11,7 @@ from snowfall_like.bench.search import compare_searches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.experiment.model_folder import Experiment
+from snowfall_like.recognition.audio_scores import AudioScorer
 from snowfall_like.recognition.model_scores import model_scores
 from snowfall_like.training.run_folder import METRICS
 
@@ -22,13 +23,10 @@ def search_rows(run: Path, utterances: int) -> list[dict[str, Any]]:
     prepared = PreparedSet(folder if folder.is_dir() else run / "data" / "valid")
     texts = {name: text for name, _, text in prepared.supervisions(perturbed=False)}
     chosen = set(list(texts)[:: max(len(texts) // utterances, 1)])
-    log_probs, references = [], []
-    for batch in model_scores(experiment.model, prepared, None, torch.device("cpu")):
-        for name, rows, length in zip(batch.ids, batch.log_probs, batch.lengths, strict=True):
-            if name in chosen:
-                log_probs.append(rows[:length].clone())
-                references.append(texts[name].split())
     config = DecodeConfig.from_stored(experiment.decoding)
+    scorer = AudioScorer(experiment.model, len(experiment.lang.tokens), config, torch.device("cpu"))
+    scored = [each for each in model_scores(scorer, prepared) if each.id in chosen]
+    log_probs, references = [s.log_probs for s in scored], [s.text.split() for s in scored]
     return [
         compare_searches(experiment.lang, log_probs, references, config, threads=threads)
         for threads in sorted({1, torch.get_num_threads()})

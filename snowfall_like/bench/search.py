@@ -7,25 +7,25 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.decoding.best_path import fused_best_paths
-from snowfall_like.decoding.search_config import SearchConfig
+from snowfall_like.decoding.decode_config import SearchConfig
+from snowfall_like.decoding.search import Search
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.kernels.threads import map_threads
 from snowfall_like.scoring.wer import score
 
 logger = logging.getLogger(__name__)
 
-Search = Callable[[Tensor, Tensor], list[list[int]]]  # padded scores and lengths to word ids
+Run = Callable[[Sequence[np.ndarray]], list[list[int]]]  # a batch of scores to word ids
 
 
 def compare_searches(
-    lang: LangDir,
-    log_probs: Sequence[Tensor],
+    lang: Lang,
+    log_probs: Sequence[np.ndarray],
     references: Sequence[Sequence[str]],
     config: SearchConfig,
     *,
@@ -55,13 +55,12 @@ def compare_searches(
     torch.set_num_threads(threads)
     try:
         for first in range(0, len(log_probs), batch_size):
-            batch = [rows.detach().float().cpu() for rows in log_probs[first : first + batch_size]]
-            scores, lengths = pad_sequence(batch, True), torch.tensor([len(x) for x in batch])
+            batch = log_probs[first : first + batch_size]
             for name, search in searches.items():
                 if first == 0:
-                    search(scores[:1], lengths[:1])
+                    search(batch[:1])
                 wall, cpu = time.perf_counter(), time.process_time()
-                words[name] += search(scores, lengths)
+                words[name] += search(batch)
                 seconds[name] += time.perf_counter() - wall
                 cpu_seconds[name] += time.process_time() - cpu
     finally:
@@ -87,18 +86,21 @@ def compare_searches(
     }
 
 
-def _fused(graph: Graph, config: SearchConfig) -> Search:
-    return lambda x, lengths: [path.words for path in fused_best_paths(graph, x, lengths, config)]
+def _fused(graph: Graph, config: SearchConfig) -> Run:
+    def search(log_probs: np.ndarray) -> list[int]:
+        return Search(graph, config).advance(log_probs).best_path().words
+
+    return lambda batch: map_threads(search, batch)
 
 
-def _k2(graph: Graph, config: SearchConfig) -> Search:
-    from snowfall_like.decoding.lattice import LatticeSearch
+def _k2(graph: Graph, config: SearchConfig) -> Run:
+    from snowfall_like.k2_engine.search import K2Search
 
-    search = LatticeSearch(graph, config, "cpu")
-    return lambda *batch: [path.words for path in search.best_paths(*batch)]
+    search, settings = K2Search(graph), (config.search_weights, config.beams)
+    return lambda batch: [lattice.best_words() for lattice in search.lattices(batch, *settings)]
 
 
-def _kaldi(graph: Graph, config: SearchConfig) -> Search:
+def _kaldi(graph: Graph, config: SearchConfig) -> Run:
     import kaldi_decoder
     import kaldifst
 
@@ -110,10 +112,10 @@ def _kaldi(graph: Graph, config: SearchConfig) -> Search:
         config.search_beam, config.max_active, config.min_active
     )
 
-    def search(scores: Tensor, lengths: Tensor) -> list[list[int]]:
+    def search(batch: Sequence[np.ndarray]) -> list[list[int]]:
         decoder, found = kaldi_decoder.FasterDecoder(fst, options), []
-        for rows, length in zip(scores.numpy(), lengths.tolist(), strict=True):
-            decoder.decode(kaldi_decoder.DecodableCtc(rows[:length]))
+        for rows in batch:
+            decoder.decode(kaldi_decoder.DecodableCtc(rows))
             _, path = decoder.get_best_path()
             found.append(kaldifst.get_linear_symbol_sequence(path)[2])
         return found

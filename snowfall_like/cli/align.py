@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import click
@@ -36,6 +37,13 @@ _SUFFIXES = {"ctm": ".ctm", "json": ".json", "textgrid": ".TextGrid"}
 @click.option("--words", type=_PATH, help="New words, one a line, each perhaps with its phones.")
 @click.option("--max-mismatch", type=float, help="How badly a transcript may fit, in nats a token.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A setting, such as align_beam=200.",
+)
 def command(
     exp: Path,
     source: Path,
@@ -43,9 +51,8 @@ def command(
     form: str,
     phones: bool,
     out: Path | None,
-    words: Path | None,
-    max_mismatch: float | None,
-    device: str,
+    settings: tuple[str, ...],
+    **options: Any,
 ) -> None:
     """Find the times of words and phones with the model in EXP.
 
@@ -58,11 +65,12 @@ def command(
 
     from tqdm import tqdm
 
+    from snowfall_like.base.config import read_settings
     from snowfall_like.data.sources.folder import AUDIO_SUFFIXES
     from snowfall_like.recognition.align_corpus import alignment_jobs
     from snowfall_like.recognition.recognizer import Recognizer
 
-    recognizer = Recognizer.load(exp, words=words, device=device, max_mismatch=max_mismatch)
+    recognizer = Recognizer.load(exp, **options | read_settings(None, settings))
     if spoken is not None:
         try:
             transcript = recognizer.align(source, spoken)

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from snowfall_like.cli.options import unit_option
+
 _PATH = click.Path(path_type=Path)
 
 
@@ -45,6 +47,7 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
 @click.option("--log-probs", type=_PATH, help="Decode this folder of ID.npy from any CTC model.")
 @click.option("--tokens", type=_PATH, help="The token table of --log-probs.")
 @click.option("--ref", type=_PATH, help="Lines of `ID WORDS` to score against, in place of DIR's.")
+@unit_option
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 def command(arguments: tuple[str, ...], methods: tuple[str, ...], **options: Any) -> None:
     """Decode the prepared set DIR with the model EXP, and print the word error rate.
@@ -64,7 +67,7 @@ def command(arguments: tuple[str, ...], methods: tuple[str, ...], **options: Any
     results, skipped = job.run()
     swept = job.sweep or len(job.lm_scales) > 1 or len(job.word_penalties) > 1
     for (method, weights), score, unit in results:
-        line = score.kaldi_line()
+        line = score.kaldi_line(unit)
         if len(results) > 1 or swept:
             line += f" {method} lm_scale={weights.lm_scale:g} word_penalty={weights.word_penalty:g}"
         click.echo(line + (" (tokens, not words)" if unit == "token" else ""))

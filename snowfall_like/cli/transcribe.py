@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -36,6 +36,8 @@ _CHUNK_BYTES = 5120  # 160 ms
 @click.option("--stream", is_flag=True, help="Read 16 kHz 16-bit mono PCM from standard input.")
 @click.option("--words", type=_PATH, help="New words, one a line, each perhaps with its phones.")
 @click.option("--boost", type=_PATH, help="Phrases to favour, one a line.")
+@click.option("--rescore-lm", type=_PATH, help="A larger ARPA language model for rescoring.")
+@click.option("--neural-lm", metavar="NAME", help="A Hugging Face causal LM: its name or folder.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 @click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="A setting, such as lm_scale=0.8."
@@ -45,10 +47,8 @@ def command(
     audio: tuple[Path, ...],
     form: str,
     stream: bool,
-    words: Path | None,
-    boost: Path | None,
-    device: str,
     settings: tuple[str, ...],
+    **options: Any,
 ) -> None:
     """Turn AUDIO files into words with the model in EXP.
 
@@ -63,8 +63,7 @@ def command(
     from snowfall_like.recognition.recognizer import Recognizer
 
     # `--set words=F` is then the same as `--words F`, and not a clash of keywords.
-    options = {"words": words, "boost": boost, "device": device, **read_settings(None, settings)}
-    recognizer = Recognizer.load(exp, **options)
+    recognizer = Recognizer.load(exp, **options | read_settings(None, settings))
     if stream:
         _stream(recognizer, form)
         return

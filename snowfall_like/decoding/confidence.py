@@ -11,63 +11,40 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
-from snowfall_like.decoding.fused_lattice import fused_lattice
-from snowfall_like.decoding.recognizer_config import RecognizerConfig
+from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.search import Search
 from snowfall_like.decoding.word_times import Span
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.lattices.word_lattice import Weights
 
 
-def word_confidences(
-    graph: Graph,
+def with_confidences(
+    spans: Sequence[Span],
+    word_ids: Sequence[int],
     log_probs: np.ndarray,
     tokens: np.ndarray,
-    word_ids: Sequence[int],
-    spans: Sequence[Span],
+    graph: Graph,
     frame_seconds: float,
-    config: RecognizerConfig,
-) -> list[float]:
+    config: DecodeConfig,
+) -> list[Span]:
     """For the words of a path through `log_probs` (T, V) that reads `tokens` (T,)."""
     max_active = max(min(config.max_active, config.confidence_max_active), config.min_active + 1)
     wide = dataclasses.replace(config, output_beam=config.confidence_beam, max_active=max_active)
-    lattice = fused_lattice(graph, log_probs, wide).lattice
-    scores = lattice.scores(Weights(config.lm_scale, config.word_penalty))
-    posteriors, frames = _arc_posteriors(
-        lattice.num_states, lattice.sources, lattice.targets, config.confidence_scale * scores
-    )
+    lattice = Search(graph, wide).advance(log_probs).lattice()
     marked = lattice.words > 0
-    posteriors, frames, words = posteriors[marked], frames[marked], lattice.words[marked]
+    posteriors = lattice.posteriors(config.confidence_scale)[marked]
+    frames, words = lattice.frames[lattice.sources[marked]], lattice.words[marked]
     gaps = log_probs.max(axis=1) - log_probs[np.arange(len(log_probs)), tokens]
     slack = round(config.confidence_slack_seconds / frame_seconds)
 
-    confidences = []
-    for index, (word, span) in enumerate(zip(word_ids, spans, strict=True)):
+    judged = []
+    for index, span in enumerate(spans):
         low, high = span.start - slack, span.end + slack
-        posterior = posteriors[(words == word) & (frames >= low) & (frames < high)].sum()
+        posterior = posteriors[(words == word_ids[index]) & (frames >= low) & (frames < high)].sum()
         # Sounds that the path skips between two words count against both.
         first = max(low, spans[index - 1].end if index else 0)
         last = min(high, spans[index + 1].start if index + 1 < len(spans) else len(gaps))
         mismatch = gaps[first:last].sum() / len(span.tokens)
         discount = math.exp(-config.confidence_mismatch_weight * mismatch)
-        confidences.append(min(float(posterior), 1.0) * discount)
-    return confidences
-
-
-@njit(cache=True, nogil=True)
-def _arc_posteriors(
-    num_states: int, sources: np.ndarray, targets: np.ndarray, scores: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each arc's posterior and frame, in a lattice that has one arc a frame."""
-    forward, backward = np.full(num_states, -np.inf), np.full(num_states, -np.inf)
-    forward[0] = backward[-1] = 0.0
-    frames = np.zeros(num_states, np.int32)
-    for arc in range(len(scores)):
-        source, target = sources[arc], targets[arc]
-        forward[target] = np.logaddexp(forward[target], forward[source] + scores[arc])
-        frames[target] = frames[source] + 1
-    for arc in range(len(scores) - 1, -1, -1):
-        source, target = sources[arc], targets[arc]
-        backward[source] = np.logaddexp(backward[source], scores[arc] + backward[target])
-    return np.exp(forward[sources] + scores + backward[targets] - backward[0]), frames[sources]
+        judged.append(span._replace(confidence=min(float(posterior), 1.0) * discount))
+    return judged

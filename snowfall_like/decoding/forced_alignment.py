@@ -1,58 +1,54 @@
 """The best path through one known transcript, and whether that transcript fits the audio."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.decoding.best_path import BestPath, StreamingSearch
-from snowfall_like.decoding.recognizer_config import RecognizerConfig
-from snowfall_like.decoding.word_times import Span, word_spans
-from snowfall_like.graphs.graph import Graph
+from snowfall_like.decoding.decode_config import DecodeConfig, SearchConfig
+from snowfall_like.decoding.search import BestPath, Search
+from snowfall_like.decoding.word_times import Span, Spellings, word_spans
+from snowfall_like.graphs.lang_dir import Lang
 from snowfall_like.graphs.token_graph import TokenGraph
-from snowfall_like.graphs.topology import Topology, TopologyName
-from snowfall_like.lang.lexicon import Lexicon, Pronunciation
+from snowfall_like.graphs.topology import Topology
+from snowfall_like.lang.lexicon import Pronunciation
+from snowfall_like.lang.normalise import normalise_text
+
+logger = logging.getLogger(__name__)
 
 
 def force_alignment(
     log_probs: Iterable[np.ndarray],
-    words: Sequence[str],
-    lexicon: Lexicon,
-    topology: TopologyName,
+    text: str,
+    lang: Lang,
     frame_seconds: float,
-    config: RecognizerConfig,
+    config: DecodeConfig,
 ) -> list[Span]:
-    """Align `words` to blocks of (frames, tokens) scores, or say why they do not fit.
+    """Align `text` to blocks of (frames, tokens) scores, or say why it does not fit.
 
     A word without a pronunciation is spelt with one more token, the last id, that matches any
     sound at a small cost. The unknown word's own token is of no use: models hardly ever emit it.
     """
+    lexicon, words = lang.lexicon, text.split()
+    if not all(word in lexicon for word in words):
+        words = normalise_text(text).split()
     if not words:
         raise InputError("the transcript has no words; give the words that are spoken")
-    wildcard = len(lexicon.tokens)
+    if unknown := " ".join(word for word in dict.fromkeys(words) if word not in lexicon):
+        logger.warning(
+            "not in the lexicon, so without phone times (--words adds them): %s", unknown
+        )
+    wildcard = [Pronunciation((len(lang.tokens),))]
     spellings = [
-        (Pronunciation((wildcard,)),)
-        if lexicon.resolve(word) == lexicon.unknown
-        else lexicon.pronunciations(word)
+        wildcard if lexicon.resolve(word) == lexicon.unknown else lexicon.pronunciations(word)
         for word in words
     ]
-    graph = transcript_graph(spellings, wildcard + 1, topology)
-    search = StreamingSearch(
-        graph,
-        dataclasses.replace(
-            config,
-            lm_scale=1.0,
-            search_beam=config.align_beam,
-            min_active=config.align_min_active,
-            max_active=max(config.max_active, config.align_min_active + 1),
-        ),
+    scores = np.concatenate(
+        [np.column_stack([b, b.max(axis=1) - config.unknown_word_cost]) for b in log_probs]
     )
-    blocks = [np.zeros((0, wildcard + 1), np.float32)]
-    for block in log_probs:
-        blocks.append(np.column_stack([block, block.max(axis=1) - config.unknown_word_cost]))
-        search.advance(blocks[-1])
-    scores, path = np.concatenate(blocks), search.best_path()
+    path = best_alignment(scores, spellings, lang, config)
     if not path.complete:
         raise InputError(
             f"the transcript does not fit: only {len(path.words)} of its {len(words)} words have "
@@ -66,28 +62,37 @@ def force_alignment(
             f"{end * frame_seconds:.1f} s (mismatch {mismatch:.1f} a token, over the limit of "
             f"{config.max_mismatch:g}); correct it, or raise --max-mismatch"
         )
-    return word_spans(path, words, [[each.tokens for each in options] for options in spellings])
+    return word_spans(path, words, spellings, lang.separator)
 
 
-def transcript_graph(
-    spellings: Sequence[Sequence[Pronunciation]], num_tokens: int, topology: TopologyName
-) -> Graph:
-    """The CTC paths through words with these pronunciations. Word ids count the words from 1."""
+def best_alignment(
+    log_probs: np.ndarray, spellings: Spellings, lang: Lang, config: DecodeConfig
+) -> BestPath:
+    """The best path through these words, whose ids count them from 1."""
+    graph = Topology(lang.topology).expand(transcript_graph(spellings, lang.separator))
+    graph = dataclasses.replace(graph, num_tokens=log_probs.shape[1])
+    active = config.align_min_active, max(config.max_active, config.align_min_active + 1)
+    beams = SearchConfig(1.0, config.word_penalty, config.align_beam, config.output_beam, *active)
+    return Search(graph, beams).advance(log_probs).best_path()
+
+
+def transcript_graph(spellings: Spellings, separator: int) -> TokenGraph:
+    """Word after word, by any of its pronunciations, with any number of separators around each."""
     arcs: list[tuple[int, int, int, float, int]] = []
-    between, nodes = 0, 1
+    boundaries, nodes = [0], 1
     for number, options in enumerate(spellings, 1):
-        before, between, nodes = between, nodes, nodes + 1
-        for tokens, log_prob in options:
-            source = before
+        boundaries.append(nodes)
+        nodes += 1
+        for spelling, log_prob in options:
+            source, tokens = boundaries[-2], [t for t in spelling if t != separator]
             for token in tokens[:-1]:
                 arcs.append((source, nodes, token, 0.0, 0))
                 source, nodes = nodes, nodes + 1
-            arcs.append((source, between, tokens[-1], log_prob, number))
-    sources, targets, labels, weights, words = map(np.array, zip(*arcs, strict=True))
-    final = np.where(np.arange(nodes) == between, 0.0, -np.inf)
-    scores = weights.astype(np.float32), final.astype(np.float32)
-    graph = Topology(topology).expand(TokenGraph(sources, targets, labels, *scores, words))
-    return dataclasses.replace(graph, num_tokens=num_tokens)
+            arcs.append((source, boundaries[-1], tokens[-1], log_prob, number))
+    arcs += [(node, node, separator, 0.0, 0) for node in boundaries if separator]
+    sources, targets, labels, scores, words = map(np.array, zip(*arcs, strict=True))
+    final = np.where(np.arange(nodes) == boundaries[-1], 0.0, -np.inf).astype(np.float32)
+    return TokenGraph(sources, targets, labels, scores.astype(np.float32), final, words)
 
 
 def _worst_stretch(path: BestPath, scores: np.ndarray, size: int) -> tuple[float, int, int]:

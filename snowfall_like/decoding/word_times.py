@@ -5,9 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like.decoding.best_path import BestPath
-from snowfall_like.decoding.recognizer_config import RecognizerConfig
+from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.transcript import Phone, Word
+from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.lang.lexicon import Pronunciation
+
+# The ways to say each word of a sentence.
+Spellings = Sequence[Sequence[Pronunciation]]
 
 
 class Span(NamedTuple):
@@ -28,11 +33,14 @@ class Span(NamedTuple):
         return self._replace(onsets=onsets, end=self.end + frames)
 
 
+def path_spans(path: BestPath, lang: Lang) -> list[Span]:
+    """Of a path through `lang`'s own graph."""
+    words = [lang.words[word] for word in path.words]
+    return word_spans(path, words, [*map(lang.pronunciations, words)], lang.separator)
+
+
 def word_spans(
-    path: BestPath,
-    words: Sequence[str],
-    spellings: Sequence[Sequence[tuple[int, ...]]],
-    separator: int = 0,
+    path: BestPath, words: Sequence[str], spellings: Spellings, separator: int
 ) -> list[Span]:
     """Share the path's tokens among `words`, each of which has one of its `spellings`.
 
@@ -43,8 +51,8 @@ def word_spans(
     tokens = tuple(path.tokens[onsets].tolist())
     # For each word: the places in `tokens` where it can end, and where it then began.
     reached: list[dict[int, int]] = [{0: 0}]
-    for options in spellings:
-        bare = [tuple(token for token in option if token != separator) for option in options]
+    for options in spellings[: len(words)]:
+        bare = [tuple(token for token in option if token != separator) for option, _ in options]
         reached.append(
             {
                 place + len(option): place
@@ -63,7 +71,7 @@ def word_spans(
     return spans[::-1]
 
 
-def onset_time(frame: int, frame_seconds: float, config: RecognizerConfig) -> float:
+def onset_time(frame: int, frame_seconds: float, config: DecodeConfig) -> float:
     """When the sound of a token that begins on `frame` began."""
     lag = min(config.onset_lag_seconds, frame * frame_seconds / 2)
     return round(frame * frame_seconds - lag, 3)
@@ -74,7 +82,7 @@ def timed_words(
     token_names: Sequence[str],
     frame_seconds: float,
     limit: float,
-    config: RecognizerConfig,
+    config: DecodeConfig,
 ) -> tuple[Word, ...]:
     """Words that do not overlap and end by `limit` seconds. A word's phones fill it."""
 

@@ -121,8 +121,8 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
             "the LM has %.1f%% of the transcripts' %s words",
             *(100 - 100 * unseen / spoken.total(), f"{spoken.total():,}"),
         )
-    separator = table.separator if table else 0
-    return build_lang(out, lexicon, model, sources.topology, separator=separator)
+    separator, columns = (table.separator, table.columns) if table else (0, None)
+    return build_lang(out, lexicon, model, sources.topology, separator=separator, columns=columns)
 
 
 def _transcripts(sources: LangSources) -> Iterator[list[str]]:

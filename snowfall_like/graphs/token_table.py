@@ -151,9 +151,6 @@ def token_table(
     return _table(_text_rows(lines, path) if content is None else _rows(content, path), blank, path)
 
 
-read_token_table = token_table
-
-
 def _table(rows: list[_Row], blank: int | None, path: StrPath | None) -> TokenTable:
     rows.sort(key=lambda row: row[0])
     # icefall's tables end with the graph's disambiguation symbols, which no model puts out.

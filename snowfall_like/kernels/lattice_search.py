@@ -17,8 +17,8 @@ from numba import njit
 
 from snowfall_like.kernels.beam_search import BEAM_DELTA, largest
 
-NODE = np.dtype([("forward", np.float64), ("state", np.int32), ("frame", np.int32)])
-LINK = np.dtype(
+_NODE = np.dtype([("forward", np.float64), ("state", np.int32), ("frame", np.int32)])
+_LINK = np.dtype(
     [("arrival", np.float64), ("source", np.int32), ("target", np.int32), ("arc", np.int64)]
 )
 _FIRST_CAPACITY = 1 << 16
@@ -31,21 +31,24 @@ def search_lattice(
     weights: tuple[float, float],
     beams: tuple[float, float],
     active: tuple[int, int],
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool, int]:
+) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray, bool, int]:
     """Search finite (T, V) `log_probs`.
 
     `graph` is (arc_starts, destinations, labels, words, scores, final_scores), `weights` is (LM
     scale, word penalty), `beams` is (search, output) and `active` is (least, most).
 
-    Returns the nodes, the links, the final scores of the last nodes (-inf if a path may not end
-    there), whether a final state was reached, and the number of frames that `most` narrowed.
+    Returns each node's frame; the links' sources, targets and graph arcs; the final scores of the
+    last nodes; whether a final state was reached; and the number of frames that `most` narrowed.
     """
     arc_starts, destinations, labels, words, scores, final_scores = graph
     lm_scale, word_penalty = weights
-    nodes, links = np.empty(_FIRST_CAPACITY, NODE), np.empty(_FIRST_CAPACITY, LINK)
+    nodes, links = np.empty(_FIRST_CAPACITY, _NODE), np.empty(_FIRST_CAPACITY, _LINK)
     nodes[0].forward, nodes[0].state, nodes[0].frame = 0.0, 0, 0
     first, num_nodes, num_links, narrowed = 0, 1, 0, 0
-    # Never cleared: an entry counts only if the node it names is new and names the state back.
+    # `node_of[state]` is the node that the frame being built has for a graph state. Resetting an
+    # entry for every state of the graph on every frame would cost more than the search, so the
+    # array holds leftovers and at first junk. An entry is therefore checked before it is believed:
+    # it must point among this frame's nodes, and at a node whose `state` is the one looked up.
     node_of = np.empty(len(final_scores), np.int32)
 
     for frame in range(len(log_probs)):
@@ -115,7 +118,9 @@ def search_lattice(
     losses = totals.max() - totals
     num_nodes, num_links = _compact(nodes[:num_nodes], links[:num_links], losses, beams[1])
     complete = complete and nodes[num_nodes - 1].frame == len(log_probs)
-    return nodes[:num_nodes], links[:num_links], endings[losses <= beams[1]], complete, narrowed
+    nodes, links = nodes[:num_nodes], links[:num_links]
+    columns = links["source"], links["target"], links["arc"]
+    return nodes["frame"], columns, endings[losses <= beams[1]], complete, narrowed
 
 
 @njit(cache=True, nogil=True)

@@ -13,7 +13,8 @@ slot with its posterior. Each slot takes its winner, which cannot raise the boun
 import numpy as np
 from numba import njit
 
-from snowfall_like.lattices.word_lattice import Weights, WordLattice, best_words
+from snowfall_like.lattices.lattice import Lattice
+from snowfall_like.lattices.paths import Arcs, prefixes
 
 # Only a guard against ties that swap for ever: two or three rounds are the rule.
 _MAX_ROUNDS = 20
@@ -22,12 +23,17 @@ _BETWEEN_SLOTS = 1.0001
 _IN_SLOT, _SKIP_ARC, _SKIP_SLOT = 0, 1, 2
 
 
-def consensus_words(lattice: WordLattice, weights: Weights, posterior_scale: float) -> list[int]:
+def consensus_words(lattice: Lattice, posterior_scale: float) -> list[int]:
     """Path posteriors are proportional to exp(posterior_scale * score)."""
-    shares = _arrival_shares(lattice, posterior_scale * lattice.scores(weights))
     vocabulary = np.union1d(lattice.words, [0])
-    local = lattice._replace(words=np.searchsorted(vocabulary, lattice.words).astype(np.int32))
-    words = np.asarray(best_words(local, weights), np.int64)
+    local = lattice.arcs._replace(
+        words=np.searchsorted(vocabulary, lattice.words).astype(np.int32),
+        scores=posterior_scale * lattice.arcs.scores,
+    )
+    # The part of its target's forward probability that comes through each arc.
+    forward = prefixes(local, True)
+    shares = np.exp(forward[local.sources] + local.scores - forward[local.targets])
+    words = np.searchsorted(vocabulary, lattice.best_words())
     for _ in range(_MAX_ROUNDS):
         slots = np.zeros(2 * len(words) + 1, np.int64)
         slots[1::2] = words
@@ -36,24 +42,6 @@ def consensus_words(lattice: WordLattice, weights: Weights, posterior_scale: flo
         if np.array_equal(words, previous):
             break
     return vocabulary[words].tolist()
-
-
-@njit(cache=True, nogil=True)
-def _arrival_shares(lattice: WordLattice, scores: np.ndarray) -> np.ndarray:
-    """The part of its target's forward probability that comes through each arc."""
-    forward = np.full(lattice.num_states, -np.inf)
-    forward[0] = 0.0
-    arrivals = np.empty(len(scores))
-    for arc in range(len(scores)):
-        arrivals[arc] = forward[lattice.sources[arc]] + scores[arc]
-        target = lattice.targets[arc]
-        forward[target] = np.logaddexp(forward[target], arrivals[arc])
-    for arc in range(len(scores)):
-        if arrivals[arc] > -np.inf:
-            arrivals[arc] = np.exp(arrivals[arc] - forward[lattice.targets[arc]])
-        else:
-            arrivals[arc] = 0.0
-    return arrivals
 
 
 @njit(cache=True, nogil=True)
@@ -73,9 +61,7 @@ def _align_arc(
 
 
 @njit(cache=True, nogil=True)
-def _votes(
-    lattice: WordLattice, shares: np.ndarray, slots: np.ndarray, num_words: int
-) -> np.ndarray:
+def _votes(lattice: Arcs, shares: np.ndarray, slots: np.ndarray, num_words: int) -> np.ndarray:
     """(slot, word) posteriors; word 0 is a vote to leave the slot empty."""
     width = len(slots) + 1
     cost = np.zeros((lattice.num_states, width))

@@ -3,33 +3,26 @@
 import numpy as np
 from numba import njit
 
-from snowfall_like.lattices.word_lattice import (
-    ROUNDING,
-    Weights,
-    WordLattice,
-    best_prefixes,
-    best_suffixes,
-    make_lattice,
-)
+from snowfall_like.lattices.lattice import ROUNDING, Lattice
+from snowfall_like.lattices.paths import Arcs, prefixes, suffixes
 
 
-def remove_epsilons(lattice: WordLattice, weights: Weights, beam: float) -> WordLattice:
+def remove_epsilons(lattice: Lattice, beam: float) -> Lattice:
     """Keep the start, the end and the states that a word leads to; only last arcs lack a word.
 
     Between two such states a word keeps its best alignment, if that lies within `beam`.
     """
-    splits = np.searchsorted(lattice.sources, np.arange(lattice.num_states + 1))
-    arcs = _word_arcs(lattice, splits, lattice.scores(weights), beam + ROUNDING)
-    states, ends = np.unique(arcs[:, :2].ravel(), return_inverse=True)
-    return make_lattice(len(states), ends[0::2], ends[1::2], arcs[:, 2], arcs[:, 3], arcs[:, 4])
+    rows = _word_arcs(lattice.arcs, lattice.acoustic, lattice.graph, beam + ROUNDING)
+    states, ends = np.unique(rows[:, :2].ravel().astype(np.int64), return_inverse=True)
+    return lattice.with_arcs(lattice.frames[states], ends[0::2], ends[1::2], *rows[:, 2:5].T)
 
 
 @njit(cache=True, nogil=True)
 def _word_arcs(
-    lattice: WordLattice, splits: np.ndarray, scores: np.ndarray, beam: float
+    lattice: Arcs, arc_acoustic: np.ndarray, arc_graph: np.ndarray, beam: float
 ) -> np.ndarray:
     """Rows of (source, target, word, acoustic, graph)."""
-    before, after = best_prefixes(lattice, scores), best_suffixes(lattice, scores)
+    before, after = prefixes(lattice, False), suffixes(lattice, False)
     final = lattice.num_states - 1
     is_origin = np.zeros(lattice.num_states, np.bool_)
     is_origin[0] = True
@@ -50,14 +43,14 @@ def _word_arcs(
             reached, total[state] = total[state], -np.inf
             if reached == -np.inf:
                 continue
-            for arc in range(splits[state], splits[state + 1]):
+            for arc in range(lattice.starts[state], lattice.starts[state + 1]):
                 target = int(np.int64(lattice.targets[arc]))
                 word = int(np.int64(lattice.words[arc]))
-                score = reached + scores[arc]
+                score = reached + lattice.scores[arc]
                 if score + after[target] < after[0] - beam:
                     continue
-                heard = acoustic[state] + lattice.acoustic[arc]
-                expected = graph[state] + lattice.graph[arc]
+                heard = acoustic[state] + arc_acoustic[arc]
+                expected = graph[state] + arc_graph[arc]
                 if word == 0 and target != final:
                     if score > total[target]:
                         total[target], acoustic[target], graph[target] = score, heard, expected

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 from numba import njit
 
-from snowfall_like.lattices.word_lattice import WordLattice
+from snowfall_like.lattices.lattice import Lattice
+from snowfall_like.lattices.paths import Arcs
 
 _FAR = 2**30
 
 
-def oracle_words(lattice: WordLattice, reference: Sequence[int]) -> list[int]:
+def oracle_words(lattice: Lattice, reference: Sequence[int]) -> list[int]:
     """The words with the fewest edits from `reference`, where -1 is a word that nothing matches."""
     wanted = np.asarray(reference, np.int32)
-    return _trace(lattice, wanted, _edits_to_end(lattice, wanted)).tolist()
+    return _trace(lattice.arcs, wanted, _edits_to_end(lattice.arcs, wanted)).tolist()
 
 
 @njit(cache=True, nogil=True)
-def _edits_to_end(lattice: WordLattice, reference: np.ndarray) -> np.ndarray:
+def _edits_to_end(lattice: Arcs, reference: np.ndarray) -> np.ndarray:
     """[state, i]: the fewest edits between reference[i:] and a path from the state to the end."""
     size = len(reference)
     edits = np.full((lattice.num_states, size + 1), _FAR, np.int32)
@@ -35,7 +36,7 @@ def _edits_to_end(lattice: WordLattice, reference: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _trace(lattice: WordLattice, reference: np.ndarray, edits: np.ndarray) -> np.ndarray:
+def _trace(lattice: Arcs, reference: np.ndarray, edits: np.ndarray) -> np.ndarray:
     words = np.empty(lattice.num_states, np.int32)
     size = len(reference)
     state = i = count = 0

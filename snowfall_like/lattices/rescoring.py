@@ -8,7 +8,7 @@ import numpy as np
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.kernels.lm_expansion import NEW_WORD, GrammarArrays, NgramArrays, expand
 from snowfall_like.lang.ngram_model import NgramModel
-from snowfall_like.lattices.word_lattice import Weights, WordLattice, make_lattice, prune
+from snowfall_like.lattices.lattice import Lattice
 
 logger = logging.getLogger(__name__)
 
@@ -48,36 +48,27 @@ class Rescorer:
         self._ngrams = _ngram_arrays(model, words, is_new=word_ids == 0)
 
     def add_scores(
-        self,
-        lattice: WordLattice,
-        factors: tuple[float, float],
-        weights: Weights,
-        beam: float,
-        max_histories: int,
-    ) -> WordLattice:
+        self, lattice: Lattice, factors: tuple[float, float], beam: float, max_histories: int
+    ) -> Lattice:
         """Add `factors` times (G's score, the model's score); (-1, 1) swaps one for the other.
 
-        `weights` and `beam` serve only to choose which histories and paths to keep.
+        `beam` and `max_histories` choose which histories and paths to keep.
         """
         order = np.argsort(lattice.targets, kind="stable")
-        arcs = lattice.sources, lattice.targets, lattice.words, lattice.scores(weights)
+        columns = lattice.sources, lattice.targets, lattice.words, lattice.arcs.scores
         rows = expand(
-            tuple(column[order] for column in arcs),  # type: ignore[arg-type]
+            tuple(column[order] for column in columns),  # type: ignore[arg-type]
             self._grammar,
             self._ngrams,
             (float(factors[0]), float(factors[1])),
-            (float(weights.lm_scale), float(beam), max_histories),
+            (float(lattice.weights.lm_scale), float(beam), max_histories),
         )
-        origins = order[rows[:, 2].astype(np.int64)]
-        expanded = make_lattice(
-            int(rows[-1, 1]) + 1,
-            rows[:, 0],
-            rows[:, 1],
-            lattice.words[origins],
-            lattice.acoustic[origins],
-            lattice.graph[origins] + rows[:, 3],
-        )
-        return prune(expanded, weights, beam)
+        sources, targets, places = rows[:, :3].T.astype(np.int64)
+        origins, frames = order[places], np.zeros(targets[-1] + 1)
+        frames[targets] = lattice.frames[lattice.targets[origins]]
+        scores = lattice.acoustic[origins], lattice.graph[origins] + rows[:, 3]
+        expanded = lattice.with_arcs(frames, sources, targets, lattice.words[origins], *scores)
+        return expanded.pruned(beam)
 
 
 def _ngram_arrays(

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.prepared import SUMMARY_FILE, PreparedSet
 from snowfall_like.data.sources import read_source
 from snowfall_like.data.utterance import LeftOut, Segment, Utterance
 from snowfall_like.decoding.transcript import Transcript
+from snowfall_like.recognition.model_scores import model_scores
 from snowfall_like.recognition.recognizer import Recognizer
 
 Job = tuple[str, Callable[[], Transcript]]
@@ -26,13 +25,8 @@ def alignment_jobs(recognizer: Recognizer, source: Path) -> Iterator[Job]:
             for segment in utterance.segments:
                 yield segment.id, partial(_align_segment, recognizer, utterance, segment)
         return
-    prepared = PreparedSet(source)
-    for record in map(prepared.record, range(len(prepared))):
-        if prepared.labels(record).speed == 1.0:
-            _, frames, supervisions = prepared.example(record)
-            features = frames.astype(np.float32)
-            for name, _, text, start, length in supervisions:
-                yield name, partial(recognizer._align_features, features[start:][:length], text)
+    for name, scores, seconds, text in model_scores(recognizer._scorer, PreparedSet(source)):
+        yield name, partial(recognizer._pipeline.align, [scores], text, partial(float, seconds))
 
 
 def _align_segment(recognizer: Recognizer, utterance: Utterance, segment: Segment) -> Transcript:

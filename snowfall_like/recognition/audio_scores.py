@@ -1,74 +1,118 @@
 """Audio of any length to the network's log-probabilities, piece by piece."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
-from snowfall_like.data.features import FRAME_SHIFT, LOG_FLOOR, NUM_MEL, StreamingFbank
+from snowfall_like.base.device import to_device
+from snowfall_like.data.front_end import Fbank
+from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.frame_scores import LOG_ZERO
-from snowfall_like.decoding.recognizer_config import RecognizerConfig
+from snowfall_like.models.interface import as_model
 
-
-def feature_blocks(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    fbank = StreamingFbank()
-    yield from map(fbank.push, blocks)
-    yield fbank.flush()
+logger = logging.getLogger(__name__)
 
 
 class AudioScorer:
-    """Both methods take blocks of features and yield (frames, tokens) blocks that join up."""
+    """From frames of the model's front end to finite (frames, tokens) scores."""
 
     def __init__(
-        self, model: Any, num_tokens: int, config: RecognizerConfig, device: torch.device
+        self, model: torch.nn.Module, num_tokens: int, config: DecodeConfig, device: torch.device
     ) -> None:
-        self.model, self.num_tokens, self.config, self.device = model, num_tokens, config, device
-        self.rate: int = model.subsampling
-        self.frame_seconds = self.rate * FRAME_SHIFT
+        self.model: Any = as_model(model)
+        self.config, self.device, self.front_end = config, device, self.model.front_end
+        self.rate: int = self.model.subsampling
+        self.frame_seconds: float = self.model.frame_seconds
+        self._blank = np.where(np.arange(num_tokens) == 0, 0, LOG_ZERO).astype(np.float32)
+        self._no_frames = np.zeros((0, self.front_end.dim), np.float32)
+
+    def batch(self, utterances: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """What `windowed` gives for each, with those that need no windows in one pass."""
+        whole = iter(self._scores([each for each in utterances if self._is_whole(each)]))
+        return [
+            next(whole) if self._is_whole(each) else np.concatenate(list(self.windowed([each])))
+            for each in utterances
+        ]
 
     def windowed(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Run the network on overlapping windows, and keep the middle of each."""
+        """Past `whole_seconds`, run on overlapping windows, and keep the middle of each."""
         rate = self.rate
         context = round(self.config.context_seconds / self.frame_seconds)
         window = max(round(self.config.window_seconds / self.frame_seconds), 2 * context + 1)
-        held = np.zeros((0, NUM_MEL), np.float32)
+        held, is_whole = self._no_frames, True
         start = done = 0  # in output frames of `held`: the next window, and what was yielded
         for block in features:
             held = np.concatenate([held, block])
-            while len(held) // rate > start + window:
+            is_whole = is_whole and self._is_whole(held)
+            while not is_whole and len(held) // rate > start + window:
                 held, done = held[start * rate :], done - start
-                yield self._scores(held[: window * rate])[done : window - context]
+                yield self._scores([held[: window * rate]])[0][done : window - context]
                 start, done = window - 2 * context, window - context
         # The last window reaches back to be a full one, for its statistics to be as good.
-        start = max(0, len(held) // rate - window)
-        yield self._scores(held[start * rate :])[done - start :]
+        start = 0 if is_whole else max(0, len(held) // rate - window)
+        yield self._scores([held[start * rate :]])[0][done - start :]
 
     def streamed(self, features: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Run a causal network on each block as it comes."""
         state = self.model.zero_state(1)
-        held, silent = np.zeros((0, NUM_MEL), np.float32), np.zeros(0, bool)
-        for block, padded in _then_padding(features, self.model.right_context):
+        held, silent = self._no_frames, np.zeros(0, bool)
+        tail = np.zeros((self.model.right_context, self.front_end.dim), np.float32)
+        for block in chain(features, [tail]):
+            padded = block is tail
             if not padded:
                 held = np.concatenate([held, block])
-                whole = len(held) // self.rate * self.rate
-                block, held = held[:whole], held[whole:]
+                block, held = np.split(held, [len(held) // self.rate * self.rate])
                 silent = np.concatenate([silent, self._silent(block)])
-            scores = np.zeros((0, self.num_tokens), np.float32)
+            scores = self._blank[None][:0]
             if len(block):
-                inputs = torch.from_numpy(block)[None].to(self.device)
                 paddings = torch.full((1, len(block)), padded, device=self.device)
                 with torch.no_grad():
-                    outputs, paddings, state = self.model.stream_step(inputs, paddings, state)
-                scores = _finite(outputs[0, ~paddings[0].bool()])
-            scores[silent[: len(scores)]] = self._blank()
+                    step = self.model.stream_step(self._inputs([block]), paddings, state)
+                outputs, paddings, state = step
+                scores = _finite(outputs[0, ~paddings[0].bool()].cpu())
+            scores[silent[: len(scores)]] = self._blank
             silent = silent[len(scores) :]
             yield scores
 
-    def _scores(self, features: np.ndarray) -> np.ndarray:
-        # Digital silence lies far below any recording. Left in, a long stretch of it would drag
-        # down the mean that the speech is normalised by, and on its own it would be raised to the
-        # level of speech.
+    def _is_whole(self, features: np.ndarray) -> bool:
+        return len(features) // self.rate * self.frame_seconds <= self.config.whole_seconds
+
+    def _scores(self, utterances: Sequence[np.ndarray]) -> list[np.ndarray]:
+        heard = [self._heard(features) for features in utterances]
+        scores = [np.tile(self._blank, (len(mask), 1)) for mask in heard]
+        kept = {
+            index: features[np.append(mask, True).repeat(self.rate)[: len(features)]]
+            for index, (features, mask) in enumerate(zip(utterances, heard, strict=True))
+            if mask.any()
+        }
+        if kept:
+            lengths = torch.tensor([len(features) for features in kept.values()])
+            with torch.no_grad():
+                outputs, lengths = self.model(self._inputs(kept.values()), lengths)
+            for index, rows, length in zip(kept, outputs.cpu(), lengths.tolist(), strict=True):
+                # A user's model may round its length the other way, or lose frames at the edges.
+                places = np.flatnonzero(heard[index])[:length]
+                scores[index][places] = _finite(rows[: len(places)])
+        return scores
+
+    def _inputs(self, utterances: Iterable[np.ndarray]) -> torch.Tensor:
+        inputs = pad_sequence([torch.from_numpy(each) for each in utterances], batch_first=True)
+        if isinstance(self.front_end, Fbank):
+            # As `prepare` rounds them, so that a file and its stored features give the same words.
+            inputs = inputs.half().float()
+        return to_device(inputs, self.device)
+
+    def _heard(self, features: np.ndarray) -> np.ndarray:
+        """Which output frames the network is to see.
+
+        Digital silence lies far below any recording. Left in, a long stretch of it would drag down
+        the mean that the speech is normalised by, and alone it would be raised to speech's level.
+        """
         silent = self._silent(features)
         edges = np.flatnonzero(np.diff(silent, prepend=False, append=False))
         heard = np.ones(len(silent), bool)
@@ -76,32 +120,14 @@ class AudioScorer:
             length = end - first
             if length * self.frame_seconds >= self.config.silence_seconds or length == len(silent):
                 heard[first:end] = False
-        scores = np.tile(self._blank(), (len(heard), 1))
-        if heard.any():
-            kept = features[np.append(heard, True).repeat(self.rate)[: len(features)]]
-            lengths = torch.tensor([len(kept)], device=self.device)
-            with torch.no_grad():
-                outputs, lengths = self.model(torch.from_numpy(kept)[None].to(self.device), lengths)
-            # A user's model may round its length the other way, or lose frames at the edges.
-            places = np.flatnonzero(heard)[: int(lengths[0])]
-            scores[places] = _finite(outputs[0, : len(places)])
-        return scores
+        return heard
 
     def _silent(self, features: np.ndarray) -> np.ndarray:
-        """For each output frame, whether all of its features are at the floor."""
         whole = features[: len(features) // self.rate * self.rate]
-        # The margin allows for features that were stored in half precision.
-        return (whole.reshape(-1, self.rate * NUM_MEL) < LOG_FLOOR + 0.01).all(axis=1)
-
-    def _blank(self) -> np.ndarray:
-        return np.where(np.arange(self.num_tokens) == 0, 0, LOG_ZERO).astype(np.float32)
+        return self.front_end.silent(whole).reshape(-1, self.rate).all(axis=1)
 
 
 def _finite(scores: torch.Tensor) -> np.ndarray:
-    return scores.float().nan_to_num(LOG_ZERO, LOG_ZERO, LOG_ZERO).cpu().numpy()
-
-
-def _then_padding(features: Iterable[np.ndarray], frames: int) -> Iterator[tuple[np.ndarray, bool]]:
-    for block in features:
-        yield block, False
-    yield np.zeros((frames, NUM_MEL), np.float32), True
+    if not (scores < torch.inf).all():
+        logger.warning("the network put out NaN or infinity, read here as impossible tokens")
+    return scores.float().nan_to_num(LOG_ZERO, LOG_ZERO, LOG_ZERO).numpy()

@@ -1,43 +1,83 @@
-"""A model's output for a prepared set, a batch at a time."""
+"""The scores of a set's utterances: a model's on a prepared set, or any model's from files."""
 
 import logging
 from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import nn
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.data.features import FRAME_SHIFT
 from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.data.segments import select_segments
-from snowfall_like.decoding.frame_scores import Scored, ScoredBatch, search_batches
+from snowfall_like.decoding.frame_scores import ScoreReader
+from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.recognition.audio_scores import AudioScorer
+from snowfall_like.scoring.transcripts import as_field
 
 logger = logging.getLogger(__name__)
 
 
+class Scored(NamedTuple):
+    id: str
+    log_probs: np.ndarray  # (T, V)
+    seconds: float = 0.0  # 0 if not known
+    text: str = ""
+
+
 def model_scores(
-    model: nn.Module, prepared: PreparedSet, speakers: Collection[str] | None, device: torch.device
-) -> Iterator[ScoredBatch]:
-    """One sequence for each supervision of `speakers`, or of all. Perturbed copies are left out."""
-    return search_batches(_utterances(model, prepared, speakers, device))
-
-
-def _utterances(
-    model: nn.Module, prepared: PreparedSet, speakers: Collection[str] | None, device: torch.device
+    scorer: AudioScorer, prepared: PreparedSet, speakers: Collection[str] | None = None
 ) -> Iterator[Scored]:
-    for batch in evaluation_batches(prepared, speakers=speakers, perturbed=False):
-        with torch.no_grad():
-            output, sizes = model(batch.features.to(device), batch.lengths.to(device))
-        log_probs, lengths, supervisions = select_segments(
-            output,
-            sizes,
-            batch.supervisions,
-            model.subsampling,  # type: ignore[arg-type]
-        )
-        for supervision, rows, size in zip(supervisions, log_probs, lengths.tolist(), strict=True):
-            yield Scored(supervision.id, rows[:size], FRAME_SHIFT * supervision.length)
+    """One for each supervision of `speakers`, or of all. Perturbed copies are left out."""
+    front_end, rate = scorer.front_end, scorer.rate
+    selection = {"speakers": speakers, "perturbed": False, "front_end": front_end}
+    for batch in evaluation_batches(prepared, **selection):
+        cuts = zip(batch.features.numpy(), batch.lengths.tolist(), strict=True)
+        outputs = scorer.batch([features[:length] for features, length in cuts])
+        for scores, supervisions in zip(outputs, batch.supervisions, strict=True):
+            for part in supervisions:
+                rows = scores[part.start // rate :][: part.length // rate]
+                yield Scored(part.id, rows, part.length * front_end.hop_seconds, part.text)
+
+
+class SavedScores:
+    """A folder of ID.npy, each (frames, tokens): log-probabilities, logits or probabilities."""
+
+    def __init__(
+        self, folder: StrPath, tokens: StrPath, lang: Lang, leave_out: Collection[str] = ()
+    ) -> None:
+        self.files = {
+            as_field(file.stem): file
+            for file in sorted(Path(folder).glob("*.npy"))
+            if not file.name.startswith(".") and file.stem not in leave_out
+        }
+        if not self.files:
+            raise InputError("holds no .npy files; save one ID.npy for each utterance", folder)
+        self._arranged = ScoreReader(lang, tokens)
+        self.skipped: list[str] = []
+
+    def __iter__(self) -> Iterator[Scored]:
+        """Unreadable files are named, left out and listed in `skipped`."""
+        for name, file in self.files.items():
+            try:
+                yield Scored(name, self._read(file))
+            except InputError as error:
+                self.skipped.append(name)
+                if len(self.skipped) == len(self.files):
+                    raise InputError(str(error), file) from None
+                logger.warning("%s: %s", file, error)
+
+    def _read(self, file: Path) -> np.ndarray:
+        try:
+            # Mapped, so that a header which promises more than the file holds allocates nothing.
+            array = np.lib.format.open_memmap(file, mode="r")
+        except Exception as error:  # numpy's header parser raises many kinds
+            message = f"is not a plain .npy array ({error}); save it again with numpy.save"
+            raise InputError(message) from None
+        # Normalised, so that the costs of a saved lattice are those of probabilities.
+        return torch.from_numpy(self._arranged(array)).log_softmax(1).numpy()
 
 
 def read_speaker_list(path: StrPath, known: Collection[str]) -> set[str]:

@@ -1,6 +1,5 @@
 """A trained model put to work on audio: transcription, streaming and alignment."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,20 +11,13 @@ from snowfall_like.base.device import choose_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE, audio_blocks, resample
-from snowfall_like.data.features import FRAME_SHIFT
-from snowfall_like.decoding.forced_alignment import force_alignment
-from snowfall_like.decoding.recognizer_config import RecognizerConfig
-from snowfall_like.decoding.segmented_search import SegmentedSearch
-from snowfall_like.decoding.spellings import Spellings
+from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.methods import Methods
+from snowfall_like.decoding.pipeline import Pipeline, warn_of_partial
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.decoding.word_times import Span, onset_time, timed_words
-from snowfall_like.experiment.model_folder import Experiment
-from snowfall_like.graphs.lang_dir import LangDir
-from snowfall_like.lang.lexicon import UNKNOWN_WORD
-from snowfall_like.lang.normalise import normalise_text
-from snowfall_like.recognition.audio_scores import AudioScorer, feature_blocks
-
-logger = logging.getLogger(__name__)
+from snowfall_like.experiment.model_folder import DECODING, Experiment
+from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.recognition.audio_scores import AudioScorer
 
 Audio = StrPath | np.ndarray | torch.Tensor
 _BLOCK_SAMPLES = 30 * SAMPLE_RATE
@@ -40,11 +32,10 @@ class Recognizer:
     """
 
     def __init__(
-        self, model: torch.nn.Module, lang: LangDir, config: RecognizerConfig, device: torch.device
+        self, model: torch.nn.Module, lang: Lang, config: DecodeConfig, device: torch.device
     ) -> None:
-        self._model, self._lang, self._config = model, lang, config
-        self._spellings = Spellings(lang)
         self._scorer = AudioScorer(model, len(lang.tokens), config, device)
+        self._pipeline = Pipeline(Methods(lang, config, device), self._scorer.frame_seconds)
 
     @classmethod
     def load(
@@ -59,29 +50,25 @@ class Recognizer:
         """Open the folder that `train` wrote.
 
         `words` is a file of new words and `boost` one of phrases to favour. `settings`, such as
-        `lm_scale`, replace those stored with the model; docs/transcribing.md lists them.
+        `lm_scale` or `rescore_lm`, replace those stored with the model; see docs/decoding.md.
         """
         chosen = choose_device(device)
         loaded = Experiment.load(experiment, chosen)
-        config = RecognizerConfig.from_stored(loaded.decoding, **settings)
-        lang = loaded.lang
-        if words is not None or boost is not None:
-            from snowfall_like.experiment.adapt import adapt_lang
-
-            lang = adapt_lang(lang, words, boost)
-        return cls(loaded.model, lang, config, chosen)
+        config = stored_config(loaded, {"words": words, "boost": boost, **settings})
+        recognizer = cls(loaded.model, loaded.lang, config, chosen)
+        recognizer._pipeline.methods.bigram = loaded.bigram
+        return recognizer
 
     def transcribe(
         self, audio: Audio, sample_rate: int = SAMPLE_RATE, *, confidence: bool = True
     ) -> Transcript:
         """A file is read piece by piece, however long it is. `sample_rate` is an array's."""
-        blocks = _Counted(_blocks(audio, sample_rate))
-        search = self._search(confidence)
-        spans = []
-        for scores in self._scorer.windowed(feature_blocks(blocks)):
-            spans += search.advance(scores)
-        spans += _finish(search, audio if isinstance(audio, str | os.PathLike) else "the audio")
-        return self._transcript(spans, blocks.seconds, search.complete)
+        blocks, pipeline = _Counted(_blocks(audio, sample_rate)), self._pipeline
+        sentences = pipeline.sentences(self._scores(blocks))
+        transcript = pipeline.transcript(sentences, blocks.seconds, confidence)
+        if not transcript.complete:
+            warn_of_partial([audio if isinstance(audio, str | os.PathLike) else "the audio"])
+        return transcript
 
     def stream(
         self, chunks: Iterable[np.ndarray], *, confidence: bool = True
@@ -91,61 +78,34 @@ class Recognizer:
         Yields (final, transcript) for the words since the last final result: a partial one
         whenever they change, and a final one when they are settled and at the end.
         """
-        if not getattr(self._model, "causal", False):
+        if not getattr(self._scorer.model, "causal", False):
             raise InputError(
                 "this model reads whole utterances and cannot stream; leave out --stream, or "
                 "train one with model.options.causal=true"
             )
         blocks = _Counted(_samples(chunk) for chunk in chunks)
-        search = self._search(confidence)
-        shown = ""
-        for scores in self._scorer.streamed(feature_blocks(blocks)):
-            if settled := search.advance(scores):
-                limit = onset_time(search.settled_frames, self._scorer.frame_seconds, self._config)
-                yield True, self._transcript(settled, limit, True)
-                shown = ""
-            partial = self._transcript(search.unsettled(), blocks.seconds, False)
-            if partial.text != shown:
-                yield False, partial
-                shown = partial.text
-        spans = _finish(search, "the stream")
-        yield True, self._transcript(spans, blocks.seconds, search.complete)
+        scores = self._scorer.streamed(self._scorer.front_end.stream(blocks))
+        yield from self._pipeline.stream(scores, blocks.seconds, confidence)
 
     def align(self, audio: Audio, text: str, sample_rate: int = SAMPLE_RATE) -> Transcript:
         """The times of the words of `text` and their phones. InputError if they do not fit."""
         return self._align_samples(_blocks(audio, sample_rate), text)
 
-    def _search(self, confidence: bool) -> SegmentedSearch:
-        frame_seconds = self._scorer.frame_seconds
-        return SegmentedSearch(self._lang, self._spellings, self._config, frame_seconds, confidence)
-
     def _align_samples(self, samples: Iterable[np.ndarray], text: str) -> Transcript:
         blocks = _Counted(samples)
-        spans = self._align(feature_blocks(blocks), text)
-        return self._transcript(spans, blocks.seconds, True)
+        return self._pipeline.align(self._scores(blocks), text, blocks.seconds)
 
-    def _align_features(self, features: np.ndarray, text: str) -> Transcript:
-        return self._transcript(self._align([features], text), len(features) * FRAME_SHIFT, True)
+    def _scores(self, samples: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return self._scorer.windowed(self._scorer.front_end.stream(samples))
 
-    def _align(self, features: Iterable[np.ndarray], text: str) -> list[Span]:
-        lexicon = self._lang.lexicon
-        words = text.split()
-        if not all(word in lexicon for word in words):
-            words = normalise_text(text).split()
-        if unknown := [word for word in dict.fromkeys(words) if word not in lexicon]:
-            logger.warning(
-                "not in the lexicon, so without phone times (--words adds them): %s",
-                " ".join(unknown),
-            )
-        scorer, topology = self._scorer, self._lang.topology
-        return force_alignment(
-            scorer.windowed(features), words, lexicon, topology, scorer.frame_seconds, self._config
-        )
 
-    def _transcript(self, spans: list[Span], seconds: float, complete: bool) -> Transcript:
-        names = [*self._lang.tokens, UNKNOWN_WORD]
-        words = timed_words(spans, names, self._scorer.frame_seconds, seconds, self._config)
-        return Transcript(words, seconds, complete)
+def stored_config(experiment: Experiment, overrides: dict[str, Any]) -> DecodeConfig:
+    """A fault in the model's own settings is told apart from one in `overrides`."""
+    try:
+        DecodeConfig.from_stored(experiment.decoding)
+    except InputError as error:
+        raise InputError(str(error), experiment.folder / DECODING) from None
+    return DecodeConfig.from_stored(experiment.decoding, **overrides)
 
 
 class _Counted:
@@ -159,20 +119,8 @@ class _Counted:
             self._samples += len(block)
             yield block
 
-    @property
     def seconds(self) -> float:
         return self._samples / SAMPLE_RATE
-
-
-def _finish(search: SegmentedSearch, name: object) -> list[Span]:
-    spans = search.finish()
-    if not search.complete:
-        logger.warning(
-            "%s: no path reached a final state, so this is the best partial result; the audio may "
-            "end inside a word, or search_beam may be too narrow",
-            name,
-        )
-    return spans
 
 
 def _blocks(audio: Audio, sample_rate: int) -> Iterator[np.ndarray]:

@@ -2,11 +2,9 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
-from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.decoding.decoder import Trial
-from snowfall_like.lattices.word_lattice import Weights
+from snowfall_like.decoding.decode_config import DecodeConfig, SearchConfig, Trial
+from snowfall_like.lattices.lattice import Weights
 from snowfall_like.scoring.wer import Score
 
 logger = logging.getLogger(__name__)
@@ -29,7 +27,7 @@ def plan_trials(
     """
     trials = []
     for method in methods:
-        scale, penalty = config.weights(method)
+        scale, penalty = config.trial(method).weights
         scales = lm_scales or [round(scale * f, 4) for f in (SCALE_FACTORS if sweep else [1])]
         penalties = word_penalties or [
             round(penalty + s, 4) for s in (PENALTY_STEPS if sweep else [0])
@@ -39,7 +37,7 @@ def plan_trials(
             key=lambda point: (abs(point.lm_scale - scale), abs(point.word_penalty - penalty))
         )
         for point in grid:
-            replace(config, lm_scale=point.lm_scale, word_penalty=point.word_penalty)  # validates
+            SearchConfig(*point)  # validates
         if method == "oracle":  # it ignores scores
             grid = [Weights(scale, penalty)]
         trials += [Trial(method, point) for point in grid]
@@ -47,11 +45,16 @@ def plan_trials(
 
 
 def best_trial(scores: Mapping[Trial, Score]) -> Trial:
-    """The first with the fewest errors. Warns if the grid may end before the optimum."""
+    """The first with the fewest errors. Logs the grid, and warns if it may end too early."""
+    wers = {trial.weights: total.wer for trial, total in scores.items()}
+    scales, penalties = axes = [sorted(set(axis)) for axis in zip(*wers, strict=True)]
     best = min(scores, key=lambda trial: scores[trial].errors)
-    for axis, name in enumerate(Weights._fields):
-        values = sorted({trial.weights[axis] for trial in scores})
-        if len(values) > 2 and best.weights[axis] in (values[0], values[-1]):
+    logger.info("%s: WER by lm_scale (down) and word_penalty (across)", best.method)
+    logger.info("%s", " " * 8 + "".join(f"{penalty:8g}" for penalty in penalties))
+    for scale in scales:
+        logger.info("%8g%s", scale, "".join(f"{wers[Weights(scale, p)]:8.2f}" for p in penalties))
+    for name, value, values in zip(Weights._fields, best.weights, axes, strict=True):
+        if len(values) > 2 and value in (values[0], values[-1]):
             message = "%s: the best %s, %g, is at the edge of the grid; sweep again around it"
-            logger.warning(message, best.method, name, best.weights[axis])
+            logger.warning(message, best.method, name, value)
     return best

@@ -15,7 +15,6 @@ import click
 import snowfall_like
 from snowfall_like.cli import main, recipe
 from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.decoding.recognizer_config import RecognizerConfig
 from snowfall_like.decoding.transcript import Phone, Transcript, Word
 from snowfall_like.models.encoders.extractor import ExtractorOptions
 from snowfall_like.models.registry import MODELS
@@ -36,7 +35,7 @@ CONFIGS = {
     "pretrain": PretrainConfig,
     "recipe": RecipeConfig,
     "decode": DecodeConfig,
-    "transcribe": RecognizerConfig,
+    "transcribe": DecodeConfig,
     "extractor": ExtractorOptions,
     **{name: MODELS[name][1] for name in MODELS},
 }

@@ -8,11 +8,11 @@ import kaldifst
 import numpy as np
 import pytest
 
-from snowfall_like.decoding.decode_config import DecodeConfig, with_weights
-from snowfall_like.experiment.build_lang import build_lang
-from snowfall_like.graphs.token_table import read_token_table
+from snowfall_like import Lang
+from snowfall_like.decoding.decode_config import DecodeConfig, Trial, with_weights
 from snowfall_like.lang.arpa import write_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lattices.lattice import Weights
 from snowfall_like.scoring.transcripts import read_transcripts
 
 TOKENS = [*"ACDEHIMNORSTU", "<pad>", "|", "<s>"]  # the blank is neither first nor last
@@ -32,12 +32,12 @@ def spoken(text):
 
 
 @pytest.fixture(scope="module")
-def shared(k2, tmp_path_factory):
+def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("decode")
     (folder / "tokens.txt").write_text("".join(f"{t} {i}\n" for i, t in enumerate(TOKENS)))
-    table, words = read_token_table(folder / "tokens.txt"), set(" ".join(SAID.values()).split())
+    words = set(" ".join(SAID.values()).split())
     small = train_ngram([[word] for word in sorted(words)], 1)
-    build_lang(folder / "lang", table.spell(words), small, separator=table.separator)
+    Lang.build(TOKENS, small).save(folder / "lang")
     write_arpa(train_ngram([text.split() for text in SAID.values()] * 3, 3), folder / "big.arpa")
     (folder / "scores").mkdir()
     for name, text in SAID.items():
@@ -61,7 +61,9 @@ def summary(folder):
 
 
 @pytest.mark.parametrize("search", ["fused", "k2"])
-def test_every_method_in_one_call(decode, search):
+def test_every_method_in_one_call(decode, search, request):
+    if search == "k2":
+        request.getfixturevalue("k2")
     errors = {"best-path": 1, "lexicon-free": 1, "oracle": 0}
     errors |= {"nbest-rescore": 0, "lattice-rescore": 0, "consensus": 0}
     result = decode(
@@ -74,6 +76,16 @@ def test_every_method_in_one_call(decode, search):
     assert summary("out")["settings"]["search"] == search
     stages = [summary(f"out/{method}")["stage_seconds"] for method in ("oracle", "consensus")]
     assert stages[0]["lattices"] == stages[1]["lattices"]
+
+
+def test_characters_are_scored_on_request_and_the_scores_are_stamped(decode):
+    assert decode("--ref ref --unit char").stdout.startswith("%CER 3.45 [ 1 / 29,")
+    stamp = summary("out")["model"]
+    decode("--ref ref --lm-scale 2")
+    assert summary("out")["model"] == stamp
+    np.save("scores/two", spoken("THE CAT"))
+    decode("--ref ref")
+    assert summary("out")["model"] != stamp
 
 
 def test_references_are_optional(decode, tmp_path):
@@ -112,7 +124,7 @@ def test_saved_lattices_compile_and_hold_the_best_path(decode, tmp_path):
         best = kaldifst.shortest_path(kaldifst.compile((folder / f"{name}.fst.txt").read_text()))
         assert [names[i] for i in kaldifst.get_linear_symbol_sequence(best)[2]] == words
     (folder / "lattices.json").unlink()
-    assert "in the way" in decode("--save-lattices", status=2).stderr
+    assert "would delete" in decode("--save-lattices", status=2).stderr
     assert (folder / "words.txt").exists()
 
 
@@ -177,7 +189,7 @@ def test_a_bad_file_is_named_and_the_others_are_decoded(decode, tmp_path, conten
         ("--lm-scale 1,-1", "lm_scale must be"),
         ("--lm-scale one", "not a number"),
         ("serch_beam=3", "did you mean 'search_beam'"),
-        ("nbest=0", "nbest must be above 0"),
+        ("nbest=0", "nbest must be at least 1"),
         ("--ref tokens.txt", "no transcript for 3"),
         ("--log-probs lang", "no .npy files"),
     ],
@@ -193,17 +205,20 @@ def test_another_models_tokens_are_refused(decode, tmp_path):
 
 
 @pytest.mark.parametrize("options", ["--search k2", "--method consensus"])
-def test_a_narrowed_beam_is_reported(decode, k2, options):
+def test_a_narrowed_beam_is_reported(decode, options, request):
+    if "k2" in options:
+        request.getfixturevalue("k2")
     assert "narrowed" not in decode(options).stderr
     assert "max_active=2 narrowed" in decode(f"{options} min_active=1 max_active=2").stderr
 
 
 def test_stored_weights_apply_by_method_and_yield_to_flags():
-    stored = with_weights(with_weights({}, "consensus", (0.5, 2.0)), "best-path", (0.7, 1.0))
+    stored = with_weights({}, Trial("consensus", Weights(0.5, 2.0)))
+    stored = with_weights(stored, Trial("best-path", Weights(0.7, 1.0)))
     config = DecodeConfig.from_stored(stored, search=None)
-    assert (config.lm_scale, config.word_penalty) == config.weights("lattice-rescore") == (0.7, 1.0)
-    assert config.weights("consensus") == (0.5, 2.0)
-    assert DecodeConfig.from_stored(stored, lm_scale=3).weights("consensus") == (3.0, 2.0)
+    assert config.search_weights == config.trial("lattice-rescore").weights == (0.7, 1.0)
+    assert config.trial("consensus").weights == (0.5, 2.0)
+    assert DecodeConfig.from_stored(stored, lm_scale=3).trial("consensus").weights == (3.0, 2.0)
 
 
 def test_a_model_is_tuned_on_some_speakers_and_keeps_the_values(demo_run, tmp_path, cli):
@@ -229,14 +244,15 @@ def test_a_model_is_tuned_on_some_speakers_and_keeps_the_values(demo_run, tmp_pa
 
 @pytest.fixture(scope="module")
 def distilgpt2():
-    pytest.importorskip("transformers")
-    from snowfall_like.base.errors import InputError
+    transformers, name = pytest.importorskip("transformers"), "distilbert/distilgpt2"
     from snowfall_like.lattices.neural_lm import NeuralLm
 
+    # Only the download may skip: a fault of our own loader must fail.
     try:
-        return NeuralLm("distilbert/distilgpt2", batch_tokens=16)
-    except InputError as error:
-        pytest.skip(str(error))
+        transformers.AutoConfig.from_pretrained(name)
+    except OSError:
+        pytest.skip(f"cannot download {name}")
+    return NeuralLm(name, batch_tokens=16)
 
 
 def test_neural_scores_equal_the_models_own_loss(distilgpt2):

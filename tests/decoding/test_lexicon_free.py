@@ -3,9 +3,9 @@ from itertools import groupby, product
 import numpy as np
 import pytest
 
-from snowfall_like.decoding.best_path import fused_best_paths
-from snowfall_like.decoding.lexicon_free import TokenSpeller, token_graph
-from snowfall_like.decoding.search_config import SearchConfig
+from snowfall_like.decoding.decode_config import SearchConfig
+from snowfall_like.decoding.lexicon_free import TokenSpeller, bigram_graph
+from snowfall_like.decoding.search import Search
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -18,18 +18,25 @@ def test_the_best_tokens_under_p_are_found(seed):
         prior = bigram[[0, *tokens], [*tokens, 0]].sum()
         scored.append((frames[range(6), alignment].sum() + 0.7 * prior + 0.5 * len(tokens), tokens))
     config = SearchConfig(lm_scale=0.7, word_penalty=-0.5)
-    (path,) = fused_best_paths(token_graph(bigram, False), frames[None], np.array([6]), config)
+    path = Search(bigram_graph(bigram, "standard"), config).advance(frames).best_path()
     assert (pytest.approx(path.score, abs=1e-4), path.words) == max(scored)
 
 
-@pytest.mark.parametrize("modified, expected", [(False, [1]), (True, [1, 1])])
-def test_only_the_modified_topology_doubles_a_token_without_a_blank(modified, expected):
-    graph, frames = token_graph(np.zeros((2, 2)), modified), np.log([[[0.01, 0.99]] * 2])
-    (path,) = fused_best_paths(graph, frames, np.array([2]), SearchConfig(word_penalty=-1.0))
+@pytest.mark.parametrize("topology, expected", [("standard", [1]), ("modified", [1, 1])])
+def test_only_the_modified_topology_doubles_a_token_without_a_blank(topology, expected):
+    graph, frames = bigram_graph(np.zeros((2, 2)), topology), np.log([[0.01, 0.99]] * 2)
+    path = Search(graph, SearchConfig(word_penalty=-1.0)).advance(frames).best_path()
     assert path.words == expected
 
 
 def test_tokens_become_words_if_they_mark_them():
-    assert TokenSpeller(["<blk>", "A", "|", "<s>"], 2)([1, 1, 2, 2, 1, 3]) == ["AA", "A"]
-    assert TokenSpeller(["<blk>", "▁TH", "E", "▁"], 0)([1, 2, 3, 2]) == ["THE", "E"]
-    assert TokenSpeller(["<blk>", "DH", "AH"], 0)([1, 2]) == ["DH", "AH"]
+    assert TokenSpeller(["<blk>", "A", "|", "<s>"], 2)([1, 1, 2, 2, 1, 3]) == [
+        ("AA", (1, 1)),
+        ("A", (1,)),
+        ("", (3,)),
+    ]
+    assert TokenSpeller(["<blk>", "▁TH", "E", "▁"], 0)([1, 2, 3, 2]) == [
+        ("THE", (1, 2)),
+        ("E", (3, 2)),
+    ]
+    assert TokenSpeller(["<blk>", "DH", "AH"], 0)([1, 2]) == [("DH", (1,)), ("AH", (2,))]

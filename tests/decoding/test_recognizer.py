@@ -8,12 +8,16 @@ import soundfile
 import soxr
 import torch
 
-from snowfall_like import InputError, Recognizer
+from snowfall_like import Decoder, InputError, Recognizer
+from snowfall_like.base.config import read_settings
 from snowfall_like.data.audio import load_audio
 from snowfall_like.demo.language import LEXICON
 from snowfall_like.demo.synthesiser import Voice, speak
 from snowfall_like.experiment.model_folder import Experiment, write_experiment
+from snowfall_like.lang.arpa import write_arpa
+from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.scoring.transcripts import read_transcripts
 from snowfall_like.scoring.wer import score_utterance
 
 
@@ -49,15 +53,54 @@ def test_the_command_prints_the_words_that_decode_finds(cli, demo_run, exp, file
     assert [line.split() for line in printed] == [decoded[path.stem] for path in files[:10]]
 
 
-def test_all_formats_tell_the_same_story(cli, exp, files, recognizer):
-    expected = recognizer.transcribe(files[0])
-    record = json.loads(cli("transcribe", exp, files[0], "--format", "json").stdout)
-    rows = cli("transcribe", exp, files[0], "--format", "ctm").stdout.splitlines()
-    assert record["text"] == expected.text == " ".join(row.split()[4] for row in rows)
-    assert expected.words[0].word in cli("transcribe", exp, files[0], "--format", "srt").stdout
-    times = [time for word in record["words"] for time in (word["start"], word["end"])]
-    assert times == sorted(times) and times[0] >= 0 and times[-1] <= record["duration"]
-    assert all(0 <= word["confidence"] <= 1 for word in record["words"])
+@pytest.mark.parametrize("settings", [[], ["method=consensus"], ["rescore_lm={lm}"]])
+def test_decode_transcribe_and_decoder_give_the_same_words(cli, exp, files, tmp_path, settings):
+    # Noise makes the words doubtful, and pauses, digital silence and length tempt each to cut.
+    rng, corpus = np.random.default_rng(0), tmp_path / "corpus"
+    parts = [x + rng.normal(0, 0.7 * x.std(), len(x)) for x in map(load_audio, files[:24])]
+    corpus.mkdir()
+    for name, chosen in {"long": parts, "paused": parts[:4], "short": parts[5:6]}.items():
+        samples = np.concatenate([np.pad(x, (0, 16000 * (i % 2))) for i, x in enumerate(chosen)])
+        soundfile.write(corpus / f"{name}.wav", samples.clip(-1, 1), 16000)
+        (corpus / f"{name}.txt").write_text("THE")
+    backwards = [truth(path)[::-1] for path in files]  # an LM that disagrees with the first pass's
+    write_arpa(train_ngram(backwards, 2), tmp_path / "lm.arpa")
+    settings = [setting.format(lm=tmp_path / "lm.arpa") for setting in settings]
+    cli("prepare", corpus, "--out", tmp_path / "data", "--jobs", 1)
+    cli("decode", exp, tmp_path / "data", "--out", tmp_path / "out", *settings)
+    decoded, audio = read_transcripts(tmp_path / "out" / "hyp.txt"), sorted(corpus.glob("*.wav"))
+    expected = [" ".join(decoded[path.stem]) for path in audio]
+    printed = cli("transcribe", exp, *audio, *(f"--set={setting}" for setting in settings)).stdout
+    assert printed.splitlines() == expected and len(decoded["long"]) > 50
+    if settings and "rescore_lm" in settings[0]:
+        assert printed != cli("transcribe", exp, *audio).stdout
+
+    trained = Experiment.load(exp)
+    features = torch.from_numpy(trained.model.front_end(load_audio(audio[2]))).half().float()
+    decoder = Decoder(trained.lang, **trained.decoding | read_settings(None, settings))
+    (transcript,) = decoder.decode(*trained.model(features[None], torch.tensor([len(features)])))
+    assert transcript.text == expected[2]
+
+
+def test_every_format_has_the_spoken_words_at_their_true_times(cli, demo_run, exp, files):
+    true = json.loads((demo_run / "corpus" / "word_times.json").read_text())["utterances"]
+    true, text = true[files[0].stem], " ".join(truth(files[0]))
+
+    def printed(form):
+        return cli("transcribe", exp, files[0], "--format", form).stdout
+
+    record, rows = json.loads(printed("json")), [row.split() for row in printed("ctm").splitlines()]
+    assert record["text"] == text
+    assert record["duration"] == pytest.approx(soundfile.info(files[0]).duration, abs=1e-3)
+    for word, row, spoken in zip(record["words"], rows, true, strict=True):
+        assert word["start"] == pytest.approx(spoken["start"], abs=0.12)
+        assert word["end"] == pytest.approx(spoken["end"], abs=0.2)
+        assert row[4] == word["word"] and 0.5 < word["confidence"] <= 1
+        in_json = [word["start"], word["end"] - word["start"], word["confidence"]]
+        assert [float(row[i]) for i in (2, 3, 5)] == pytest.approx(in_json, abs=1e-3)
+    subtitles = printed("srt").splitlines()
+    assert " ".join(subtitles[2::4]) == text
+    assert subtitles[1].startswith(f"00:00:{record['words'][0]['start']:06.3f}".replace(".", ","))
 
 
 @pytest.mark.parametrize(

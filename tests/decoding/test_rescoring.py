@@ -6,18 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.decoding.decoder import DecodeConfig, Decoder
-from snowfall_like.experiment.adapt import adapt_lang
-from snowfall_like.experiment.build_lang import build_lang
-from snowfall_like.graphs.grammar import Grammar
-from snowfall_like.graphs.lang_dir import GRAMMAR_FILE
+from snowfall_like import Decoder, Lang, Lexicon
+from snowfall_like.lang.arpa import write_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
-from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lattices.nbest import as_lattice, nbest
 from snowfall_like.lattices.rescoring import Rescorer
-from snowfall_like.lattices.word_lattice import Weights, best_words
 
-WEIGHTS = Weights(1.0, 0.0)
 # Each word has one pronunciation, so that a sentence's pronunciation score is known.
 ENTRIES = [
     ("A", "a", 0.5),
@@ -43,25 +36,20 @@ def pronunciation_score(words):
 
 
 @pytest.fixture(scope="module")
-def lang(k2, tmp_path_factory):
+def lang():
     # Pruned hard, so that backing off often beats the explicit n-gram in G.
     small = train_ngram(text(0, 200), 3, max_ngrams=45)
-    return build_lang(tmp_path_factory.mktemp("lang"), Lexicon.from_entries(ENTRIES), small)
+    return Lang.build(Lexicon.from_entries(ENTRIES), small)
 
 
-def first_pass(lang):
+def first_pass(lang, **settings):
     scores = 2 * torch.randn(1, 9, len(lang.tokens), generator=torch.Generator().manual_seed(1))
     scores[..., lang.tokens.index("SPN")] = -100
-    decoder = Decoder(lang, DecodeConfig(search_beam=50.0, output_beam=9.0))
-    return decoder.decode_all(
-        scores.log_softmax(-1), torch.tensor([9]), keep_lattices=True
-    ).lattices[0]
+    return Decoder(lang, search_beam=50, output_beam=9, **settings).lattice(scores.log_softmax(-1))
 
 
-def rescorer_for(lang, model, base=None):
-    base = base or lang
-    grammar = Grammar.load(base.folder / GRAMMAR_FILE, len(base.words))
-    return Rescorer(lang.words, grammar, base.words, model)
+def rescorer_for(lang, model):
+    return Rescorer(lang.words, lang.grammar, lang.words, model)
 
 
 @pytest.mark.parametrize("order", [1, 2, 4])
@@ -70,32 +58,30 @@ def test_the_lm_score_is_replaced_and_pronunciations_stay(lang, order, as_list):
     large = train_ngram(([word.lower() for word in line] for line in text(1, 300)), order)
     lattice = first_pass(lang)
     if as_list:
-        lattice = as_lattice(nbest(lattice, WEIGHTS, 40))
-    rescored = rescorer_for(lang, large).add_scores(lattice, (-1, 1), WEIGHTS, math.inf, 10_000)
-    found = nbest(rescored, WEIGHTS, 40)
+        lattice = lattice.only(lattice.paths(40))
+    rescored = rescorer_for(lang, large).add_scores(lattice, (-1, 1), math.inf, 10_000)
+    found = rescored.nbest(40)
     assert len(found) == 40
     for hypothesis in found:
-        words = [lang.words[word] for word in hypothesis.words]
+        words = hypothesis.words
         expected = math.log(10) * large.score(words) + pronunciation_score(words)
         assert hypothesis.graph == pytest.approx(expected, abs=2e-3), words
 
 
 def test_the_bound_on_histories_holds_and_keeps_the_best(lang):
     rescorer, lattice = rescorer_for(lang, train_ngram(text(1, 300), 4)), first_pass(lang)
-    full, bounded = (rescorer.add_scores(lattice, (-1, 1), WEIGHTS, 99.0, n) for n in (9999, 3))
+    full, bounded = (rescorer.add_scores(lattice, (-1, 1), 99.0, n) for n in (9999, 3))
     assert bounded.num_states <= 3 * lattice.num_states < full.num_states
-    assert best_words(bounded, WEIGHTS) == best_words(full, WEIGHTS)
+    assert bounded.best_words() == full.best_words()
 
 
 def test_a_boost_outlasts_rescoring(lang, tmp_path):
     (tmp_path / "boost.txt").write_text("C\n")
-    boosted = adapt_lang(lang, None, tmp_path / "boost.txt", tmp_path / "lang")
-    large = train_ngram(text(1, 300), 4)
-    rescorer = rescorer_for(boosted, large, base=lang)
-    rescored = rescorer.add_scores(first_pass(boosted), (-1, 1), WEIGHTS, math.inf, 10_000)
+    write_arpa(large := train_ngram(text(1, 300), 4), tmp_path / "large.arpa")
+    rescored = first_pass(lang, boost=tmp_path / "boost.txt", rescore_lm=tmp_path / "large.arpa")
     bonuses = {}
-    for hypothesis in nbest(rescored, WEIGHTS, 200):
-        words = [boosted.words[word] for word in hypothesis.words]
+    for hypothesis in rescored.nbest(200):
+        words = hypothesis.words
         plain = math.log(10) * large.score(words) + pronunciation_score(words)
         bonuses.setdefault("C" in words, []).append(hypothesis.graph - plain)
     assert min(bonuses[True]) > 0.5

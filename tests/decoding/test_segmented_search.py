@@ -10,31 +10,28 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.base.errors import InputError
-from snowfall_like.data.features import LOG_FLOOR
+from snowfall_like import InputError, Lang, Lexicon, Recognizer
+from snowfall_like.data.front_end import LOG_FLOOR
+from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.forced_alignment import force_alignment
-from snowfall_like.decoding.recognizer_config import RecognizerConfig
+from snowfall_like.decoding.methods import Methods
+from snowfall_like.decoding.pipeline import Pipeline
 from snowfall_like.decoding.segmented_search import SegmentedSearch
-from snowfall_like.decoding.spellings import Spellings
-from snowfall_like.experiment.build_lang import build_lang
-from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.kneser_ney import train_ngram
-from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.recognition.audio_scores import AudioScorer
-from snowfall_like.recognition.recognizer import Recognizer
 
 FRAME = 0.04
 SPELLINGS = {"AB": "a b", "ABC": "a b c", "AD": "a d", "EE": "e e", "DEB": "d e b"}
 LEXICON = Lexicon.from_entries([*SPELLINGS.items(), ("AD", "a f d")])
-CONFIG = RecognizerConfig(segment_seconds=3, lookahead_seconds=0.8)
+CONFIG = DecodeConfig(whole_seconds=0, segment_seconds=3, lookahead_seconds=0.8)
 CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
-def lang(k2, tmp_path_factory):
+def lang():
     # ABC is far likelier than AB, so an open path prefers to think that AB has not ended.
     text = [list(SPELLINGS)] * 3 + [["ABC"]] * 30
-    return build_lang(tmp_path_factory.mktemp("lang"), LEXICON, train_ngram(text, 1))
+    return Lang.build(LEXICON, train_ngram(text, 1))
 
 
 def scores(frames):
@@ -44,10 +41,12 @@ def scores(frames):
 
 
 def search(lang, log_probs, config=CONFIG, step=10**6, confidence=False):
-    searcher, spans = SegmentedSearch(lang, Spellings(lang), config, FRAME, confidence), []
-    for start in range(0, len(log_probs), step):
-        spans += searcher.advance(log_probs[start : start + step])
-    return spans + searcher.finish()
+    pipeline, spans = Pipeline(Methods(lang, config), FRAME), []
+    blocks = (log_probs[start : start + step] for start in range(0, len(log_probs), step))
+    for sentence in pipeline.sentences(blocks):
+        pipeline.methods.run([sentence])
+        spans += pipeline.spans(sentence, confidence)
+    return spans
 
 
 def speech(count, pauses):
@@ -68,48 +67,48 @@ def test_words_get_the_frames_of_their_own_pronunciation(lang):
     ]
 
 
-def test_spellings_are_the_lexicons_and_a_changed_file_is_named(k2, tmp_path):
+def test_spellings_are_the_lexicons_and_a_changed_file_is_named(tmp_path):
     words = ["A", "A'B", "A!", "AB", "ÉA", "Z", "語"]
     lexicon = Lexicon.from_entries([(w, "a " * n + "b") for n, w in enumerate([*words, "A"])])
-    lang = build_lang(tmp_path, lexicon, train_ngram([words], 1))
-    spellings = Spellings(fresh := LangDir(tmp_path))
+    lang = Lang.build(lexicon, train_ngram([words], 1)).save(tmp_path)
     for word in words:
-        assert spellings(word) == [each.tokens for each in lexicon.pronunciations(word)]
-    assert "lexicon" not in vars(fresh)
+        assert tuple(lang.pronunciations(word)) == lexicon.pronunciations(word)
+    assert "lexicon" not in vars(lang)
     with open(lang.folder / "lexicon.txt", "a") as file:
         file.write("B 1.0 b\n")
     with pytest.raises(InputError, match="was changed"):
-        Spellings(fresh)("A")
+        Lang.load(tmp_path).pronunciations("A")
 
 
 @pytest.mark.parametrize(
     ("pauses", "pause_seconds"),
     [([1], 0.6), ([1, 2, 9, 15], 0.6), ([1, 40, 200], 0), ([1, 200], 1)],
 )
-@pytest.mark.parametrize("step", [7, 10**6])
-def test_no_word_is_lost_doubled_or_moved_at_the_joins(lang, pauses, pause_seconds, step):
+@pytest.mark.parametrize(("step", "method"), [(7, "best-path"), (10**6, "consensus")])
+def test_no_word_is_lost_doubled_or_moved_at_the_joins(lang, pauses, pause_seconds, step, method):
     frames, expected = speech(60, pauses)
-    config = replace(CONFIG, pause_seconds=pause_seconds)
+    config = replace(CONFIG, pause_seconds=pause_seconds, method=method)
     spans = search(lang, scores(frames), config, step, confidence=True)
     assert [(span.word, span.start) for span in spans] == expected
     assert min(span.confidence for span in spans) > 0.9
 
 
-def test_a_pause_ends_the_sentence_and_settles_its_words(k2, tmp_path):
+def test_a_pause_ends_the_sentence_and_settles_its_words():
     # Of two homophones, one begins sentences and the other follows X.
     lexicon = Lexicon.from_entries([("X", "a b"), ("FIRST", "c d"), ("NEXT", "c d"), ("Y", "e f")])
-    lang = build_lang(tmp_path, lexicon, train_ngram([["X", "NEXT"], ["FIRST"], ["X"]] * 9, 2))
+    lang = Lang.build(lexicon, train_ngram([["X", "NEXT"], ["FIRST"], ["X"]] * 9, 2))
     for gap, expected in ((14, ([], ["X", "NEXT"])), (15, (["X"], ["FIRST"]))):
-        searcher = SegmentedSearch(lang, Spellings(lang), CONFIG, FRAME, False)
+        searcher = SegmentedSearch(lang, CONFIG, FRAME)
         early = searcher.advance(scores(".ab" + "." * gap))
         late = searcher.advance(scores("cd" + "." * 20)) + searcher.finish()
-        assert ([span.word for span in early], [span.word for span in late]) == expected
-        assert searcher.complete
+        found = [[path.words for s in part for path in s.paths.values()] for part in (early, late)]
+        assert tuple([lang.words[w] for words in part for w in words] for part in found) == expected
+        assert all(sentence.complete for sentence in late)
 
 
 def test_memory_does_not_grow_with_the_stream(lang):
     block = scores(speech(100, [1, 9])[0] + ".")
-    searcher, peaks = SegmentedSearch(lang, Spellings(lang), CONFIG, FRAME, False), []
+    searcher, peaks = SegmentedSearch(lang, CONFIG, FRAME), []
     searcher.advance(block)
     tracemalloc.start()
     for _ in range(6):
@@ -179,7 +178,10 @@ class Pointwise(torch.nn.Module):
 @pytest.mark.parametrize("frames", [0, 3, 200, 203, 204, 320, 1001])
 @pytest.mark.parametrize("step", [33, 5000])
 def test_windows_give_each_frame_once_and_with_its_context(frames, step):
-    model, config = Pointwise(), RecognizerConfig(window_seconds=2, context_seconds=0.4)
+    model, config = (
+        Pointwise(),
+        DecodeConfig(whole_seconds=0, window_seconds=2, context_seconds=0.4),
+    )
     features = np.arange(frames, dtype=np.float32)[:, None].repeat(80, 1)
     blocks = (features[start : start + step] for start in range(0, frames, step))
     output = np.concatenate(list(AudioScorer(model, 2, config, CPU).windowed(blocks)))
@@ -191,7 +193,7 @@ def test_windows_give_each_frame_once_and_with_its_context(frames, step):
 def test_long_digital_silence_is_blank_and_hidden_from_the_network():
     model, features = Pointwise(), np.ones((400, 80), np.float32)
     features[40:48] = features[100:300] = LOG_FLOOR
-    (output,) = AudioScorer(model, 2, RecognizerConfig(), CPU).windowed([features])
+    (output,) = AudioScorer(model, 2, DecodeConfig(), CPU).windowed([features])
     assert model.sizes == [50]
     assert (output[25:75].argmax(1) == 0).all() and (output[75:, 0] == 1).all()
 
@@ -199,7 +201,8 @@ def test_long_digital_silence_is_blank_and_hidden_from_the_network():
 def align(frames, text, topology="standard", **settings):
     log_probs = scores(frames) if isinstance(frames, str) else frames
     config = replace(CONFIG, **settings)
-    return force_alignment([log_probs], text.split(), LEXICON, topology, FRAME, config)
+    lang = Lang.build(LEXICON, train_ngram([["AB"]], 1), topology=topology)
+    return force_alignment([log_probs], text, lang, FRAME, config)
 
 
 def test_alignment_is_the_best_of_all_paths_that_spell_the_transcript():

@@ -28,6 +28,6 @@ def test_wav2vec2_decodes_through_our_graph(shared_data, tmp_path):
     # A unigram over the chapter's words: this tests the route, and measures nothing.
     write_arpa(train_ngram([row.split()[1:] for row in lines], 1), tmp_path / "lm.arpa")
     audio = shared_data / "flac" / f"{line.split()[0]}.flac"
-    options = ["--arpa", tmp_path / "lm.arpa", "--out", tmp_path, audio]
+    options = ["--arpa", tmp_path / "lm.arpa", audio]
     command = [sys.executable, "examples/decode_wav2vec2.py", *options]
     assert subprocess.check_output(command, cwd=ROOT, text=True).strip() == line

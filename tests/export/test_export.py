@@ -7,8 +7,8 @@ from snowfall_like import Recognizer
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import load_audio
 from snowfall_like.data.front_end import Fbank
-from snowfall_like.decoding.best_path import StreamingSearch
-from snowfall_like.decoding.search_config import SearchConfig
+from snowfall_like.decoding.decode_config import SearchConfig
+from snowfall_like.decoding.search import Search
 from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.export.onnx_model import write_onnx
@@ -126,7 +126,7 @@ def test_no_word_is_left_on_a_token_that_follows_itself(k2, tmp_path):
     lang = build_lang(tmp_path, lexicon, train_ngram([["AA", "B"]], 1), "modified")
 
     def path(graph, frames):
-        search = StreamingSearch(graph, SearchConfig())
+        search = Search(graph, SearchConfig())
         ids = [0 if token == "." else lexicon.tokens.index(token) for token in frames]
         search.advance(np.where(np.eye(len(lexicon.tokens))[ids], 0, -20.0))
         best = search.best_path()

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.decoding.best_path import fused_best_paths
-from snowfall_like.decoding.search_config import SearchConfig
-from snowfall_like.experiment.adapt import AdaptConfig, adapt_lang, read_phrases
+from snowfall_like.decoding.decode_config import SearchConfig
+from snowfall_like.decoding.search import Search
 from snowfall_like.experiment.build_lang import build_lang
+from snowfall_like.graphs.adapt import AdaptConfig, adapt_lang, read_phrases
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.spelling import letter_lexicon
 
@@ -18,7 +18,7 @@ TEXT = ["WE SEE A CAT", "A CAT SAT", "WE SAT", "SEE A SEAT"]
 
 
 @pytest.fixture(scope="module")
-def base(k2, tmp_path_factory):
+def base(tmp_path_factory):
     model = train_ngram([text.split() for text in TEXT], 3)
     lexicon = letter_lexicon([*" ".join(TEXT).split(), "TEA"])  # the LM lacks TEA
     return build_lang(tmp_path_factory.mktemp("adapt") / "lang", lexicon, model)
@@ -42,7 +42,7 @@ def recognise(lang, text):
     frames = [f for letter in f" {text}".replace(" ", "▁") for f in (lang.tokens.index(letter), 0)]
     scores = 100.0 * (np.eye(len(lang.tokens))[frames] - 1)
     config = SearchConfig(search_beam=1000.0)
-    (path,) = fused_best_paths(lang.search_graph(), scores[None], [len(frames)], config)
+    path = Search(lang.search_graph(), config).advance(scores).best_path()
     return " ".join(lang.words[word] for word in path.words), path.score
 
 

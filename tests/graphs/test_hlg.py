@@ -7,8 +7,8 @@ from itertools import groupby, product
 import numpy as np
 import pytest
 
-from snowfall_like.decoding.best_path import fused_best_paths
-from snowfall_like.decoding.search_config import SearchConfig
+from snowfall_like.decoding.decode_config import SearchConfig
+from snowfall_like.decoding.search import Search
 from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
@@ -159,7 +159,7 @@ def test_best_paths_equal_those_of_kaldis_g_and_k2s_composition(tmp_path, k2):
     log_probs = (4 * torch.randn(6, 30, len(lang.tokens))).log_softmax(2)
     dense = k2.DenseFsaVec(log_probs, torch.tensor([[n, 0, 30] for n in range(6)]).int())
     lattices = k2.intersect_dense_pruned(k2.arc_sort(hlg), dense, 1e4, 10, 30, 10**6)
-    paths = fused_best_paths(lang.search_graph(), log_probs, [30] * 6, WIDE)
+    paths = [Search(lang.search_graph(), WIDE).advance(x).best_path() for x in log_probs]
     expected = lattices.get_tot_scores(True, log_semiring=False).tolist()
     assert [path.score for path in paths] == pytest.approx(expected, abs=1e-3)
 
@@ -184,7 +184,7 @@ def test_the_language_model_decides_between_homophones(tmp_path):
     lang = build_lang(tmp_path / "lang", Lexicon.from_entries(ENTRIES), model)
     for spoken, written in [("a <blk> a b", "A ABBE"), ("c a b c a b", "CAB AB")]:
         heard = 30.0 * np.eye(len(lang.tokens))[[lang.tokens.index(t) for t in spoken.split()]]
-        (path,) = fused_best_paths(lang.search_graph(), heard[None], [len(heard)], WIDE)
+        path = Search(lang.search_graph(), WIDE).advance(heard).best_path()
         assert [lang.words[word] for word in path.words] == written.split()
 
 

@@ -12,8 +12,8 @@ import pytest
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_arrays, write_arrays
-from snowfall_like.decoding.best_path import fused_best_paths
-from snowfall_like.decoding.search_config import SearchConfig
+from snowfall_like.decoding.decode_config import SearchConfig
+from snowfall_like.decoding.search import Search
 from snowfall_like.graphs.lang_dir import LangDir
 
 pytestmark = pytest.mark.usefixtures("k2")
@@ -37,7 +37,7 @@ def recognise(spoken, blanks=True):
     ids = [made.tokens.index(token) for token in spoken.split()]
     frames = [frame for token in ids for frame in ([token, 0] if blanks else [token])]
     scores = 30.0 * np.eye(len(made.tokens))[frames]
-    (path,) = fused_best_paths(made.search_graph(), scores[None], [len(frames)], SearchConfig())
+    path = Search(made.search_graph(), SearchConfig()).advance(scores).best_path()
     return " ".join(made.words[word] for word in path.words)
 
 

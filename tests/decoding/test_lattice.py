@@ -1,6 +1,7 @@
 """Each algorithm on word lattices against the enumeration of all paths."""
 
 import math
+from itertools import pairwise
 
 import kaldialign
 import kaldifst
@@ -9,16 +10,8 @@ import pytest
 
 from snowfall_like.lattices.consensus import consensus_words
 from snowfall_like.lattices.epsilon_removal import remove_epsilons
-from snowfall_like.lattices.nbest import Hypothesis, as_lattice, nbest
+from snowfall_like.lattices.lattice import Lattice, Weights
 from snowfall_like.lattices.oracle import oracle_words
-from snowfall_like.lattices.word_lattice import (
-    Weights,
-    best_words,
-    make_lattice,
-    openfst_text,
-    prune,
-    prune_to_size,
-)
 
 WEIGHTS = Weights(0.7, 0.3)
 seeds = pytest.mark.parametrize("seed", range(12))
@@ -30,7 +23,21 @@ def random_lattice(seed, states=8):
     targets = np.minimum(sources + rng.choice([1, 1, 2, 3], len(sources)), states - 1)
     targets[::3] = sources[::3] + 1
     words = rng.integers(0, 4, len(sources))
-    return make_lattice(states, sources, targets, words, *-3 * rng.random((2, len(sources))))
+    scores, frames = -3 * rng.random((2, len(sources))), 2 * np.arange(states)
+    return Lattice.from_arcs(
+        frames, sources, targets, words, *scores, weights=WEIGHTS, symbols=range(4)
+    )
+
+
+def as_lattice(scored, weights=WEIGHTS):
+    """A path of its own for each (words, acoustic score)."""
+    arcs, final = [], 1 + sum(len(words) for words, _ in scored)
+    states = iter(range(1, final))
+    for words, score in scored:
+        path = [0, *(next(states) for _ in words)]
+        arcs += [(*ends, word, 0, 0) for ends, word in zip(pairwise(path), words, strict=True)]
+        arcs.append((path[-1], final, 0, score, 0))
+    return Lattice.from_arcs(range(final + 1), *zip(*arcs, strict=True), weights=weights)
 
 
 def all_paths(lattice, state=0):
@@ -58,16 +65,36 @@ def edits(a, b):
 def test_best_path_and_nbest(seed):
     lattice = random_lattice(seed)
     expected = list(sentences(lattice).items())[:15]
-    found = nbest(lattice, WEIGHTS, 15)
-    assert tuple(best_words(lattice, WEIGHTS)) == expected[0][0]
+    found = lattice.nbest(15)
+    assert tuple(lattice.best_words()) == expected[0][0]
     assert [tuple(h.words) for h in found] == [words for words, _ in expected]
-    assert sentences(as_lattice(found)) == pytest.approx(dict(expected))
+    assert [h.score for h in found] == pytest.approx([score for _, score in expected])
+    listed = lattice.only(lattice.paths(15))
+    assert sentences(listed) == pytest.approx(dict(expected))
+    assert [h.frames for h in listed.nbest(15)] == [h.frames for h in found]
+
+
+@seeds
+def test_posteriors_are_the_shares_of_the_paths(seed):
+    lattice = random_lattice(seed)
+    paths = [(len(words), math.exp(0.5 * score)) for words, score in all_paths(lattice)]
+    expected_words = sum(count * weight for count, weight in paths) / sum(w for _, w in paths)
+    assert lattice.posteriors(0.5)[lattice.words > 0].sum() == pytest.approx(expected_words)
+
+
+def test_one_lattice_follows_another_in_words_and_in_time():
+    first, second = random_lattice(0, 4), random_lattice(1, 5)
+    (a,), (b,), (both,) = (x.nbest(1) for x in (first, second, first.followed_by(second)))
+    assert (both.words, both.score) == (a.words + b.words, pytest.approx(a.score + b.score))
+    assert both.frames == a.frames + tuple(frame + 6 for frame in b.frames)
 
 
 def test_nbest_is_not_lost_among_ties():
     sources = np.repeat(np.arange(60), 2)
-    lattice = make_lattice(61, sources, sources + 1, [1, 2] * 60, [-0.1] * 120, [0.0] * 120)
-    assert len({tuple(h.words) for h in nbest(lattice, WEIGHTS, 20)}) == 20
+    lattice = Lattice.from_arcs(
+        range(61), sources, sources + 1, [1, 2] * 60, [-0.1] * 120, [0] * 120
+    )
+    assert len({tuple(lattice.words_on(path)) for path in lattice.paths(20)}) == 20
 
 
 @seeds
@@ -75,14 +102,14 @@ def test_pruning_and_epsilon_removal_keep_what_is_within_the_beam(seed):
     lattice = random_lattice(seed)
     every = sentences(lattice)
     near = {words: score for words, score in every.items() if score > max(every.values()) - 2}
-    for smaller in prune(lattice, WEIGHTS, 2.0), remove_epsilons(lattice, WEIGHTS, 2.0):
+    for smaller in lattice.pruned(2.0), remove_epsilons(lattice, 2.0):
         kept = sentences(smaller)
         assert {words: kept[words] for words in near} == pytest.approx(near)
         assert len(kept) < len(every)
-    whole = remove_epsilons(lattice, WEIGHTS, math.inf)
+    whole = remove_epsilons(lattice, math.inf)
     assert sentences(whole) == pytest.approx(every)
     assert whole.words[whole.targets < whole.num_states - 1].all()
-    assert list(sentences(prune_to_size(lattice, WEIGHTS, 1))) == list(every)[:1]
+    assert list(sentences(lattice.pruned_to_size(1))) == list(every)[:1]
 
 
 @seeds
@@ -96,16 +123,16 @@ def test_oracle_has_the_fewest_edits(seed, reference):
 
 def test_consensus_finds_a_sentence_that_is_on_no_path():
     paths = {(1, 2, 6): 0.4, (4, 2, 3): 0.3, (1, 5, 3): 0.3}
-    lattice = as_lattice([Hypothesis([*w], math.log(p), 0.0) for w, p in paths.items()])
-    assert consensus_words(lattice, WEIGHTS, 1.0) == [1, 2, 3]
-    assert consensus_words(lattice, WEIGHTS, 50.0) == [1, 2, 6]
+    lattice = as_lattice([(w, math.log(p)) for w, p in paths.items()])
+    assert consensus_words(lattice, 1.0) == [1, 2, 3]
+    assert consensus_words(lattice, 50.0) == [1, 2, 6]
 
 
 @pytest.mark.parametrize("best, others", [([1, 2], [1, 3, 2]), ([1, 3, 2], [1, 2]), ([], [1])])
 def test_consensus_inserts_and_deletes(best, others):
     shares = [(best, 0.4), (others, 0.3), (others, 0.3)]
-    lattice = as_lattice([Hypothesis(words, math.log(p), 0.0) for words, p in shares])
-    assert consensus_words(lattice, Weights(1.0, 0.0), 1.0) == others
+    lattice = as_lattice([(words, math.log(p)) for words, p in shares], Weights())
+    assert consensus_words(lattice, 1.0) == others
 
 
 def test_consensus_lowers_the_expected_errors():
@@ -113,11 +140,11 @@ def test_consensus_lowers_the_expected_errors():
     for seed in range(30):
         paths = all_paths(random_lattice(seed, states=6))
         # Where no paths merge, the recursion's bound on the risk is the risk itself.
-        lattice = as_lattice([Hypothesis([*w], s + 0.3 * len(w), 0.0) for w, s in paths])
+        lattice = as_lattice([(w, s + 0.3 * len(w)) for w, s in paths])
         total = sum(math.exp(score) for _, score in paths)
         risks = [
             sum(math.exp(score) / total * edits(chosen, words) for words, score in paths)
-            for chosen in (best_words(lattice, WEIGHTS), consensus_words(lattice, WEIGHTS, 1.0))
+            for chosen in (lattice.best_words(), consensus_words(lattice, 1.0))
         ]
         gains.append(risks[0] - risks[1])
     assert np.mean(gains) > 0.01 and min(gains) > -1e-3
@@ -125,7 +152,7 @@ def test_consensus_lowers_the_expected_errors():
 
 def test_openfst_reads_the_text_form():
     lattice = random_lattice(0)
-    best = kaldifst.shortest_path(kaldifst.compile(openfst_text(lattice, WEIGHTS)))
+    best = kaldifst.shortest_path(kaldifst.compile(lattice.openfst_text()))
     _, _, words, weight = kaldifst.get_linear_symbol_sequence(best)
     expected = next(iter(sentences(lattice).items()))
     assert (tuple(words), pytest.approx(-weight.value, abs=1e-3)) == expected

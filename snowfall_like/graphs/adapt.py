@@ -1,4 +1,4 @@
-"""New words and boosted phrases in a lang folder's graph, with no retraining."""
+"""New words and boosted phrases in a lang's graph, with no retraining."""
 
 import functools
 import hashlib
@@ -9,16 +9,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from annotated_types import Gt, Le
 
 from snowfall_like import __version__
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import Positive, PositiveInt, Settings
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.base.user_cache import NAME_LENGTH, cache_folder, forget_oldest, is_cached
 from snowfall_like.graphs.grammar import Grammar
-from snowfall_like.graphs.lang_dir import GRAMMAR_FILE, SUMMARY_FILE, LangDir
+from snowfall_like.graphs.lang_dir import Lang, LangDir
+from snowfall_like.graphs.lang_files import SUMMARY_FILE
 from snowfall_like.graphs.ragged import check_arcs
 from snowfall_like.graphs.token_table import TokenTable
 from snowfall_like.lang.lexicon import Lexicon, check_entry
@@ -31,20 +34,12 @@ _WEIGHTED = re.compile(r"(.*?)(?:\s+:|\s*\t\s*(?=[-+.\d]+$))\s*(\S+)")
 
 
 @dataclass(frozen=True)
-class AdaptConfig:
+class AdaptConfig(Settings):
     # A listed word is at least this likely with no context, and as likely as the average word.
-    new_word_probability: float = 1e-4
-    boost: float = 2.0  # natural log, for each word of a phrase that has no weight of its own
-    max_boost: float = 100.0
-    cached_graphs: int = 8
-
-    def __post_init__(self) -> None:
-        if not 0 < self.new_word_probability <= 1:
-            raise InputError("new_word_probability must be above 0 and at most 1")
-        if not 0 < self.boost <= self.max_boost:
-            raise InputError(f"boost must be above 0 and at most {self.max_boost:g}")
-        if self.cached_graphs < 1:
-            raise InputError("cached_graphs must be at least 1")
+    new_word_probability: Annotated[float, Gt(0), Le(1)] = 1e-4
+    boost: Positive = 2.0  # natural log, for each word of a phrase that has no weight of its own
+    max_boost: Positive = 100.0
+    cached_graphs: PositiveInt = 8
 
 
 class Phrase(NamedTuple):
@@ -54,29 +49,48 @@ class Phrase(NamedTuple):
 
 
 def adapt_lang(
-    lang: LangDir,
+    lang: Lang,
     words_file: StrPath | None = None,
     boost_file: StrPath | None = None,
     cache: StrPath | None = None,
     config: AdaptConfig | None = None,
-) -> LangDir:
+) -> Lang:
     """`lang` with the words and phrases of these files. Its tokens and word ids stay.
 
-    The result is built once for each content and kept in `cache`, by default the user's.
+    For a stored `lang`, the result is built once for each content and kept in `cache`, by default
+    the user's.
     """
     if words_file is None and boost_file is None:
         return lang
     config = config or AdaptConfig()
     phrases = [] if boost_file is None else read_phrases(boost_file, config)
+    if not isinstance(lang, LangDir):
+        return _adapted(lang, words_file, phrases, boost_file, config)
     lines = [] if words_file is None else [line.split() for _, line in read_lines(words_file)]
     key = (__version__, lang.digest, config, words_file is None, lines, [p[:2] for p in phrases])
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:NAME_LENGTH]
     folder = Path(cache or cache_folder("adapted")) / name
-    if is_cached(folder, SUMMARY_FILE):
-        return LangDir(folder)
+    if not is_cached(folder, SUMMARY_FILE):
+        adapted = _adapted(lang, words_file, phrases, boost_file, config)
+        logger.info("adapted the graph; the result is kept in %s", folder)
+        try:
+            adapted.save(folder)
+        except OSError as error:
+            # Another process may have finished the same folder first.
+            if not (folder / SUMMARY_FILE).is_file():
+                message = f"cannot be written ({error}); set XDG_CACHE_HOME to a folder that can"
+                raise InputError(message, folder) from None
+        forget_oldest(folder.parent, SUMMARY_FILE, config.cached_graphs)
+    return LangDir(folder)
 
-    from snowfall_like.experiment.build_lang import write_lang
 
+def _adapted(
+    lang: Lang,
+    words_file: StrPath | None,
+    phrases: list[Phrase],
+    boost_file: StrPath | None,
+    config: AdaptConfig,
+) -> Lang:
     guess = _guesser(lang.lexicon)
     entries = [] if words_file is None else read_new_words(words_file, lang.lexicon, guess)
     lexicon = lang.lexicon.extended(entries)
@@ -88,24 +102,11 @@ def adapt_lang(
     for word in listed:
         ids.setdefault(word, len(ids))
 
-    logger.info("adapting the graph; the result is kept in %s", folder)
-    grammar = Grammar.load(lang.folder / GRAMMAR_FILE, len(lang.words))
     floor = math.log(max(config.new_word_probability, 1 / len(ids)))
-    grammar = _with_unigrams(grammar, np.unique([ids[word] for word in listed]), floor)
+    grammar = _with_unigrams(lang.grammar, np.unique([ids[word] for word in listed]), floor)
     weights = {tuple(ids[word] for word in phrase.words): phrase.weight for phrase in phrases}
     grammar = _with_boosts(grammar, weights, len(ids))
-    try:
-        adapted = write_lang(
-            folder, lexicon, list(ids), grammar, lang.arpa, lang.topology, lang.separator
-        )
-    except OSError as error:
-        # Another process may have finished the same folder first.
-        if not (folder / SUMMARY_FILE).is_file():
-            message = f"cannot be written ({error}); set XDG_CACHE_HOME to a folder that can"
-            raise InputError(message, folder) from None
-        adapted = LangDir(folder)
-    forget_oldest(folder.parent, SUMMARY_FILE, config.cached_graphs)
-    return adapted
+    return Lang(lexicon, list(ids), grammar, lang.lm, lang.topology, lang.separator, lang.columns)
 
 
 def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
@@ -134,7 +135,7 @@ def _guesser(lexicon: Lexicon) -> Callable[[str], list[str]]:
     """New words are spelt as `lang --tokens` spelt the others, if it did. Else they are guessed."""
     table = TokenTable(lexicon.tokens, list(range(len(lexicon.tokens))))
     spelt = all(
-        table.spelling(word) == [lexicon.tokens[token] for token in variant.tokens]
+        [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word)
         for word in lexicon.words
         if word != lexicon.unknown
         for variant in lexicon.pronunciations(word)
