@@ -1,5 +1,6 @@
 """`snowfall-like recipe`, which egs/*/run.sh run."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ LIBRISPEECH_CONFIGS = {
 }
 _NUMBER = click.IntRange(min=0)
 _SCORE_STAGE = 5
+_unit_option = click.option(
+    "--unit", type=click.Choice(["word", "char"]), help="To count errors in.  [default: word]"
+)
 # A run.sh names its own folder, under which it writes unless --out is given.
 _egs_option = click.option("--egs", type=FOLDER, hidden=True)
 
@@ -40,6 +44,10 @@ def stage_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
+def _as_settings(flags: dict[str, str | None]) -> tuple[str, ...]:
+    return tuple(f"recipe.{key}={json.dumps(value)}" for key, value in flags.items() if value)
+
+
 @click.group()
 def command() -> None:
     """Run every stage from a corpus to a WER. The same command again carries on after a stop."""
@@ -60,6 +68,7 @@ def command() -> None:
     help="Train the LMs on this text and use CMUdict; else the official ones are downloaded.",
 )
 @click.option("--out", type=FOLDER, help="[default: out/CONFIG, beside run.sh if that is used]")
+@_unit_option
 @_egs_option
 @stage_options
 def librispeech(
@@ -67,6 +76,7 @@ def librispeech(
     corpus: Path | None,
     lm_text: Path | None,
     out: Path | None,
+    unit: str | None,
     egs: Path | None,
     stage: int,
     stop_stage: int | None,
@@ -83,6 +93,7 @@ def librispeech(
     if not path.is_file():
         raise InputError(f"there is no config {config!r}; {suggest(config, LIBRISPEECH_CONFIGS)}")
     out = out or (egs or Path()) / "out" / path.stem
+    overrides += _as_settings({"unit": unit})
     recipe = Recipe.read(out, path, overrides, config in LIBRISPEECH_CONFIGS, device)
     last = max(stage, _SCORE_STAGE) if stop_stage is None else stop_stage
     if stage > _SCORE_STAGE and recipe.config.comparison is None:
@@ -92,18 +103,27 @@ def librispeech(
 
 @command.command()
 @click.option("--train", type=SOURCE, metavar="SOURCE", required=True, help="Speech to train on.")
-@click.option("--valid", type=SOURCE, metavar="SOURCE", required=True, help="Speech to tune on.")
+@click.option(
+    "--valid",
+    type=SOURCE,
+    metavar="SOURCE",
+    help="Speech to tune on.  [default: some speakers of --train]",
+)
 @click.option("--test", type=SOURCE, metavar="SOURCE", help="Speech to score.  [default: --valid]")
 @click.option("--lexicon", type=SOURCE, metavar="FILE", help="[default: letters are the tokens]")
+@click.option("--encoding", metavar="NAME", help="Of the lexicon, such as latin-1 or gbk.")
 @click.option("--lm-text", type=SOURCE, metavar="FILE", help="[default: the training transcripts]")
 @click.option("--arpa", type=SOURCE, metavar="FILE", help="A finished LM, in place of --lm-text.")
 @click.option("--config", type=SOURCE, metavar="YAML", help="[default: the shipped custom/default]")
 @click.option("--out", type=FOLDER, help="[default: out/custom, or out beside run.sh]")
+@_unit_option
 @_egs_option
 @stage_options
 def custom(
     config: Path | None,
+    encoding: str | None,
     out: Path | None,
+    unit: str | None,
     egs: Path | None,
     stage: int,
     stop_stage: int | None,
@@ -118,5 +138,6 @@ def custom(
     from snowfall_like.recipes.custom import CONFIG, custom_stages
 
     out = out or (egs / "out" if egs else Path("out", "custom"))
+    overrides += _as_settings({"unit": unit, "lang.lexicon_encoding": encoding})
     recipe = Recipe.read(out, config or CONFIG, overrides, config is None, device)
     run_stages(custom_stages(recipe, **sources), recipe.out, stage, stop_stage)

@@ -49,7 +49,7 @@ def compare_objectives(recipe: Recipe) -> str:
     control = next(arm.name for arm in ranked if arm.name in settings.controls)
     winner = next(arm.name for arm in ranked if arm.name not in settings.controls)
     repeats = _run_all(recipe, [(name, seed) for seed in others for name in (control, winner)])
-    return as_text([*tried, *repeats], control, winner)
+    return as_text([*tried, *repeats], control, winner, recipe.config.unit)
 
 
 def _run_all(recipe: Recipe, arms: list[tuple[str, int]]) -> list[Arm]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from snowfall_like.scoring.bootstrap import Comparison, compare
 from snowfall_like.scoring.markdown import markdown_table
-from snowfall_like.scoring.wer import Pairs, read_pairs
+from snowfall_like.scoring.wer import Pairs, Unit, read_pairs
 
 
 class Arm(NamedTuple):
@@ -16,9 +16,9 @@ class Arm(NamedTuple):
     reporting: Path  # the folder of ref.txt and hyp.txt
 
 
-def as_text(arms: Sequence[Arm], control: str, winner: str) -> str:
+def as_text(arms: Sequence[Arm], control: str, winner: str, unit: Unit = "word") -> str:
     pairs = {
-        (arm.name, arm.seed): read_pairs(arm.reporting / "ref.txt", arm.reporting / "hyp.txt")
+        (arm.name, arm.seed): read_pairs(arm.reporting / "ref.txt", arm.reporting / "hyp.txt", unit)
         for arm in arms
     }
     rows = []
@@ -38,8 +38,9 @@ def as_text(arms: Sequence[Arm], control: str, winner: str) -> str:
     # All seeds' results for an utterance are drawn together, as they are far from independent.
     result = compare(pooled[0], pooled[1], {key: key.partition(" ")[2] for key in pooled[0]})
     rows.append([f"{winner} (winner)", "pooled", "", f"{result.wer_b:.2f}", *_change(result)])
-    header = "Arm", "Seed", "Tuning WER", "Reporting WER", "Difference", "95% interval", "Relative"
-    return markdown_table(header, rows)
+    rate = "CER" if unit == "char" else "WER"
+    header = "Arm", "Seed", f"Tuning {rate}", f"Reporting {rate}", "Difference", "95% interval"
+    return markdown_table([*header, "Relative"], rows)
 
 
 def _change(result: Comparison) -> list[str]:

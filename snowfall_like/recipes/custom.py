@@ -1,6 +1,5 @@
 """The stages for a user's own corpus."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from snowfall_like.base.config import SHIPPED
@@ -14,7 +13,7 @@ CONFIG = SHIPPED / "custom" / "default.yaml"
 def custom_stages(
     recipe: Recipe,
     train: Path,
-    valid: Path,
+    valid: Path | None,
     test: Path | None,
     lexicon: Path | None,
     lm_text: Path | None,
@@ -25,12 +24,12 @@ def custom_stages(
     if recipe.rescore_lm and not lm_text:
         raise InputError("recipe.rescore_lm is trained on --lm-text; give it, or set it to null")
     if not lexicon and not recipe.config.lang.units:
-        letters = replace(recipe.config.lang, units="letters")
-        recipe = replace(recipe, config=replace(recipe.config, lang=letters))
+        recipe = recipe.with_lang(units="letters")
+    sources = {"train": train, "valid": valid or train} | ({"test": test} if test else {})
     tests = ["test" if test else "valid"]
     return [
         Stage("download"),  # nothing to fetch, but the numbers stay those of the other recipes
-        recipe.prepare({"train": train, "valid": valid} | ({"test": test} if test else {})),
+        recipe.prepare(sources, hold_out=valid is None),
         recipe.lang(lexicon, lm_text, arpa),
         recipe.train("valid"),
         recipe.fine_tune("valid"),

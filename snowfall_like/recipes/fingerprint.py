@@ -9,6 +9,7 @@ from snowfall_like.base.errors import InputError
 
 # Reading a whole corpus at every start would take too long, so these count by size and date.
 _AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aiff", ".au"}
+_AUDIO_SUFFIXES |= {".m4a", ".aac", ".wma", ".webm", ".mp4", ".mkv", ".mov"}
 _MAX_READ_BYTES = 64 * 2**20
 
 

@@ -29,6 +29,8 @@ def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None
         rescore_lm = rescore_lm and downloads / names.rescore_arpa
         if recipe.config.lang.units in (None, "phones"):
             lexicon = downloads / "librispeech-lexicon.txt"
+            if recipe.config.lang.stress is None and not _has_stress(recipe.out / "lang"):
+                recipe = recipe.with_lang(stress=False)  # the same phones as from CMUdict
         wanted |= {path.name: path for path in (lexicon, arpa, rescore_lm) if path}
     fetch: Command = [*program("download"), "--mirror", names.mirror, "--out", downloads]
 
@@ -48,6 +50,11 @@ def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None
         recipe.score(tests),
         comparison_stage(recipe),
     ]
+
+
+def _has_stress(lang: Path) -> bool:
+    """A run that has stress marks keeps them, or it would have to train again from the start."""
+    return (lang / "tokens.txt").is_file() and b"AH0 " in (lang / "tokens.txt").read_bytes()
 
 
 def _prepare_joined(recipe: Recipe, sources: dict[str, Path], parts: list[Path]) -> Stage:

@@ -51,17 +51,33 @@ class Recipe:
                 raise SystemExit(status)
         return cls(out.resolve(), config, settings, device)
 
+    def with_lang(self, **settings: Any) -> "Recipe":
+        lang = dataclasses.replace(self.config.lang, **settings)
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, lang=lang))
+
     def data(self, name: str) -> Path:
         return self.out / "data" / name
 
-    def prepare(self, sources: Mapping[str, Path]) -> Stage:
-        """`sources` maps the name of each set, one of which is "train", to its corpus."""
-        commands = []
+    def prepare(self, sources: Mapping[str, Path], hold_out: bool = False) -> Stage:
+        """`sources` maps the name of each set, one of which is "train", to its corpus.
+
+        With `hold_out`, "train" and "valid" have one corpus, which is split between them.
+        """
+        commands: list[Command] = []
+        lists = {name: self.out / "held-out" / f"{name}.txt" for name in ("train", "valid")}
+        if hold_out:
+            amount, encoding = self.config.hold_out, self.config.prepare.encoding or "utf-8"
+            where = sources["train"], lists["train"].parent
+            commands += [
+                [*program("hold_out"), *where, amount.share, amount.max_utterances, encoding]
+            ]
         for name, source in sources.items():
             settings = self.config.prepare
             if name != "train":
                 settings = dataclasses.replace(settings, speed_perturb=False)
-            commands.append(cli("prepare", source, "--out", self.data(name), *_flags(settings)))
+            options: list[str | Path] = ["--out", self.data(name), *_flags(settings)]
+            options += ["--utterances", lists[name]] if hold_out and name in lists else []
+            commands.append(cli("prepare", source, *options))
         outputs = [self.data(name) for name in sources]
         return Stage("prepare", commands, [*sources.values()], outputs, may_skip_input=True)
 
@@ -69,21 +85,31 @@ class Recipe:
         """Without `lm_text` or `arpa`, the language model comes from the training transcripts."""
         commands, outputs = [], [self.out / "lang"]
         inputs = [self._summary("train"), *filter(None, (lexicon, lm_text, arpa))]
-        options = _flags(self.config.lang)
+        # A change of `keep_text` repeats `prepare`, and with it this stage.
+        keep = [Unrecorded("--keep-text")] if self.config.prepare.keep_text else []
+        encoding = ["--encoding", self.config.lm_encoding] if self.config.lm_encoding else []
+        options = [*_flags(self.config.lang), *keep]
+        options += ["--no-stress"] if self.config.lang.stress is False else []
         if lm_text:
             arpa = self.out / "lm" / "first-pass.arpa.gz"
             for path, lm in (arpa, self.config.lm), (self.rescore_lm, self.config.rescore_lm):
                 if path and lm:
-                    commands.append(cli("lm", "train", lm_text, "--out", path, *_flags(lm)))
+                    commands.append(
+                        cli("lm", "train", lm_text, "--out", path, *_flags(lm), *keep, *encoding)
+                    )
                     outputs.append(path)
-        elif not arpa:
+        elif arpa:
+            options += encoding
+            if encoding and lexicon and not self.config.lang.lexicon_encoding:
+                options += ["--lexicon-encoding", "utf-8"]
+        else:
             if self.config.lm.min_count or self.config.lm.prune:
                 raise InputError("recipe.lm.min_count and recipe.lm.prune need --lm-text; give it")
             options += _flags(self.config.lm)
         paths = {"--lexicon": lexicon, "--arpa": arpa, "--transcripts": self.data("train")}
         files = [word for flag, path in paths.items() if path for word in (flag, path)]
         commands.append(cli("lang", "--out", self.out / "lang", *files, *options))
-        return Stage("lang", commands, inputs, outputs)
+        return Stage("lang", commands, inputs, outputs, self._cuts("train"))
 
     @property
     def rescore_lm(self) -> Path | None:
@@ -125,6 +151,7 @@ class Recipe:
             [self.train_command(config, valid, exp, init)],
             inputs=[self._summary("train"), self._summary(valid), self.out / "lang"],
             outputs=[exp],
+            editable=self._cuts("train", valid),
             settings={"model": settings.get("model")},  # no checkpoint fits another
             files={config: yaml.safe_dump(dict(settings))},
             resumes=True,
@@ -156,6 +183,7 @@ class Recipe:
         options = [
             f"{key}={json.dumps(value)}" for key, value in self.config.decode.options.items()
         ]
+        options += self._unit_options()
         if device := self.device or (self.final_settings.get("training") or {}).get("device"):
             options.append(Unrecorded(f"--device={device}"))
         return options
@@ -188,17 +216,24 @@ class Recipe:
             commands.append(cli("decode", exp, self.data(name), "--out", folder, *options))
         inputs = [exp / "model.safetensors", *map(self._summary, [valid, *tests])]
         inputs += [rescore_lm] if rescore_lm else []
-        return Stage("decode", commands, inputs, [folder / "hyp.txt" for folder in folders])
+        outputs = [folder / "hyp.txt" for folder in folders]
+        return Stage("decode", commands, inputs, outputs, self._cuts(valid, *tests))
 
     def score(self, tests: Sequence[str]) -> Stage:
         pairs = [(folder / "ref.txt", folder / "hyp.txt") for folder in self._decode_folders(tests)]
-        commands = [cli("score", *pair) for pair in pairs]
+        commands = [cli("score", *pair, *self._unit_options()) for pair in pairs]
         return Stage(
             "score", commands, [path for pair in pairs for path in pair], prints_results=True
         )
 
     def _decode_folders(self, tests: Sequence[str]) -> list[Path]:
         return [self.out / "decode", *(self.out / "decode" / name for name in tests[1:])]
+
+    def _unit_options(self) -> list[str]:
+        return [] if self.config.unit == "word" else ["--unit", self.config.unit]
+
+    def _cuts(self, *names: str) -> list[Path]:
+        return [self.data(name) / "cuts.jsonl.gz" for name in names]
 
     def _summary(self, name: str) -> Path:
         return self.data(name) / "prepared.json"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import MinLen
+from annotated_types import Gt, Le, MinLen
 
 from snowfall_like.base.config import build, merged, read_settings
 from snowfall_like.base.errors import InputError
@@ -30,6 +30,16 @@ class PrepareSettings:
     speed_perturb: bool = False  # of the training set only
     keep_text: bool = False
     allow_commands: bool = False
+    front_end: str | None = None
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class HoldOutSettings:
+    """How much of --train becomes the validation set, when none is given."""
+
+    share: Annotated[float, Gt(0), Le(0.5)] = 0.1
+    max_utterances: PositiveInt = 2000
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,8 @@ class LangSettings:
     bpe_size: int | None = None
     topology: Literal["standard", "modified"] | None = None
     g2p: bool = False
+    stress: bool | None = None
+    lexicon_encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -95,10 +107,13 @@ class ComparisonSettings:
 class RecipeConfig:
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
     prepare: PrepareSettings = field(default_factory=PrepareSettings)
+    hold_out: HoldOutSettings = field(default_factory=HoldOutSettings)
     lang: LangSettings = field(default_factory=LangSettings)
     lm: LmSettings = field(default_factory=LmSettings)
     rescore_lm: LmSettings | None = None
+    lm_encoding: str | None = None  # of the LM text, or of the ARPA file
     decode: DecodeSettings = field(default_factory=DecodeSettings)
+    unit: Literal["word", "char"] = "word"  # that errors are counted in
     # Changes to the sections of `train` for a second run, which starts from the first one's model.
     fine_tune: dict[str, Any] | None = None
     comparison: ComparisonSettings | None = None

@@ -19,7 +19,7 @@ from snowfall_like.base.storage import exclusive, read_json, write_json, write_t
 from snowfall_like.recipes.fingerprint import fingerprint
 from snowfall_like.recipes.process import run_python
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 logger = logging.getLogger(__name__)
 
 Command = Sequence[str | Path | int | float]
@@ -31,7 +31,7 @@ _RECORDED_AS = {
 
 
 class Unrecorded(str):
-    """A word of a command that says only where it runs, so that a change repeats nothing."""
+    """A word of a command that stays out of the record, so that a change of it repeats nothing."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Stage:
     commands: Sequence[Command] = ()  # arguments to Python; each must survive being run again
     inputs: Sequence[Path] = ()
     outputs: Sequence[Path] = ()
+    # Outputs of earlier stages that users may edit, or leave out. An edit repeats this stage.
+    editable: Sequence[Path] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # beyond those in the commands
     # Written before the commands run. A change repeats a finished stage, but an unfinished one
     # carries on with the new text: this is how a learning rate is changed on resume.
@@ -60,6 +62,7 @@ class Stage:
 class _Record:
     basis: str  # digest of the commands, inputs, settings and the run of the stage before
     files: str  # digest of Stage.files
+    editable: str | None = None  # digest of Stage.editable; version 1 has none
     commands_done: int = 0
     run: str | None = None  # set on finishing, and new each time, so that later stages follow
     seconds: float = 0.0
@@ -94,20 +97,28 @@ def _update(
         for command in stage.commands
     ]
     record = _Record(
-        _digest([commands, inputs, stage.settings, previous_run]), _digest([*stage.files.values()])
+        _digest([commands, inputs, stage.settings, previous_run]),
+        _digest([*stage.files.values()]),
+        _digest([path.exists() and fingerprint(path, out) for path in stage.editable]),
     )
     if old is None:
         _refuse_foreign(stage)
-    elif old.basis != record.basis or (old.run and old.files != record.files):
+    elif (
+        old.basis != record.basis
+        or old.editable not in (None, record.editable)
+        or (old.run and old.files != record.files)
+    ):
         logger.info(f"{title}: an input, a setting or an earlier stage has changed")
         _set_aside(stage)
     elif old.run is None:
         logger.info(f"{title}: carrying on")
-        record = dataclasses.replace(old, files=record.files)
+        record = dataclasses.replace(old, files=record.files, editable=record.editable)
     elif not all(path.exists() for path in stage.outputs):
         logger.info(f"{title}: an output is missing")
     elif not stage.prints_results:
         logger.info(f"{title}: finished earlier, skipped")
+        if old.editable is None:
+            _write_record(stage, out, dataclasses.replace(old, editable=record.editable))
         return old
     _execute(stage, title, out, record)
     return record

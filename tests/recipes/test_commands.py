@@ -1,11 +1,13 @@
 """The commands that the recipes give, without running them."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from snowfall_like.base.config import read_settings, shipped_configs
 from snowfall_like.recipes import recipe, runner
+from snowfall_like.recipes.librispeech import librispeech_stages
 from snowfall_like.recipes.process import Outcome
 from snowfall_like.recipes.runner import Stage, run_stages
 
@@ -22,7 +24,7 @@ def given(monkeypatch):
         if "--out" in words:
             out = Path(words[words.index("--out") + 1])
             out.mkdir(parents=True, exist_ok=True)
-            for name in "prepared.json", "model.safetensors", "ref.txt", "hyp.txt":
+            for name in "prepared.json", "cuts.jsonl.gz", "model.safetensors", "ref.txt", "hyp.txt":
                 (out / name).write_text("-")
         return Outcome(0, 0)
 
@@ -71,3 +73,40 @@ def test_a_copy_of_a_config_in_egs_reads_the_same_anywhere(tmp_path, name):
     settings = read_settings(copy)
     assert settings == read_settings(shipped_configs()[name])
     assert settings["model"]["name"] and settings["recipe"]["prepare"]["speed_perturb"]
+
+
+def test_the_unit_reaches_tuning_decoding_and_scoring(custom):
+    commands = custom("--unit", "char")
+    assert ["--unit char" in " ".join(c) for c in commands("decode") + commands("score")] == [
+        True
+    ] * 3
+
+
+def test_an_edit_of_the_cuts_repeats_only_the_stages_that_read_them(custom, tmp_path):
+    custom()
+    (tmp_path / "out/data/test/cuts.jsonl.gz").write_text("edited")
+    commands = custom()
+    assert commands("decode") and not commands("train") and not commands("prepare")
+    (tmp_path / "out/data/train/cuts.jsonl.gz").write_text("edited")
+    assert custom()("train")
+
+
+def test_records_of_version_1_repeat_nothing(custom, tmp_path):
+    custom()
+    for path in (tmp_path / "out/stages").iterdir():
+        record = json.loads(path.read_text()) | {"format_version": 1}
+        del record["editable"]
+        path.write_text(json.dumps(record))
+    commands = custom()
+    assert not commands("lang") and not commands("train") and not commands("decode")
+    (tmp_path / "out/data/train/cuts.jsonl.gz").write_text("edited")
+    assert custom()("train")
+
+
+@pytest.mark.parametrize(("tokens", "dropped"), [("AH 1\n", True), ("AH0 1\n", False)])
+def test_the_official_lexicon_loses_its_stress_unless_the_run_has_it(tmp_path, tokens, dropped):
+    (tmp_path / "lang").mkdir()
+    (tmp_path / "lang/tokens.txt").write_text(tokens)
+    mini = recipe.Recipe.read(tmp_path, shipped_configs()["librispeech/mini"], [], True)
+    (command,) = librispeech_stages(mini, None, None)[2].commands
+    assert ("--no-stress" in command) == dropped

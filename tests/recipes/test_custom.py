@@ -14,6 +14,7 @@ import pytest
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import exclusive
+from snowfall_like.data.prepared import PreparedSet
 from tests.training.toy import metrics
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -95,6 +96,25 @@ def test_a_killed_run_carries_on_and_changes_repeat_their_stages(
     assert stages_run(run("training.steps=2")) == {"prepare", "lang", "train", "decode", "score"}
     assert "test00-0000 MY OWN WORDS" in Path("out/decode/ref.txt").read_text()
     assert Path("out/exp.old1/model.json").is_file()
+
+
+def test_one_corpus_a_latin_1_lexicon_and_characters(corpus, python):
+    lexicon = (corpus / "lexicon.txt").read_text() + "CAFÉ K AE F EY\n"
+    (corpus / "lexicon.txt").write_text(lexicon, encoding="latin-1")
+    text = (corpus / "lm_text.txt").read_text() + "THE CAFÉ\n"
+    (corpus / "lm_text.txt").write_text(text, encoding="utf-8")
+    language = "--lexicon", "corpus/lexicon.txt", "--lm-text", "corpus/lm_text.txt"
+    options = "--encoding", "latin-1", "--unit", "char"
+    result = python(CUSTOM, "--train", "corpus/train", *language, *options, *SMALL)
+
+    train, valid = (
+        {who: text for _, who, text in PreparedSet(f"out/custom/data/{name}").supervisions()}
+        for name in ("train", "valid")
+    )
+    assert len(valid) == 2 and not valid.keys() & train.keys() and len(train) == 16
+    letters = len("".join(valid.values()).replace(" ", ""))
+    assert re.fullmatch(rf"%CER [\d.]+ \[ \d+ / {letters},.*\n", result.out)
+    assert "CAFÉ" in Path("out/custom/lang/words.txt").read_text(encoding="utf-8")
 
 
 def checkpoints():
