@@ -29,6 +29,16 @@ def check_text_size(size: int, path: str | PathLike[str]) -> None:
         raise InputError(f"{message}; use a part of it", path)
 
 
+class PackedFile(io.BufferedReader):
+    """A file for a decompressor, which gets little at a time so that `tell` shows what it used."""
+
+    # Without a name xopen goes by content: browsers unpack a .gz file and leave its name.
+    name = ""
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[: 1 << 13])
+
+
 class LimitedExpansion(io.RawIOBase):
     """The bytes of `unpacked`, for as long as they stay in proportion to those of `packed`."""
 

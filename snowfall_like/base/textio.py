@@ -105,16 +105,10 @@ def read_blocks(
 def _open_text(path: StrPath, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     from xopen import xopen
 
-    # xopen gets a file without a name, so that it goes by content: browsers unpack a .gz file and
-    # leave its name.
-    with (
-        open(path, "rb", buffering=0) as file,
-        open(file.fileno(), "rb", closefd=False) as packed,
-        xopen(packed, "rb", threads=0) as unpacked,
-    ):
+    with limits.PackedFile(io.FileIO(path)) as file, xopen(file, "rb", threads=0) as unpacked:
         limits.check_text_size(os.fstat(file.fileno()).st_size, path)
-        stream = io.BufferedReader(limits.LimitedExpansion(unpacked, packed, path), 1 << 16)
-        marked = json.detect_encoding(stream.peek(4)[:4])
+        stream = io.BufferedReader(limits.LimitedExpansion(unpacked, file, path), 1 << 16)
+        marked: str = json.detect_encoding(stream.peek(4)[:4])
         if marked not in ("utf-8-sig", "utf-16", "utf-32"):
             marked = encoding or "utf-8"
         yield io.TextIOWrapper(stream, encoding=marked, errors="snowfall_like.mark")

@@ -26,7 +26,8 @@ class Scanner:
         lines = np.count_nonzero(data == _NEWLINE)
         ngrams, weights = np.empty((lines, order), np.int32), np.zeros((2, lines))
         rows = _scan(data, self._slots, self._letters, self._offsets, ngrams, weights)
-        return None if rows < 0 else (self._ids[ngrams[:rows]], *weights[:, :rows])
+        log_probs, backoffs = weights[:, :rows]
+        return None if rows < 0 else (self._ids[ngrams[:rows]], log_probs, backoffs)
 
 
 @njit(cache=True, nogil=True)

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection
+from functools import cached_property
 from itertools import dropwhile
 from typing import NamedTuple
 
@@ -61,7 +62,8 @@ def read_entries(
 
 def read_words(path: StrPath, encoding: str | None = None) -> list[str]:
     """The first field of each line of a word list, a symbol table or a lexicon."""
-    words = [_VARIANT.sub("", fields[0]) for _, fields in _rows(path, encoding)]
+    firsts = (fields[0] for _, fields in _rows(path, encoding) if fields[0] != "##")
+    words = [_VARIANT.sub("", word) for word in firsts]
     words = [w for w in words if w != "<eps>" and not DISAMBIGUATION_SYMBOL.fullmatch(w)]
     if not words:
         raise InputError("the file has no words; give one a line", path)
@@ -69,39 +71,50 @@ def read_words(path: StrPath, encoding: str | None = None) -> list[str]:
 
 
 def _rows(path: StrPath, encoding: str | None) -> list[tuple[int, list[str]]]:
-    """The fields of each line but comments, with what tabs tell about the word and the figures."""
+    """The number and the fields of each line, without comments."""
     invalid: list[InputError] = []
-    lines = read_lines(path, encoding=encoding, invalid=invalid)
-    rows = [(number, columns) for number, line in lines if (columns := _columns(line))]
+    lines = [
+        (number, _NOTE.sub("", line.strip()) if "#" in line else line.strip())
+        for number, line in read_lines(path, encoding=encoding, invalid=invalid)
+        if not line.lstrip().startswith(";;;")
+    ]
     # The published CMUdict has one line in Latin-1. Many mean that the encoding is another.
-    if len(invalid) > min(_FEW_LINES, len(rows) // 2):
+    if len(invalid) > min(_FEW_LINES, len(lines) // 2):
         raise invalid[0]
     for error in invalid:
         logger.warning("%s; the line is skipped", error)
-
-    tabbed = [columns for _, columns in rows if columns[1:]]
-    # In most files a tab ends the word, or the figures; in others it is just a space.
-    ends_word = 2 * sum(len(columns[0]) == 1 for columns in tabbed) > len(rows)
-    ends_figures = any(len(columns[-1]) > 1 for columns in tabbed)
-    phones = (
-        {p for _, columns in rows for p in columns[-1][len(columns) == 1 :]} if tabbed else set()
-    )
-    for columns in tabbed:
-        first, *rest = columns[0]
-        is_phrase = rest and not _NUMBER.fullmatch(rest[0]) and not rest[0].startswith("[")
-        if is_phrase and not _may_be_comment(first) and (ends_word or not phones.issuperset(rest)):
-            columns[0] = ["_".join(columns[0])]
-        figures = [field for column in columns[1:-1] for field in column]
-        if ends_figures and len(figures) in (1, 4) and all(map(_NUMBER.fullmatch, figures)):
-            columns[1:-1] = [["1.0" if figures[0] == "1" else figures[0]]]
-    return [(number, [field for column in columns for field in column]) for number, columns in rows]
+    tabs = _Tabs([line for _, line in lines])
+    return [(number, tabs.fields(line)) for number, line in lines]
 
 
-def _columns(line: str) -> list[list[str]]:
-    if line.lstrip().startswith(";;;"):
-        return []
-    text = _NOTE.sub("", line.strip()) if "#" in line else line
-    return [fields for column in text.split("\t") if (fields := column.split())]
+class _Tabs:
+    """In many files a tab ends the word, or its figures. In others it is just a space."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
+        tabbed = [line for line in lines if "\t" in line]
+        self._ends_word = 2 * sum(" " not in x.partition("\t")[0] for x in tabbed) > len(lines)
+        self._ends_figures = any(" " in line.rpartition("\t")[2] for line in tabbed)
+
+    @cached_property
+    def _phones(self) -> set[str]:
+        """What stands after a line's last tab, or after the word of a line with none."""
+        tails = (x.rpartition("\t")[2] if "\t" in x else x.partition(" ")[2] for x in self._lines)
+        return {phone for tail in tails for phone in tail.split()}
+
+    def fields(self, line: str) -> list[str]:
+        """With a phrase joined by _, and figures that could pass for phones made plain."""
+        if "\t" not in line:
+            return line.split()
+        head, *middle, tail = line.split("\t")
+        word, *rest = head.split()
+        is_phrase = rest and not (_NUMBER.fullmatch(rest[0]) or rest[0].startswith("["))
+        if is_phrase and not _may_be_comment(word) and (self._ends_word or {*rest} - self._phones):
+            word, rest = "_".join([word, *rest]), []
+        figures = " ".join(middle).split()
+        if self._ends_figures and len(figures) in (1, 4) and all(map(_NUMBER.fullmatch, figures)):
+            figures = ["1.0" if figures[0] == "1" else figures[0]]
+        return [word, *rest, *figures, *tail.split()]
 
 
 def _may_be_comment(word: str) -> bool:

@@ -93,9 +93,11 @@ def align_words(ref: Sequence[str], hyp: Sequence[str]) -> list[tuple[str, str]]
         return kaldialign.align(list(ref), list(hyp), GAP)
     from rapidfuzz.distance import Levenshtein
 
-    blocks = Levenshtein.opcodes(ref, hyp)
-    runs = (zip_longest(ref[a:b], hyp[c:d], fillvalue=GAP) for _, a, b, c, d in blocks)
-    return [pair for run in runs for pair in run]
+    aligned: list[tuple[str, str]] = []
+    for run in Levenshtein.opcodes(ref, hyp):
+        said, heard = ref[run.src_start : run.src_end], hyp[run.dest_start : run.dest_end]
+        aligned += zip_longest(said, heard, fillvalue=GAP)
+    return aligned
 
 
 def read_pairs(
