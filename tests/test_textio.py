@@ -118,6 +118,15 @@ def test_commands_offer_and_take_an_encoding(command, encoding, cli, tmp_path, m
     assert run(encoding, "--encoding", encoding) == run("utf-8")
 
 
+def test_a_lexicon_may_have_an_encoding_of_its_own(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("lexicon").write_text(READERS["lexicon"][0], "latin-1")
+    Path("arpa").write_text(ARPA, "utf-8")
+    files = "--lexicon", "lexicon", "--arpa", "arpa"
+    cli("lang", *files, "--lexicon-encoding", "latin-1", "--out", "out")
+    assert "CAFÉ" in Path("out/words.txt").read_text("utf-8")
+
+
 def test_line_numbers_hold_across_blocks(tmp_path):
     lines = [f"é {number}" if number % 7 else "" for number in range(1, 90_000)]
     (tmp_path / "file").write_text("\n".join(lines), encoding="utf-8")

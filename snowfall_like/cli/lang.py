@@ -45,6 +45,7 @@ logger = logging.getLogger(__name__)
 @click.option("--max-ngrams", type=int, help="Of an LM trained here.  [default: 3000000]")
 @keep_text_option
 @encoding_option
+@click.option("--lexicon-encoding", help="If the lexicon's is another.  [default: --encoding]")
 def command(out: Path, **options: Any) -> None:
     """Build tokens, words, L, G and the decoding graph HLG."""
     from snowfall_like.experiment.lang_sources import LangSources, make_lang

@@ -47,6 +47,7 @@ class LangSources:
     language: str | None = None
     keep_text: bool = False
     encoding: str | None = None
+    lexicon_encoding: str | None = None
 
     def __post_init__(self) -> None:
         spelt = self.units != "phones"
@@ -81,7 +82,7 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
         lexicon = Lexicon.read(
             sources.lexicon,
             table.tokens if table else None,
-            encoding=encoding,
+            encoding=sources.lexicon_encoding or encoding,
             stress=sources.stress is not False,
         )
     elif sources.units == "phones" and not table:
