@@ -56,3 +56,25 @@ def test_bad_files_are_named(tmp_path, write_audio):
     for path in [*tmp_path.iterdir(), tmp_path / "missing.wav", tmp_path]:
         with pytest.raises(InputError, match=path.name):
             load_audio(path)
+
+
+def test_channels_that_would_cancel_are_added_up(tmp_path, chirp):
+    sound, noise = chirp(1.0), np.random.default_rng(0).normal(0, 0.02, (16000, 3))
+    cases = {
+        "exact": ([sound, -sound], sound),
+        "weaker": ([0.5 * sound, -sound], 0.75 * sound),
+        "noisy": ([sound + noise[:, 0], noise[:, 1] - sound], sound + (noise @ [0.5, -0.5, 0])),
+        "one dead": ([0 * sound, sound, -sound], sound * 2 / 3),
+        "unrelated": (noise.T, noise.mean(axis=1)),
+    }
+    for name, (channels, expected) in cases.items():
+        soundfile.write(tmp_path / "a.wav", np.stack(channels, 1), 16000, "FLOAT")
+        found = load_audio(tmp_path / "a.wav")
+        np.testing.assert_allclose(
+            found * np.sign(found @ expected), expected, 0, 1e-6, err_msg=name
+        )
+    np.testing.assert_allclose(
+        load_audio(tmp_path / "a.wav", channel=[0, 2]), noise @ [0.5, 0, 0.5], atol=1e-6
+    )
+    with pytest.raises(InputError, match="no channel 3"):
+        load_audio(tmp_path / "a.wav", channel=[0, 3])

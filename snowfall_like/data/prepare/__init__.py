@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import groupby
@@ -14,7 +14,7 @@ from tqdm import tqdm
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path, check_replaceable, write_json
 from snowfall_like.base.textio import StrPath
-from snowfall_like.data.audio import SAMPLE_RATE, audio_info
+from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.disk_table import DiskTable
 from snowfall_like.data.front_end import Fbank, FrontEnd
 from snowfall_like.data.index import CUTS_FILE, INDEX_FILE, LABELS_FILE, manifest_digest
@@ -78,7 +78,8 @@ def prepare(
     with DiskTable() as utterances:
         _gather(Path(source), config, utterances, left_out)
         _check_some(len(utterances), source, left_out)
-        _check_lengths(utterances)
+        for row in utterances:  # now, and not hours into the work
+            check_length(Utterance.from_json(row.value))
         with atomic_path(out) as folder:
             folder.mkdir()
             with (
@@ -151,17 +152,6 @@ def _check_some(count: int, source: StrPath, left_out: LeftOut) -> None:
     else:
         way_out = "give a Kaldi folder, a manifest, or a folder of audio files and transcripts"
     raise InputError(f"no usable utterance ({reasons or 'none was found'}); {way_out}", source)
-
-
-def _check_lengths(utterances: DiskTable) -> None:
-    """Refuse an over-long utterance from the headers, not hours into the work."""
-    for row in utterances:
-        utterance, info = Utterance.from_json(row.value), None
-        if not utterance.audio.commands:
-            with suppress(InputError):  # reported when the file's turn comes
-                info = audio_info(utterance.audio.tracks[0].source)
-        if info is not None:
-            check_length(utterance, info)
 
 
 def _extract_all(

@@ -1,5 +1,6 @@
 """From utterances to features: each stretch of audio is decoded once for all speeds."""
 
+import math
 import shlex
 import subprocess
 import tempfile
@@ -12,13 +13,15 @@ import numpy as np
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
-from snowfall_like.data.audio import SAMPLE_RATE, AudioInfo, audio_info, resample
+from snowfall_like.data.audio import SAMPLE_RATE, load_audio, resample
+from snowfall_like.data.audio.decoders import AudioInfo, audio_info
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.data.index import FEATURE_TYPE
 from snowfall_like.data.utterance import UNREADABLE, Audio, Track, Utterance
 
 # How far a segment may reach past the end of its recording; Kaldi's extract-segments allows this.
 MAX_OVERSHOOT_SECONDS = 0.5
+_SPARE_SECONDS = 0.01
 
 
 class Copy(NamedTuple):
@@ -54,16 +57,26 @@ def extract(
         return [_extract_one(utterance, printed, front_end, factors) for utterance in utterances]
 
 
-def check_length(utterance: Utterance, info: AudioInfo) -> None:
-    remaining = info.seconds / utterance.audio.speed - utterance.start
-    seconds = remaining if utterance.duration is None else min(remaining, utterance.duration)
-    if seconds > limits.MAX_UTTERANCE_SECONDS:
-        message = (
-            f"{utterance.id} lasts {seconds:.0f} s, over the limit of "
-            f"{limits.MAX_UTTERANCE_SECONDS:.0f} s for an utterance; split it with a Kaldi "
-            "`segments` file or `start` and `end` columns, or remove it"
-        )
-        raise InputError(message, *utterance.origin)
+def check_length(utterance: Utterance) -> None:
+    """Refuse an over-long utterance from its header, where the audio bears the header out."""
+    (path, is_command, _), speed = utterance.audio.tracks[0], utterance.audio.speed
+    if is_command or (utterance.duration or math.inf) <= limits.MAX_UTTERANCE_SECONDS:
+        return
+    past_the_limit = (utterance.start + limits.MAX_UTTERANCE_SECONDS) * speed + _SPARE_SECONDS
+    try:
+        seconds = audio_info(path).seconds
+        if seconds <= past_the_limit or not len(load_audio(path, past_the_limit, _SPARE_SECONDS)):
+            return
+    except InputError:  # reported when the file's turn comes
+        return
+    seconds = min(seconds / speed - utterance.start, utterance.duration or math.inf)
+    raise _too_long(utterance, f"lasts {seconds:.0f} s,")
+
+
+def _too_long(utterance: Utterance, verb: str = "is") -> InputError:
+    limit = f"over the limit of {limits.MAX_UTTERANCE_SECONDS:.0f} s for an utterance"
+    way_out = "split it with a Kaldi `segments` file or `start` and `end` columns, or remove it"
+    return InputError(f"{utterance.id} {verb} {limit}; {way_out}", *utterance.origin)
 
 
 def _extract_one(
@@ -74,15 +87,16 @@ def _extract_one(
         Track(printed[source] if is_command else source, channels=channels)
         for source, is_command, channels in utterance.audio.tracks
     ]
+    # A header may hide how long the audio is, so no more is read than shows it to be too long.
+    most = limits.MAX_UTTERANCE_SECONDS + _SPARE_SECONDS
+    duration = most if utterance.duration is None else min(utterance.duration, most)
     try:
         infos = [audio_info(file.source) for file in files]
+        samples = Audio(files, speed).recorded(utterance.start, duration)
     except InputError as error:
         return Skipped(UNREADABLE, _explain(utterance, error))
-    check_length(utterance, infos[0])
-    try:
-        samples = Audio(files, speed).recorded(utterance.start, utterance.duration)
-    except InputError as error:
-        return Skipped(UNREADABLE, _explain(utterance, error))
+    if len(samples) > round(limits.MAX_UTTERANCE_SECONDS * speed * SAMPLE_RATE):
+        raise _too_long(utterance)
     if (utterance.duration or 0) * speed - len(samples) / SAMPLE_RATE > MAX_OVERSHOOT_SECONDS:
         return Skipped("segment past the end of the audio", where)
     copies = []

@@ -10,11 +10,11 @@ from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.sources.naming import name_by_file
 from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Utterance
 
-# Where one name has several, the earliest is taken: the lossless ones come first. The last few
-# cannot be decoded, and are listed so that they are reported and not silently passed over.
+# Where one name has several, the earliest is taken: the lossless ones first, and videos last.
 AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".sph", ".aiff", ".aif", ".au", ".caf", ".w64"),
-    *(".opus", ".ogg", ".oga", ".mp3", ".m4a", ".aac", ".wma", ".webm"),
+    *(".wav", ".flac", ".sph", ".aiff", ".aif", ".au", ".caf", ".w64", ".wv1", ".shn"),
+    *(".opus", ".ogg", ".oga", ".mp3", ".m4a", ".aac", ".wma", ".mka", ".amr", ".ac3"),
+    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ogv", ".3gp"),
 )
 _TRANSCRIPT = re.compile(r"(.+?)(\.trans)?\.(txt|lab)(?:\.gz|\.xz)?", re.IGNORECASE | re.DOTALL)
 _NOTES = {"readme", "license", "licence", "speakers", "chapters", "books"}
