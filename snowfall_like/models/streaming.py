@@ -18,7 +18,7 @@ def padding_mask(lengths: Tensor, frames: int) -> Tensor:
 
 def zero_padded(inputs: Tensor, paddings: Tensor) -> Tensor:
     """(N, T, C) with padded frames zeroed. A product would let a NaN in the padding through."""
-    return inputs.masked_fill(paddings[:, :, None], 0.0)
+    return torch.where(paddings[:, :, None], inputs.new_zeros(()), inputs)
 
 
 def slide(history: Tensor, chunk: Tensor) -> tuple[Tensor, Tensor]:

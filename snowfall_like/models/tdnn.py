@@ -85,11 +85,12 @@ class Tdnn(AcousticModel):
         dtype = self._fused_dtype(features, out_lengths)
         if dtype is None:
             return super()._encode(features, out_lengths)
-        from snowfall_like.models.tdnn_fused import FusedOperators, run_blocks
+        from snowfall_like.models.cpu.tdnn_blocks import FusedOperators, run_blocks
 
         hidden = self.front(features, FusedOperators)
-        blocks = [block for block in self.layers.children() if isinstance(block, TdnnBlock)]
-        return run_blocks(blocks, hidden, padding_mask(out_lengths, hidden.shape[1]), dtype)
+        return run_blocks(
+            list(self.layers.children()), hidden, padding_mask(out_lengths, hidden.shape[1]), dtype
+        )
 
     def _fused_dtype(self, features: Tensor, out_lengths: Tensor) -> torch.dtype | None:
         """The type of the matrix products, or None if the kernels cannot or need not run."""

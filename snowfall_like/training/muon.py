@@ -81,25 +81,29 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        # Nesterov's momentum, on all matrices of a shape at once: a GPU pays for each launch.
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for weight in group["params"]:
                 if weight.grad is not None:
                     by_shape[len(weight), weight[0].numel()].append(weight)
             for shape, weights in by_shape.items():
-                directions = weights[0].new_empty(len(weights), *shape)
-                for weight, direction in zip(weights, directions, strict=True):
-                    self._nesterov(weight, group["momentum"], direction.view(weight.shape))
+                grads, momenta = [w.grad for w in weights], [self._momentum(w) for w in weights]
+                torch._foreach_mul_(momenta, group["momentum"])
+                torch._foreach_add_(momenta, grads)
+                directions = torch.stack([grad.reshape(shape) for grad in grads])
+                torch._foreach_add_(_like(weights, directions), momenta, alpha=group["momentum"])
                 # An orthogonal matrix has a root mean square of 1 / √(its longer side).
                 size = group["lr"] * _UPDATE_RMS * math.sqrt(max(shape))
-                updates = orthogonalise(directions, self.iterations)
-                for weight, update in zip(weights, updates, strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.add_(update.float().reshape(weight.shape), alpha=-size)
+                directions.copy_(orthogonalise(directions, self.iterations))
+                torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_add_(weights, _like(weights, directions), alpha=-size)
 
-    def _nesterov(self, weight: Any, momentum: float, out: Tensor) -> None:
-        state = self.state[weight]
-        if not state:
-            state["momentum"] = torch.zeros_like(weight)
-        torch.add(weight.grad, state["momentum"], alpha=momentum, out=state["momentum"])
-        torch.add(weight.grad, state["momentum"], alpha=momentum, out=out)
+    def _momentum(self, weight: Tensor) -> Tensor:
+        if not self.state[weight]:
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
+        return self.state[weight]["momentum"]
+
+
+def _like(weights: list[Tensor], stacked: Tensor) -> list[Tensor]:
+    return [matrix.view(weight.shape) for weight, matrix in zip(weights, stacked, strict=True)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.models import tdnn_fused, tdnn_kernels
+from snowfall_like.models.cpu import sparse, tdnn_blocks, tdnn_kernels
 from snowfall_like.models.registry import ModelConfig, build_model
 
 LENGTHS = torch.tensor([403, 0, 9, 611, 3, 150])
@@ -12,7 +12,7 @@ LENGTHS = torch.tensor([403, 0, 9, 611, 3, 150])
 
 def random_tdnn(**options):
     torch.manual_seed(0)
-    options = {"width": 40, "layers": 3, **options}
+    options = {"width": 32, "layers": 3, **options}
     model = build_model(ModelConfig("tdnn", options, front_end={"options": {"dim": 23}}), 7)
     with torch.no_grad():
         for parameter in model.parameters():
@@ -31,15 +31,16 @@ def outputs_and_gradients(model, fused, bf16=False):
     return [real, *torch.autograd.grad(loss, [features, *model.parameters()])]
 
 
-@pytest.fixture
-def fused_calls(monkeypatch):
-    calls, run_blocks = [], tdnn_fused.run_blocks
+@pytest.fixture(params=["dense", "sparse"])
+def fused_calls(monkeypatch, request):
+    monkeypatch.setattr(sparse, "pays", lambda *_: request.param == "sparse")
+    calls, run_blocks = [], tdnn_blocks.run_blocks
 
     def spy(*arguments):
         calls.append(arguments[-1])
         return run_blocks(*arguments)
 
-    monkeypatch.setattr(tdnn_fused, "run_blocks", spy)
+    monkeypatch.setattr(tdnn_blocks, "run_blocks", spy)
     # Three pieces, which are cut inside utterances, on any machine.
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     return calls
@@ -74,6 +75,25 @@ def test_bfloat16_is_as_close_to_float32_as_autocast_is(fused_calls):
     for ours, theirs, expected in zip(fused, plain, exact, strict=True):
         assert ours.dtype == torch.float32
         assert relative_error(ours, expected) < 2 * relative_error(theirs, expected) + 0.01
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_sparse_products_over_several_tiles_and_spans_match_autograd(dtype):
+    torch.manual_seed(0)
+    inputs, grad = torch.randn(2, 600, 224).to(dtype)
+    expand, project = (0.1 * torch.randn(2, 37, 224)).to(dtype)
+    inputs[5], expand[7] = 0, 0  # a row and a column of zeros
+    exact = [t.double().requires_grad_() for t in (inputs, expand, -torch.ones(37), project)]
+    hidden = (exact[0] @ exact[1].T + exact[2]).relu()
+    outputs = hidden @ exact[3]
+    expected = outputs.detach(), *torch.autograd.grad(outputs, exact, grad.double())
+
+    ours = sparse.Activations.of(hidden.detach().float().numpy(), int(hidden.count_nonzero()))
+    arrays = [tdnn_blocks._array(tensor) for tensor in (grad, inputs, expand, project)]
+    for actual, wanted in zip(
+        (ours.times(arrays[3]), *ours.backward(*arrays)), expected, strict=True
+    ):
+        np.testing.assert_allclose(actual, wanted, atol=1e-3)
 
 
 def test_bfloat16_is_rounded_as_torch_rounds_it():

@@ -2,8 +2,8 @@
 
 Frames are packed: utterance n owns rows `offsets[n]` to `offsets[n + 1]` of an (M, C) array.
 The residual stream and all sums are float32. Arrays that enter or leave a matrix product are
-float32 or bfloat16; numpy has no bfloat16, so those arrive as int16 and go through `_load` and
-`_store`. Each call uses one thread. `TdnnBlock.forward` is the reference for all of them.
+float32 or bfloat16; numpy has no bfloat16, so those arrive as int16 and go through `load` and
+`store`. Each call uses one thread. `TdnnBlock.forward` is the reference for all of them.
 """
 
 from typing import Any
@@ -15,25 +15,25 @@ from numba.extending import overload
 Array = np.ndarray
 
 # Sums may be reordered so that they vectorise, but a NaN must stay a NaN.
-_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
-def _load(row: Array, index: int) -> Any:
+def load(row: Array, index: int) -> Any:
     """row[index] as a float32. Compiled code only."""
 
 
-def _store(row: Array, index: int, value: Any) -> None:
+def store(row: Array, index: int, value: Any) -> None:
     """row[index] = value, rounded to the nearest even if the row is bfloat16."""
 
 
-@overload(_load)
+@overload(load)
 def _compile_load(row, index):  # type: ignore[no-untyped-def]
     if row.dtype == types.float32:
         return lambda row, index: row[index]
     return lambda row, index: np.int32(row[index] << 16).view(np.float32)
 
 
-@overload(_store)
+@overload(store)
 def _compile_store(row, index, value):  # type: ignore[no-untyped-def]
     def exact(row, index, value):  # type: ignore[no-untyped-def]
         row[index] = value
@@ -45,7 +45,7 @@ def _compile_store(row, index, value):  # type: ignore[no-untyped-def]
     return exact if row.dtype == types.float32 else rounded
 
 
-@_kernel
+@kernel
 def convolve_and_normalise(
     inputs: Array,
     offsets: Array,
@@ -80,10 +80,10 @@ def convolve_and_normalise(
             for c in range(width):
                 value = (row[c] - mean) * scale
                 row[c] = value
-                _store(output, c, value * gain[c] + shift[c])
+                store(output, c, value * gain[c] + shift[c])
 
 
-@_kernel
+@kernel
 def convolve_and_normalise_backward(
     grad_outputs: Array,
     inputs: Array,
@@ -105,7 +105,7 @@ def convolve_and_normalise_backward(
         for t in range(offsets[n], offsets[n + 1]):
             row, incoming = standardised[t], grad_outputs[t]
             for c in range(width):
-                value = _load(incoming, c)
+                value = load(incoming, c)
                 grad_shift[c] += value
                 grad_gain[c] += value * row[c]
                 grad[c] = value * gain[c]
@@ -125,29 +125,35 @@ def convolve_and_normalise_backward(
                     grad_tap[c] += grad[c] * source[c]
 
 
-@_kernel
-def bias_and_relu(hidden: Array, bias: Array) -> None:
-    """In place."""
+@kernel
+def bias_and_relu(hidden: Array, bias: Array) -> int:
+    """In place. Returns how many results are not zero."""
+    nonzeros = 0
     for t in range(len(hidden)):
         row = hidden[t]
         for c in range(len(bias)):
-            value = _load(row, c) + bias[c]
+            value = load(row, c) + bias[c]
             # A product, since the compiler does not vectorise a choice here.
-            _store(row, c, value * np.float32(value > 0))
+            store(row, c, value * np.float32(value > 0))
+        count = np.int32(0)
+        for c in range(len(bias)):
+            count = np.int32(count + np.int32(load(row, c) != 0))
+        nonzeros += count
+    return nonzeros
 
 
-@_kernel
+@kernel
 def bias_and_relu_backward(grad: Array, hidden: Array, grad_bias: Array) -> None:
     """Masks `grad` in place where `hidden`, the forward result, is zero; adds to `grad_bias`."""
     for t in range(len(hidden)):
         row, grad_row = hidden[t], grad[t]
         for c in range(len(grad_bias)):
-            value = _load(grad_row, c) * np.float32(_load(row, c) > 0)
-            _store(grad_row, c, value)
+            value = load(grad_row, c) * np.float32(load(row, c) > 0)
+            store(grad_row, c, value)
             grad_bias[c] += value
 
 
-@_kernel
+@kernel
 def add_branch(
     inputs: Array, branch: Array, bias: Array, mask: Array, offsets: Array, outputs: Array
 ) -> None:
@@ -157,10 +163,10 @@ def add_branch(
         for t in range(offsets[n], offsets[n + 1]):
             source, row, output = inputs[t], branch[t], outputs[t]
             for c in range(len(bias)):
-                output[c] = source[c] + (_load(row, c) + bias[c]) * keep[c]
+                output[c] = source[c] + (load(row, c) + bias[c]) * keep[c]
 
 
-@_kernel
+@kernel
 def add_branch_backward(
     grad: Array, mask: Array, offsets: Array, grad_branch: Array, grad_bias: Array
 ) -> None:
@@ -171,5 +177,5 @@ def add_branch_backward(
             incoming, row = grad[t], grad_branch[t]
             for c in range(len(grad_bias)):
                 value = incoming[c] * keep[c]
-                _store(row, c, value)
+                store(row, c, value)
                 grad_bias[c] += value
