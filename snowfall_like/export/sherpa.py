@@ -1,6 +1,7 @@
 """An experiment as the files that sherpa-onnx's offline CTC recogniser reads."""
 
 import dataclasses
+import logging
 import math
 
 import numpy as np
@@ -10,13 +11,16 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path, check_replaceable, write_json, write_text
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
+from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.export.onnx_model import write_onnx
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.models.interface import Model
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
 SUMMARY, MODEL, GRAPH = "export.json", "model.onnx", "HLG.fst"
 TOKENS, WORDS = "tokens.txt", "words.txt"
 SHERPA_BEAM = 16.0  # it has no setting for this
@@ -45,6 +49,14 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
     lang, config = loaded.lang, DecodeConfig.from_stored(loaded.decoding)
     scale = SHERPA_BEAM / beam
     model = loaded.model if scale == 1 else _Scaled(loaded.model, scale).eval()
+    if not isinstance(model.front_end, Fbank) or model.front_end != Fbank(model.front_end.dim):
+        logger.warning("sherpa-onnx cannot compute %s; run %s on your own", model.front_end, MODEL)
+    elif model.subsampling != 4:
+        logger.warning(
+            "sherpa-onnx 2.0.4 reads this model's frame rate, but older releases assume 40 ms: "
+            "with those, multiply the timestamps by %g",
+            model.subsampling / 4,
+        )
     with atomic_path(out) as folder:
         folder.mkdir()
         difference = write_onnx(model, len(lang.tokens), folder / MODEL)
@@ -55,7 +67,8 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
         summary = {
             "sample_rate": SAMPLE_RATE,
             "feature_dim": model.front_end.dim,
-            "subsampling": loaded.model.subsampling,
+            "front_end": model.front_end.describe(),
+            "subsampling": model.subsampling,
             "lm_scale": config.lm_scale,
             "word_penalty": config.word_penalty,
             "score_scale": scale,

@@ -10,13 +10,14 @@ from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
 from snowfall_like.experiment.build_lang import build_lang
-from snowfall_like.experiment.model_folder import Experiment
+from snowfall_like.experiment.model_folder import Experiment, write_experiment
 from snowfall_like.export.onnx_model import write_onnx
 from snowfall_like.export.sherpa import without_hidden_words
+from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.models.interface import Model
-from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.models.registry import TRUST_VARIABLE, ModelConfig, build_model
 
 pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -96,6 +97,39 @@ def test_sherpa_onnx_finds_the_same_words(exported, demo_run, speech):
     assert all(expected) and [theirs(samples) for samples in speech] == expected
 
 
+class Clicks(torch.nn.Module):
+    """Token 1 on each loud frame of 20 ms, and else the blank."""
+
+    frame_seconds = 0.02
+
+    def __init__(self, num_features, num_tokens):
+        super().__init__()
+        self.register_buffer("votes", torch.eye(num_tokens)[1] - torch.eye(num_tokens)[0])
+
+    def forward(self, features, lengths):
+        scores = (features[:, 1::2].mean(2, keepdim=True) + 5) * self.votes + 9 * self.votes.abs()
+        return scores.log_softmax(2), torch.div(lengths, 2, rounding_mode="floor")
+
+
+def test_sherpa_onnxs_times_are_right_at_another_frame_rate(cli, demo_run, tmp_path, monkeypatch):
+    sherpa_onnx = pytest.importorskip("sherpa_onnx", minversion="2.0.4")
+    config, lang = ModelConfig(f"{__name__}:Clicks"), LangDir(demo_run / "lang")
+    monkeypatch.setenv(TRUST_VARIABLE, config.name)
+    write_experiment(
+        tmp_path / "exp", build_model(config, len(lang.tokens)), config, None, lang.folder
+    )
+    assert "timestamps by 0.5" in cli("export", tmp_path / "exp", "--out", tmp_path / "out").stderr
+
+    samples = 1e-4 * np.random.default_rng(0).standard_normal(48_000)
+    samples[32_000:33_600] *= 3000
+    files = (str(tmp_path / "out" / name) for name in ("model.onnx", "tokens.txt"))
+    recognizer = sherpa_onnx.OfflineRecognizer.from_zipformer_ctc(*files)
+    stream = recognizer.create_stream()
+    stream.accept_waveform(16_000, samples.astype(np.float32))
+    recognizer.decode_stream(stream)
+    assert stream.result.timestamps == pytest.approx([2.0], abs=0.03)
+
+
 def test_a_wider_beam_scales_the_network_and_the_graph_alike(
     cli, exported, demo_run, speech, tmp_path
 ):
@@ -121,7 +155,7 @@ def test_a_beam_out_of_range_is_refused(cli, tmp_path, beam):
     assert "--beam must be" in result.stderr
 
 
-def test_no_word_is_left_on_a_token_that_follows_itself(k2, tmp_path):
+def test_no_word_is_left_on_a_token_that_follows_itself(tmp_path):
     lexicon = Lexicon.from_entries([("AA", "a a"), ("B", "b")])
     lang = build_lang(tmp_path, lexicon, train_ngram([["AA", "B"]], 1), "modified")
 

@@ -1,6 +1,8 @@
 import argparse
 import os
+import sys
 from collections import OrderedDict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -158,6 +160,26 @@ def test_an_old_file_with_gamma_and_beta_keeps_its_head(tmp_path):
     model = MaskedAcousticModel(read_encoder_config(out), target_dim=201)
     load_part(model.head, out, "head")
     assert torch.equal(model.head.norm.weight, gamma)
+
+
+@both_formats
+@pytest.mark.parametrize("home", ["Upstream_Config", "Config"])
+def test_the_layouts_of_later_releases_give_the_same_encoder(tmp_path, monkeypatch, home, zipped):
+    schedule = type("WarmupLinearSchedule", (), {"__module__": "optimizers"})
+    monkeypatch.setitem(sys.modules, "optimizers", SimpleNamespace(WarmupLinearSchedule=schedule))
+    content = checkpoint()
+    features = torch.randn(1, 9, 80)
+    expected = RepresentationExtractor({"ckpt_file": str(convert(content, tmp_path))})(features)
+
+    transformer = content.pop("Settings")["Config"]["transformer"] | {"input_dim": -1}
+    del transformer["downsample_rate"]
+    content["Optimizer"]["param_groups"] = [{"schedule": schedule()}]
+    content["Optimizer"]["param_groups"][0]["schedule"].warmup = 0.07
+    content |= {"Args": argparse.Namespace(upstream="tera"), "Config": {"runner": {"n_epochs": 1}}}
+    content[home] = {"transformer": transformer, "task": {"sequence_length": 1500}, "audio": {}}
+    out = convert(content, tmp_path, zipped)
+    assert read_encoder_config(out).max_input_length == 1500
+    assert torch.equal(RepresentationExtractor({"ckpt_file": str(out)})(features), expected)
 
 
 def test_the_command_converts_a_file_without_a_head(tmp_path, cli):

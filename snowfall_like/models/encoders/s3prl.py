@@ -16,6 +16,8 @@ from snowfall_like.models.encoders.encoder_file import MISFIT, SETTINGS, WEIGHTS
 from snowfall_like.models.encoders.torch_pickle import StoredTensor, read_torch_file
 from snowfall_like.models.tensors import check_fit
 
+# Where s3prl has kept the model's settings, newest first. Today its `Config` is the trainer's.
+_CONFIG_HOMES = ("Upstream_Config", "Config", "Settings.Config")
 # Our module's name to s3prl's.
 _LAYER_NAMES = {
     "query": "attention.self.query",
@@ -75,18 +77,22 @@ def encoder_config_from(settings: Mapping[str, Any], path: StrPath) -> EncoderCo
     return config.build(EncoderConfig, kept, section="transformer", path=path)
 
 
-def _section(checkpoint: Any, keys: list[str], path: StrPath) -> Mapping[str, Any]:
-    for key in keys:
-        if not isinstance(checkpoint, Mapping) or not isinstance(checkpoint.get(key), Mapping):
-            message = f"has no {'.'.join(keys)} section"
-            raise InputError(f"{message}; give a Mockingjay or TERA checkpoint of s3prl", path)
-        checkpoint = checkpoint[key]
-    return checkpoint
+def _find(content: Any, keys: str) -> Mapping[str, Any] | None:
+    """The section at the dotted `keys`, if there is one."""
+    for key in keys.split("."):
+        content = content.get(key) if isinstance(content, Mapping) else None
+    return content if isinstance(content, Mapping) else None
+
+
+def _not_s3prl(missing: str, path: StrPath) -> InputError:
+    return InputError(f"has no {missing}; give a Mockingjay or TERA checkpoint of s3prl", path)
 
 
 def _tensors(checkpoint: Any, part: str, path: StrPath) -> dict[str, np.ndarray]:
+    if (section := _find(checkpoint, part)) is None:
+        raise _not_s3prl(f"{part} section", path)
     tensors = {}
-    for key, value in _section(checkpoint, [part], path).items():
+    for key, value in section.items():
         name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", f"{part}.{key}"))
         try:
             if not isinstance(value, StoredTensor):
@@ -99,7 +105,13 @@ def _tensors(checkpoint: Any, part: str, path: StrPath) -> dict[str, np.ndarray]
 
 
 def _settings(checkpoint: Any, tensors: Mapping[str, np.ndarray], path: StrPath) -> EncoderConfig:
-    section = dict(_section(checkpoint, ["Settings", "Config", "transformer"], path))
+    homes = (_find(checkpoint, keys) for keys in _CONFIG_HOMES)
+    upstream = next((home for home in homes if _find(home, "transformer") is not None), None)
+    if upstream is None:
+        raise _not_s3prl(f"transformer section under {' or '.join(_CONFIG_HOMES)}", path)
+    section = dict(upstream["transformer"])
+    if (task := _find(upstream, "task")) is not None and "sequence_length" in task:
+        section["max_input_length"] = task["sequence_length"]
     # Later releases of s3prl leave the input's size to the feature extractor, and write -1.
     derive_input = section.get("input_dim") in (None, -1)
     settings = encoder_config_from(

@@ -12,6 +12,7 @@ import argparse
 import io
 import math
 import pickle
+import re
 import zipfile
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+# s3prl's optimisers keep their schedule, an object, among their settings.
+_SCHEDULES = re.compile(r"(\w+\.)*(optimizers|optimization)\.(Warmup\w+Schedule|ConstantLR)")
 _ELEMENTS = {
     "Double": "<f8",
     "Float": "<f4",
@@ -86,6 +89,8 @@ class _Unpickler(pickle.Unpickler):
                 for home in ("torch", "torch.cuda")
             },
         }
+        if _SCHEDULES.fullmatch(f"{module}.{name}"):
+            return type(name, (), {})  # it takes the stored attributes, and does nothing
         if f"{module}.{name}" not in admitted:
             raise InputError(
                 f"holds {module}.{name}, which is not a tensor, a container or argparse.Namespace. "
