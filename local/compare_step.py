@@ -99,11 +99,9 @@ def main(
             theirs, ours = (statistics.median(times[n][clock] for times in rounds) for n in (0, 1))
             ratio = statistics.median(old[clock] / new[clock] for old, new in rounds)
             click.echo(
-                f"{name}, {label} time of a step: other {theirs:.0f} ms, this {ours:.0f} ms, ratio {ratio:.2f}"
+                f"{name}, {label} ms a step: other {theirs:.0f}, this {ours:.0f}, ratio {ratio:.2f}"
             )
-        click.echo(
-            f"{name}, MMI at step {last[0]['step']}: other {last[0]['mmi']:.4f}, this {last[1]['mmi']:.4f}"
-        )
+        click.echo(f"{name}, last MMI: other {last[0]['mmi']:.4f}, this {last[1]['mmi']:.4f}")
 
 
 if __name__ == "__main__":

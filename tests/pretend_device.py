@@ -231,6 +231,9 @@ class PretendDevice(ExitStack):
         importlib.import_module("torch._dynamo")  # optimisers import it, and it asks about devices
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+        if hasattr(torch, "accelerator"):
+            stream = SimpleNamespace(is_capturing=lambda: False)
+            patch.setattr(torch.accelerator, "current_stream", lambda *_: stream)
         start = torch.autocast.__init__
         patch.setattr(
             torch.autocast,
@@ -239,6 +242,12 @@ class PretendDevice(ExitStack):
         )
         # The loader pins in its own threads, which the modes do not reach.
         patch.setattr(Tensor, "pin_memory", self._pin)
+
+        def empty(*size, pin_memory=False, allocate=torch.empty, **options):
+            tensor = allocate(*size, **options)
+            return put(tensor, PINNED) if pin_memory else tensor
+
+        patch.setattr(torch, "empty", empty)
         if os.environ.get("TRITON_INTERPRET") == "1":
             self._interpret_triton(patch)
         self.enter_context(_Calls(self))

@@ -24,6 +24,7 @@ from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.models.registry import ModelConfig
 from snowfall_like.objectives.ctc import ctc_loss
 from snowfall_like.objectives.loss import MmiMbrLoss
+from snowfall_like.objectives.output import LossOutput
 from snowfall_like.training.task import BatchLoss, Task
 
 _REHEARSED_FRAMES = 16
@@ -46,11 +47,6 @@ class ObjectiveConfig(Settings):
         if progress < self.mbr_start or self.mbr_start == 1:
             return 0.0
         return min((progress - self.mbr_start) / self.mbr_ramp, 1.0) if self.mbr_ramp else 1.0
-
-
-def _kept(output: Any, log_probs: Tensor) -> Tensor:
-    flags = [n not in output.dropped_indices for n in range(len(log_probs))]
-    return torch.tensor(flags, device=log_probs.device)
 
 
 class AcousticTask(Task):
@@ -86,18 +82,18 @@ class AcousticTask(Task):
             total, main, metrics = self._losses(log_probs, lengths, texts, progress)
         return BatchLoss(
             total,
-            main.frames,
+            main.kept_frames,
             metrics,
-            tallies={"frames": main.frames, "all_frames": main.all_frames},
+            tallies={"frames": main.kept_frames, "all_frames": main.all_frames},
             ids=[supervision.id for supervision in supervisions],
-            kept=_kept(main, log_probs),
+            kept=main.kept,
             loss_seconds=time.perf_counter() - start,
             network_output=output,
         )
 
     def _losses(
         self, log_probs: Tensor, lengths: Tensor, texts: list[str], progress: float
-    ) -> tuple[Tensor, Any, dict[str, Tensor]]:
+    ) -> tuple[Tensor, LossOutput, dict[str, Tensor]]:
         """The total, the output of the loss that decides which frames are kept, and each term."""
         objective, lexicon = self._objective, self._lang.lexicon
         if objective.is_ctc_only(progress):
@@ -110,7 +106,7 @@ class AcousticTask(Task):
             metrics["mbr"] = main.mbr
         if objective.ctc_weight > 0:
             # A dropped utterance leaves every term, and CTC drops one that is not finite.
-            log_probs = log_probs.masked_fill(~_kept(main, log_probs)[:, None, None], torch.nan)
+            log_probs = log_probs.masked_fill(~main.kept[:, None, None], torch.nan)
             ctc = ctc_loss(lexicon, log_probs, lengths, texts)
             total, metrics["ctc"] = total + objective.ctc_weight * ctc.total, ctc.total
         return total, main, metrics
@@ -123,8 +119,7 @@ class AcousticTask(Task):
         scores = torch.zeros(1, _REHEARSED_FRAMES, len(self._lang.tokens), device=device)
         scores[:, :, 0] = 10
         log_probs = scores.requires_grad_().log_softmax(2)
-        word = next(iter(self._lang.lexicon.words))
-        self._losses(log_probs, torch.tensor([_REHEARSED_FRAMES]), [word], 1.0)[0].backward()
+        self._losses(log_probs, torch.tensor([_REHEARSED_FRAMES]), [""], 1.0)[0].backward()
 
     def save(self, folder: Path) -> None:
         # The lang folder is copied only now, and may have been built again since the run began.

@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import shutil
 from pathlib import Path
@@ -6,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from snowfall_like.base.storage import read_arrays
 from snowfall_like.data.loader import evaluation_batches
@@ -65,14 +68,34 @@ def test_it_learns_without_transcripts_and_reports_the_baseline(trained):
     assert f"model {errors['model']:.4f}, linear interpolation" in result.stdout
 
 
-def test_the_pictures_have_a_panel_for_each_stage_and_head(trained):
-    def titles(name):
-        root = ElementTree.parse(trained[0] / name).getroot()
-        assert len(root.findall("{*}image")) == len(root.findall("{*}text"))
-        return [text.text.split(" (")[0] for text in root.findall("{*}text")]
+def panels(path):
+    """Each title with its picture's brightness, which rises with the value."""
+    root, found = ElementTree.parse(path).getroot(), {}
+    for text, image in zip(root.findall("{*}text"), root.findall("{*}image"), strict=True):
+        content = io.BytesIO(base64.b64decode(image.get("href").partition(",")[2]))
+        found[text.text.split(" (")[0]] = np.asarray(Image.open(content).convert("L"), float)
+    return found
 
-    assert titles("reconstruction.svg") == ["input", "altered input", "reconstruction"]
-    assert titles("attention.svg") == [f"layer {n}, head {h}" for n in (0, 1) for h in (0, 1)]
+
+def test_the_pictures_show_the_features_their_masks_and_each_head(trained, untranscribed):
+    shown = panels(trained[0] / "reconstruction.svg")
+    assert list(shown) == ["input", "altered input", "reconstruction"]
+    batch = next(evaluation_batches(PreparedSet(untranscribed)))
+    features = batch.features[0, : min(batch.lengths[0], 600)].numpy()
+    expected = ((features - features.mean(0)) / features.std(0)).T[::-1]  # low bins at the foot
+    frames = min(expected.shape[1], shown["input"].shape[1])
+    input_, altered, restored = (
+        np.corrcoef(picture[:, :frames].ravel(), expected[:, :frames].ravel())[0, 1]
+        for picture in shown.values()
+    )
+    assert input_ > 0.98 and 0.4 < altered < input_ and 0.4 < restored < input_
+    assert not np.array_equal(shown["altered input"], shown["reconstruction"])
+
+    heads = panels(trained[0] / "attention.svg")
+    assert list(heads) == [f"layer {n}, head {h}" for n in (0, 1) for h in (0, 1)]
+    # The recipe's heads start on the next frame and on the one before, and stay near them.
+    first, second = (heads[f"layer 0, head {h}"] for h in (0, 1))
+    assert np.trace(first, 1) > np.trace(first, -1) and np.trace(second, -1) > np.trace(second, 1)
 
 
 def test_the_loss_is_the_mean_l1_over_the_altered_cells(untranscribed):

@@ -8,18 +8,19 @@ import torch
 from torch import nn
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.data.front_end import Waveform
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.demo.corpus import write_corpus
 from snowfall_like.experiment.build_lang import build_lang
-from snowfall_like.experiment.model_folder import Experiment, StoredModel
+from snowfall_like.experiment.model_folder import Experiment, StoredModel, write_experiment
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.spelling import letter_lexicon
 from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
 from snowfall_like.models.encoders.encoder_file import write_encoder
-from snowfall_like.models.registry import MODELS
+from snowfall_like.models.registry import MODELS, TRUST_VARIABLE
 from snowfall_like.objectives.loss import MmiMbrLoss
 from snowfall_like.training.acoustic import TrainConfig, build_task
 from snowfall_like.training.acoustic_task import ObjectiveConfig
@@ -41,6 +42,18 @@ class UsersModel(nn.Module):
     def forward(self, features, lengths):
         scores = self.layer(features.transpose(1, 2) / 10).transpose(1, 2)
         return scores.float().log_softmax(2), torch.div(lengths, 2, rounding_mode="floor")
+
+
+class WaveformModel(nn.Module):
+    front_end, frame_seconds = Waveform(), 0.02
+
+    def __init__(self, num_features, num_tokens):
+        super().__init__()
+        self.layer = nn.Conv1d(num_features, num_tokens, 320, stride=320)
+
+    def forward(self, samples, lengths):
+        scores = self.layer(samples.transpose(1, 2)).transpose(1, 2)
+        return scores.float().log_softmax(2), torch.div(lengths, 320, rounding_mode="floor")
 
 
 @pytest.fixture(scope="module")
@@ -202,6 +215,40 @@ def test_a_users_class_trains_but_loading_does_not_import_it(inputs, cli, tmp_pa
         Experiment.load(tmp_path / "exp")
     tuning = cli(*arguments(inputs, tmp_path / "tuned", "--init", tmp_path / "exp"), status=2)
     assert "would run that code" in tuning.stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "frame_seconds"),
+    [
+        ([*SMALL, "model.front_end.options={dim: 24, hop_seconds: 0.0125}"], 0.0375),
+        ([f"model.name={__name__}:WaveformModel"], 0.02),
+    ],
+    ids=["filterbank", "waveform"],
+)
+def test_another_front_end_holds_from_training_to_decoding(
+    inputs, cli, trained, tmp_path, monkeypatch, model, frame_seconds
+):
+    monkeypatch.setenv(TRUST_VARIABLE, f"{__name__}:WaveformModel")
+    quick = "training.steps=1", "objective.mbr_start=1"
+    cli(*arguments(inputs, tmp_path / "first", *model, *quick))
+    cli(*arguments(inputs, tmp_path / "exp", "--init", tmp_path / "first", *quick))
+    assert Experiment.load(tmp_path / "exp").model.frame_seconds == pytest.approx(frame_seconds)
+    (found,), (usual,) = metrics(tmp_path / "exp", "valid"), metrics(trained[0], "valid")
+    assert found["all_frames"] * frame_seconds == pytest.approx(
+        usual["all_frames"] * 0.03, rel=0.02
+    )
+    cli("decode", tmp_path / "exp", inputs / "valid", "--out", tmp_path / "decode")
+    assert len((tmp_path / "decode" / "hyp.txt").read_text().splitlines()) == 3
+
+
+def test_a_model_without_a_bigram_is_fine_tuned_from_the_transcripts(inputs, trained, tmp_path):
+    old = Experiment.load(trained[0])
+    write_experiment(tmp_path, old.model, old.model_config, None, old.lang_dir)
+    assert Experiment.load(tmp_path).bigram is None
+    task = task_for(inputs, init=tmp_path)
+    task.start()
+    torch.testing.assert_close(task.model.state_dict(), old.model.state_dict())
+    assert torch.equal(task.criterion.bigram.logits, task_for(inputs).criterion.bigram.logits)
 
 
 def test_fine_tuning_starts_from_the_weights_and_p(inputs, cli, trained, tmp_path):

@@ -58,7 +58,10 @@ class ToyTask(Task):
         return {"model": {"width": self.width}}
 
     def save(self, folder):
-        save_file(self.state_dict(), folder / "toy.safetensors")
+        save_file(
+            {name: value.cpu() for name, value in self.state_dict().items()},
+            folder / "toy.safetensors",
+        )
 
 
 def rows(numbers):
