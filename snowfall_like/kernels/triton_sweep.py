@@ -1,151 +1,135 @@
-"""Lays graphs out for the Triton kernels and launches them."""
+"""Launches the kernels of `triton_graph.py`. Nothing here reads from the device."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.kernels import triton_kernels as kernels
+from snowfall_like.kernels import triton_graph as kernels
+from snowfall_like.kernels.triton_layout import Layout
 
-NODE_BLOCK = 64
-NARROW_ARC_BLOCK, WIDE_ARC_BLOCK = 4, 16
-_NEVER = kernels.NEVER.value
-
-
-class NodeGraph(NamedTuple):
-    """Token nodes, 0 being the start. `weight` and `cell` cover each arc, then each node's end."""
-
-    token: np.ndarray
-    source: np.ndarray
-    target: np.ndarray
-    weight: np.ndarray
-    cell: np.ndarray  # the entry of the flattened bigram that is added to the weight
+WARPS = kernels.SLOTS.value // 32
+# Enough to fill any GPU several times over. Past this, a program takes several tiles.
+_MOST_PROGRAMS = 2048
+# Past this, only every so many frames' forward values are kept, and the rest are computed again.
+_TRELLIS_BYTES = 4 * 2**30
+_BIAS = kernels.BIAS.value
 
 
-class Rows(NamedTuple):
-    """(graphs, nodes, width) arcs at each node."""
-
-    node: Tensor  # at the arc's other end
-    plane: Tensor
-    weight: Tensor
-    cell: Tensor
+class Pruning(NamedTuple):
+    beam: float  # on the forward mass, in nats
+    min_active: int
 
 
-class Sweep(NamedTuple):
-    """Posteriors, or with a cost the gradients of its expectation."""
+class Cost(NamedTuple):
+    table: Tensor  # (N, T, V)
+    by_onset: bool
+
+
+class Sums(NamedTuple):
+    """Arcs' posteriors, or with a cost the gradients of its expectation. All are float64."""
 
     totals: Tensor  # (N,)
     by_token: Tensor  # (N, T, V)
-    by_onset: Tensor
-    by_cell: Tensor  # (N, arcs and ends), in the order of `DeviceGraphs.cells`; empty if shared
+    by_onset: Tensor  # to be ignored with a cost
+    by_arc: Tensor | None  # (N, arcs) if the graph is shared, else (1, arcs)
 
 
-class DeviceGraphs:
-    """One graph for each utterance, or one `shared` by all, padded and on the device."""
+def on_device(tensor: Tensor) -> AbstractContextManager:
+    """Triton launches on the current GPU, wherever its arguments are."""
+    return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
 
-    def __init__(
-        self, graphs: Sequence[NodeGraph], modified: bool, shared: bool, device: torch.device
-    ) -> None:
-        self.shared = shared
-        self.nodes = _round_up(max(len(graph.token) for graph in graphs), NODE_BLOCK)
-        degree = max(
-            np.bincount(ends, minlength=1).max()
-            for graph in graphs
-            for ends in (graph.source, graph.target)
-        )
-        self.arc_block = NARROW_ARC_BLOCK if degree <= WIDE_ARC_BLOCK else WIDE_ARC_BLOCK
-        self.width = _round_up(max(int(degree), 1), self.arc_block)
 
-        tokens = np.zeros((len(graphs), self.nodes), np.int32)
-        end_weight, end_cell = np.full(tokens.shape, -np.inf), np.zeros(tokens.shape, np.int64)
-        for n, graph in enumerate(graphs):
-            nodes, arcs = len(graph.token), len(graph.source)
-            tokens[n, :nodes] = graph.token
-            end_weight[n, :nodes], end_cell[n, :nodes] = graph.weight[arcs:], graph.cell[arcs:]
-        self.tokens, self.end_weight, self.end_cell = (
-            torch.from_numpy(a).to(device) for a in (tokens, end_weight, end_cell)
-        )
-        self.incoming = self._rows(graphs, True, modified, device)
-        self.outgoing = self._rows(graphs, False, modified, device)
-        self.cells = torch.cat([self.outgoing.cell.flatten(1), self.end_cell], dim=1)
-
-    def _rows(
-        self, graphs: Sequence[NodeGraph], incoming: bool, modified: bool, device: torch.device
-    ) -> Rows:
-        shape = (len(graphs), self.nodes, self.width)
-        node, plane = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
-        weight, cell = np.full(shape, -np.inf), np.zeros(shape, np.int64)
-        for n, graph in enumerate(graphs):
-            own, other = (graph.target, graph.source) if incoming else (graph.source, graph.target)
-            order = np.argsort(own, kind="stable")
-            at = (n, own[order], np.arange(len(own)) - np.searchsorted(own[order], own[order]))
-            direct = modified | (graph.token[graph.source] != graph.token[graph.target])
-            node[at], weight[at], cell[at] = other[order], graph.weight[order], graph.cell[order]
-            plane[at] = np.where(direct, kernels.EITHER.value, kernels.AFTER.value)[order]
-        return Rows(*(torch.from_numpy(array).to(device) for array in (node, plane, weight, cell)))
+def shifted_scores(scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Float64 scores whose best is 0 in each frame, and what that takes from each total."""
+    scores = scores.detach().double()
+    tops = scores.amax(2).nan_to_num(neginf=0.0)
+    within = torch.arange(scores.shape[1], device=scores.device) < lengths[:, None]
+    return scores - tops[..., None], tops.masked_fill(~within, 0.0).sum(1)
 
 
 def sweep(
     scores: Tensor,
     lengths: Tensor,
-    graphs: DeviceGraphs,
-    bigram: Tensor,
-    cost: Tensor | None = None,
-    by_onset: bool = False,
-) -> Sweep:
-    """Both kernels on (N, T, V) `scores`. `cost` is (N, T, V), by onset or by token."""
+    layout: Layout,
+    weights: Tensor,
+    pruning: Pruning | None = None,
+    cost: Cost | None = None,
+    with_arcs: bool = False,
+) -> Sums:
+    """Forward and backward over (N, T, V) `scores`, with the log `weights` of the layout's arcs.
+
+    `lengths` is int32, and an utterance of length -1 is skipped.
+    """
     count, frames, size = scores.shape
-    scores, cells = scores.detach().double().contiguous(), bigram.detach().double().flatten()
-    into, out_of, nodes = graphs.incoming, graphs.outgoing, graphs.nodes
-    into_weight, out_weight, end_weight = (
-        (weight + cells[cell]).clamp(min=_NEVER)
-        for weight, cell in (
-            (into.weight, into.cell),
-            (out_of.weight, out_of.cell),
-            (graphs.end_weight, graphs.end_cell),
-        )
-    )
-    alpha = scores.new_empty(count, frames + 1, 4, nodes)
-    alpha[:, 0] = _NEVER
-    alpha[:, 0, kernels.AFTER.value, 0] = alpha[:, 0, kernels.EITHER.value, 0] = 0.0
-    # Without a cost the kernels touch neither of these.
-    costs, spent = (
-        (scores, alpha) if cost is None else (cost.double().contiguous(), torch.zeros_like(alpha))
-    )
-    sizes = (frames, size, nodes, graphs.width, int(not graphs.shared), int(not by_onset))
-    options = {"WITH_COST": cost is not None, "NODES": NODE_BLOCK, "ARCS": graphs.arc_block}
+    lanes, groups = layout.lanes, -(-count // layout.lanes)
+    shifted, offsets = shifted_scores(scores, lengths)
+    lengths = torch.nn.functional.pad(lengths, (0, groups * lanes - count), value=-1)
 
-    with torch.cuda.device(scores.device) if scores.is_cuda else nullcontext():
-        kernels.forward_kernel[(count,)](
-            scores, costs, lengths, graphs.tokens, into.plane * nodes + into.node, into_weight,
-            alpha, spent, *sizes, **options,
-        )  # fmt: skip
-        last = (torch.arange(count, device=scores.device), lengths, kernels.EITHER.value)
-        endings = alpha[last] + end_weight
-        totals = endings.logsumexp(1)
-        found = totals > _NEVER / 2
-        by_end, expected = endings.softmax(1) * found[:, None], torch.zeros_like(totals)
-        if cost is not None:
-            expected = (by_end * spent[last]).sum(1)
-            by_end = by_end * (spent[last] - expected[:, None])
+    # One step more than there are frames takes the final weights.
+    row, steps = (groups, layout.room, lanes), frames + 1
+    row_bytes = math.prod(row) * (12 if cost else 8)
+    span = min(steps, max(_TRELLIS_BYTES // row_bytes, math.isqrt(steps)))
+    alpha = scores.new_empty(span + 1, *row, dtype=torch.int64)
+    alpha[0].zero_()[:, 0].fill_(kernels.ONE.value)
+    cost_so_far = scores.new_empty(alpha.shape if cost else (span + 1, 1), dtype=torch.float32)
+    cost_so_far[0].zero_()
+    search = alpha.new_zeros((frames + 3, groups * lanes, 3) if pruning else 1)
+    log2_totals = shifted.new_full((groups * lanes,), -math.inf)
+    posteriors, by_token = shifted.new_zeros(2, *row), shifted.new_zeros(count, frames, size)
+    # The kernels leave alone what their options do not call for, so anything can stand in for it.
+    gradients = torch.zeros_like(posteriors) if cost else posteriors
+    by_onset = by_token if cost else torch.zeros_like(by_token)
+    by_arc = shifted.new_zeros(count if layout.shared else 1, len(weights)) if with_arcs else None
+    costs = cost.table.float().contiguous() if cost else cost_so_far
 
-        beta = end_weight[:, None, None].expand(count, 2, 2, nodes).contiguous()
-        tokens, onsets, by_arc = (
-            torch.zeros_like(scores),
-            torch.zeros_like(scores),
-            torch.zeros_like(out_weight),
-        )
-        kernels.backward_kernel[(count,)](
-            scores, costs, lengths, graphs.tokens, out_of.node, out_of.plane, out_weight,
-            alpha, spent, totals, expected, beta, torch.zeros_like(beta), tokens, onsets, by_arc,
-            *sizes, WITH_ARCS=not graphs.shared, **options,
-        )  # fmt: skip
-    by_cell = by_end[:, :0] if graphs.shared else torch.cat([by_arc.flatten(1), by_end], dim=1)
-    return Sweep(totals.masked_fill(~found, -torch.inf), tokens, onsets, by_cell)
+    inputs = (*layout[:4], _widen(weights), _widen(shifted), costs, lengths, alpha, cost_so_far)
+    outputs = (posteriors, gradients, by_token, by_onset, by_token if by_arc is None else by_arc)
+    arc_step = len(weights) if layout.shared else 0
+    beam, min_active = pruning or (0, 0)
+    beam = math.ceil(min(beam / math.log(2), _BIAS))
+    sizes = (frames, size, layout.room, int(not layout.shared), beam, min_active)
+    options = {"LANES": lanes, "PRUNED": bool(pruning), "num_warps": WARPS}
+    options |= {"WITH_COST": bool(cost), "BY_ONSET": bool(cost and cost.by_onset)}
+    grid = (min(layout.programs, max(_MOST_PROGRAMS // groups, 1)), groups)
+
+    def launches(base: int) -> list[tuple[int, int]]:
+        # Programs that share a frame can only be made to wait for each other by ending the launch.
+        last = min(base + span, steps)
+        return [(base, last)] if grid[0] == 1 else [(t, t + 1) for t in range(base, last)]
+
+    def forward(base: int, searching: bool) -> None:
+        for first, last in launches(base):
+            kernels.forward_kernel[grid](
+                *inputs, search, log2_totals, int(searching), first, last, base, *sizes, **options
+            )
+
+    bases, checkpoints = range(0, steps, span), []
+    with on_device(scores):
+        for base in bases:
+            forward(base, searching=True)
+            if base != bases[-1]:
+                checkpoints.append((alpha[0].clone(), cost_so_far[0].clone()))
+                alpha[0], cost_so_far[0] = alpha[span], cost_so_far[span]
+        for base in reversed(bases):
+            if base != bases[-1]:
+                alpha[0], cost_so_far[0] = checkpoints.pop()
+                forward(base, searching=False)
+            for first, last in reversed(launches(base)):
+                kernels.backward_kernel[grid](
+                    *inputs, search, *outputs, arc_step, first, last, base, *sizes,
+                    WITH_ARCS=with_arcs, **options,
+                )  # fmt: skip
+    totals = log2_totals[:count] * math.log(2) + offsets
+    return Sums(totals, by_token, by_onset, by_arc)
 
 
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+def _widen(logs: Tensor) -> Tensor:
+    """The wide numbers whose logarithms are float64 `logs`. NaN gives zero."""
+    log2 = logs.detach() / math.log(2)
+    exponent = log2.floor()
+    fraction = (((log2 - exponent).exp2() - 1) * 2**23).round().long().clamp(max=2**23 - 1)
+    wide = (exponent.long() << 32) + fraction + kernels.ONE.value
+    return wide.masked_fill(~(log2 > -_BIAS + 1), 0).contiguous()

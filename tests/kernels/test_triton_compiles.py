@@ -1,0 +1,52 @@
+"""The Triton kernels compile for the A100 and the H100, and keep their values in registers."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+
+def compile_launches(capability):
+    """Run the engine with a driver that has no GPU behind it, where a launch only compiles."""
+    import torch
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from snowfall_like.objectives import agreement
+    from snowfall_like.objectives.triton_engine import TritonEngine
+
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+    triton.runtime.driver.set_active(driver)
+    run = triton.JITFunction.run
+    triton.JITFunction.run = lambda *args, warmup, **kwargs: run(*args, warmup=True, **kwargs)
+    for problem in agreement.small_problems().values():
+        agreement.results(TritonEngine(), torch.device("cpu"), problem)
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_kernels_compile_without_spills(capability, tmp_path):
+    pytest.importorskip("triton", "3.4")
+    # Triton chooses between interpreting and compiling at import, hence a process of its own.
+    settings = dict(TRITON_INTERPRET="0", TRITON_DUMP_PTXAS_LOG="1", TRITON_CACHE_DIR=str(tmp_path))
+    done = subprocess.run(
+        [sys.executable, __file__, str(capability)],
+        env=os.environ | settings | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    kernels = re.findall(rf"entry function '(\w+)_kernel' for 'sm_{capability}", done.stdout)
+    assert set(kernels) == {"forward", "backward", "bigram"}
+    assert re.findall(r"(\d+) bytes spill stores", done.stdout) == ["0"] * len(kernels), done.stdout
+
+
+if __name__ == "__main__":
+    compile_launches(int(sys.argv[1]))
