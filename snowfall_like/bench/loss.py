@@ -14,9 +14,14 @@ from torch import Tensor
 from snowfall_like.base.errors import InputError
 from snowfall_like.bench.measure import peak_bytes, timed
 from snowfall_like.bench.workload import LossBatch, Utterance, Workload
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.paths import Beams
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.graphs.topology import Topology
+from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.ctc import ctc_targets
-from snowfall_like.objectives.engine import EngineName
+from snowfall_like.objectives.engine import EngineName, choose_engine
 from snowfall_like.objectives.loss import MmiMbrLoss
 
 logger = logging.getLogger(__name__)
@@ -28,6 +33,7 @@ MMI, REFERENCE = LossConfig(mbr_weight=0.0), LossConfig()
 _BEAMS = "lattice_beam", "search_beam", "output_beam", "min_active", "max_active"
 _KINDS = "peaked", "flat"
 _SCALE = 10
+_GRAPH_NGRAMS = 400, 2000
 # With a large graph and flat output, k2 takes about a gigabyte for each utterance.
 _FLAT_UTTERANCES = 2
 
@@ -64,19 +70,37 @@ class LossBench:
             yield self._race("the recipe's loss", "peaked", self._engines(own, wide))
 
     def pieces(self, size: int = 500) -> Iterator[Row]:
-        """Both engines get the pruned P: with all pairs, k2 would pass its limit on arcs."""
+        """k2 takes part only with the pruned P: with all pairs it would pass its limit on arcs."""
         try:
             bench = replace(self, workload=self.workload.with_pieces(size))
         except InputError:
             logger.warning(
                 "the transcripts are too few for %d pieces, so that job is left out", size
             )
-            return iter(())
+            return
         config = replace(MMI, pruned_bigram=True)
-        contenders = bench._engines(config, config) | {"ctc": bench._ctc}
-        return (
-            bench._race(f"MMI, {size} tokens", kind, contenders, costly=True) for kind in _KINDS
-        )
+        pruned = bench._engines(config, config) | {"ctc": bench._ctc}
+        full = {"fused": bench._contender(MMI, "fused"), "ctc": bench._ctc}
+        yield from (bench._race(f"MMI, {size} tokens", k, pruned, costly=True) for k in _KINDS)
+        yield from (bench._race(f"MMI, {size} tokens, all pairs", k, full) for k in _KINDS)
+
+    def graph(self) -> Iterator[Row]:
+        """A user's graph: token 4-grams of the transcripts, pruned to two sizes.
+
+        Ours is summed in full. k2 gets the reference beams, in both of its intersections.
+        """
+        lexicon = self.workload.compiler.lexicon
+        texts = [ctc_targets(lexicon, text) for text in self.workload.transcripts]
+        spelt = [[lexicon.tokens[token] for token in text] for text in texts]
+        beams = Beams(*(getattr(REFERENCE, name) for name in Beams._fields))
+        for ngrams in _GRAPH_NGRAMS:
+            model = train_ngram(spelt, 4, max_ngrams=ngrams)
+            graph = Topology().expand(TokenGraph.from_ngrams(model, lexicon.tokens))
+            job, ours = f"a 4-gram of {graph.num_arcs:,} arcs", self._sum(graph, "fused", None)
+            for suffix, bounds in ("", None), (", k2 with a search beam", beams):
+                k2 = {"k2": self._sum(graph, "k2", bounds)} if _has_k2() else {}
+                if k2 or not bounds:
+                    yield self._race(job + suffix, "peaked", {"fused": ours, **k2})
 
     def scaling(self) -> Iterator[Row]:
         """The fused engine on ten times the batch, and on the same utterances joined in tens."""
@@ -158,7 +182,7 @@ class LossBench:
 
     def _engines(self, fused: LossConfig, k2: LossConfig) -> dict[str, Contender]:
         contenders = {"fused": self._contender(fused, "fused")}
-        if importlib.util.find_spec("k2"):
+        if _has_k2():
             contenders["k2"] = self._contender(k2, "k2")
         return contenders
 
@@ -169,6 +193,16 @@ class LossBench:
             scores = batch.log_probs.detach().requires_grad_()
             total = criterion(scores, batch.lengths, batch.texts).total
             return torch.autograd.grad(total, [scores, *criterion.parameters()])[0]
+
+        return run
+
+    def _sum(self, graph: Graph, name: EngineName, beams: Beams | None) -> Contender:
+        engine = choose_engine(name, self.device, REFERENCE.lattice_beam)
+
+        def run(batch: LossBatch) -> Tensor:
+            scores = batch.log_probs.detach().requires_grad_()
+            paths = engine.intersect(scores, batch.lengths.tolist(), graph, None, beams)
+            return torch.autograd.grad(paths.totals.sum(), scores)[0]
 
         return run
 
@@ -183,6 +217,10 @@ class LossBench:
             reduction="sum",
         )
         return torch.autograd.grad(total, scores)[0]
+
+
+def _has_k2() -> bool:
+    return importlib.util.find_spec("k2") is not None
 
 
 def _join(utterances: Sequence[Utterance], kind: str) -> Utterance:

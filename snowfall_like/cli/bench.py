@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-_LOSS_JOBS = ("mmi", "mbr", "recipe", "pieces")
+_LOSS_JOBS = ("mmi", "mbr", "recipe", "pieces", "graph")
 _JOBS = (*_LOSS_JOBS, "scaling", "search", "loader")
 _COUNT = click.IntRange(min=1)
 _SEARCH_BATCHES = 16

@@ -106,7 +106,7 @@ def intersect(
         [max(size, 1) for size in sizes],
         listed[0] if len(listed) == 1 else listed,
         weights,
-        None if beam is None else Beams(beam, beam, 0, 2**31 - 1),
+        None if beam is None else Beams(beam, beam, 0, max(g.num_states for g in listed) + 1),
     )
     empty = torch.tensor([float(graph.final_scores[0]) for graph in listed], dtype=torch.float64)
     apart = torch.where(broken, torch.nan, to_device(empty, device))

@@ -76,7 +76,8 @@ def test_totals_posteriors_and_nbest_equal_enumeration(seed, beam, engine):
         for labels, sums in wanted.items():
             got = paths.posteriors(labels)[n].detach().numpy()
             assert got == pytest.approx(sums / (sum(scores) or 1), **close)
-        assert list(map(tuple, paths.nbest(3)[n])) == sorted(best, key=best.get, reverse=True)[:3]
+        found = [best.pop(tuple(words)) for words in paths.nbest(3)[n]]
+        assert found == pytest.approx(sorted([*found, *best.values()], reverse=True)[:3])
 
 
 @pytest.mark.parametrize(("spread", "beam"), [(1, None), (30, None), (1e4, None), (1, 1e4)])
