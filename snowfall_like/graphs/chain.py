@@ -33,7 +33,8 @@ class PackedLexicon:
     def word_ids(self, text: str) -> list[int]:
         """The text is read by `prepare`'s rules if fewer of its words are unknown that way."""
         written = self._look_up(text)
-        if self.unknown not in written:
+        pairs = zip(text.split(), written, strict=True) if self.unknown in written else ()
+        if all(word.isascii() and word.isalpha() for word, i in pairs if i == self.unknown):
             return written
         return min(written, self._look_up(normalise_text(text)), key=self._count_unknown)
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from snowfall_like.kernels.simd import column_blocks, exp_shifted, multiply
+from snowfall_like.kernels.simd import exp_shifted, multiply, zero_blocks
 
 # From this many tokens P outgrows the cache as doubles, and single precision halves the time.
 _SINGLE_PRECISION_TOKENS = 128
@@ -35,17 +35,41 @@ class Transitions(NamedTuple):
     leak: np.ndarray
 
     @classmethod
-    def of(cls, log_probs: np.ndarray, modified: bool, exact: bool) -> "Transitions":
-        """From (V, V) scores of at most 0, whose column 0 holds those of ending."""
-        single = not exact and len(log_probs) >= _SINGLE_PRECISION_TOKENS
-        dtype = np.float32 if single else np.float64
-        matrix = np.exp(log_probs, dtype=dtype)
-        end = matrix[:, 0].copy()
-        matrix[:, 0] = 0.0
-        again = matrix.diagonal().copy()
-        np.fill_diagonal(matrix, 0.0)
-        blocks = column_blocks(matrix), column_blocks(matrix.T)
-        return cls(*blocks, again, again * dtype(modified), end, np.array(_LEAKS[dtype], dtype))
+    def of(
+        cls,
+        sources: np.ndarray,
+        tokens: np.ndarray,
+        weights: np.ndarray,
+        modified: bool,
+        exact: bool,
+    ) -> "Transitions":
+        """From P's arcs. `weights` has their scores and then those of ending, none above 0."""
+        size = len(weights) - len(tokens)
+        dtype = np.float32 if not exact and size >= _SINGLE_PRECISION_TOKENS else np.float64
+        probabilities: np.ndarray = np.empty(len(weights), dtype)
+        exp_shifted(weights, 0.0, 1.0, probabilities)
+        matrices = zero_blocks(size, dtype), zero_blocks(size, dtype), np.zeros(size, dtype)
+        _fill(sources, tokens, probabilities, *matrices)
+        direct, end = matrices[2] * dtype(modified), probabilities[len(tokens) :]
+        return cls(*matrices, direct, end, np.array(_LEAKS[dtype], dtype))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _fill(
+    sources: np.ndarray,
+    tokens: np.ndarray,
+    probabilities: np.ndarray,
+    onward: np.ndarray,
+    backward: np.ndarray,
+    again: np.ndarray,
+) -> None:
+    block, column = np.divmod(np.arange(len(again)), onward.shape[2])
+    for arc in range(len(tokens)):
+        u, v = sources[arc], tokens[arc]
+        if u == v:
+            again[u] = probabilities[arc]
+        else:
+            onward[block[v], u, column[v]] = backward[block[u], v, column[u]] = probabilities[arc]
 
 
 def denominator_sweep(

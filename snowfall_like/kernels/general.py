@@ -28,6 +28,7 @@ import numpy as np
 from numba import njit
 
 from snowfall_like.kernels.lanes import WIDTH, constant, inverse, load, store
+from snowfall_like.kernels.simd import aligned_zeros
 
 _LEAK, _NEGLIGIBLE = 1e-140, 1e-12
 _KEPT_WHOLE_BYTES = 1 << 21
@@ -87,7 +88,11 @@ def general_sweep(
     if min(best_arc, best_end) == -np.inf:
         return [None] * len(scores)
     frames, row = max(map(len, scores)), (WIDTH,) if costs is None else (2, WIDTH)
-    emission, ending = _rows(frames * kinds, row), _rows(frames + 1, row)
+
+    def rows(count: int) -> np.ndarray:
+        return aligned_zeros((count, *row))
+
+    emission, ending = rows(frames * kinds), rows(frames + 1)
     by_frame = emission.reshape(frames, kinds, -1, WIDTH)
     by_frame[:, :, 0], offsets = 1.0, []
     for lane, own in enumerate(scores):
@@ -101,16 +106,16 @@ def general_sweep(
 
     whole = frames * states * emission[0].nbytes <= _KEPT_WHOLE_BYTES
     stretch = frames if whole else math.isqrt(frames)
-    alpha = _rows((stretch + 1) * states, row)
-    saved = _rows(-(-frames // stretch) * states, row)
-    mass, closing, leaked = _rows(frames + 1, row), _rows(frames + 1, row), _rows(1, row)
-    by_arc = _rows((arcs + states) * count_arcs, row)
+    alpha = rows((stretch + 1) * states)
+    saved = rows(-(-frames // stretch) * states)
+    mass, closing, leaked = rows(frames + 1), rows(frames + 1), rows(1)
+    by_arc = rows((arcs + states) * count_arcs)
     _sweep(
         *layout[:4],
         np.exp(weights[layout.order] - best_arc),
         np.exp(weights[arcs:] - best_end),
         *(emission, ending, ending.reshape(frames + 1, -1).any(1), stretch),
-        *(alpha, saved, _rows(2 * states, row), mass, closing, leaked, by_arc),
+        *(alpha, saved, rows(2 * states), mass, closing, leaked, by_arc),
     )
 
     results: list[Sweep | None] = []
@@ -125,14 +130,6 @@ def general_sweep(
             counts[layout.order] = counts[:arcs].copy()
         results.append(Sweep(total, by_frame[: len(own), :, -1, lane], counts))
     return results
-
-
-def _rows(count: int, row: tuple[int, ...]) -> np.ndarray:
-    """Zeros, with no row across two cache lines."""
-    size = count * math.prod(row)
-    room = np.zeros(size + WIDTH)
-    start = -room.ctypes.data // 8 % WIDTH
-    return room[start : start + size].reshape(count, *row)
 
 
 @njit(cache=True, nogil=True)

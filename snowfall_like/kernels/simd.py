@@ -11,9 +11,9 @@ from numba.core import cgutils
 
 # Callers leave out an intrinsic's first argument, which its type does not say.
 intrinsic: Callable[[Any], Any] = extending.intrinsic
-# A product keeps its sums for a few rows and a block of columns in registers: three to a row.
-_BLOCK_BYTES = 3 * (64 if binding.get_host_cpu_features().get("avx512f") else 32)
-_ROWS = 4
+# A product keeps its sums for a few rows and a block of columns in registers.
+_REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+_ROWS, _REGISTERS = 4, 3
 
 
 def splat(builder: Any, value: Any, count: int) -> Any:
@@ -83,17 +83,18 @@ def exp_nonpositive(values: np.ndarray) -> np.ndarray:
     return result
 
 
-def column_blocks(matrix: np.ndarray) -> np.ndarray:
-    """A (V, V) matrix as the (blocks, V, columns) array that `multiply` takes."""
-    size, width = len(matrix), _BLOCK_BYTES // matrix.itemsize
-    count = -(-size // width)
-    room = np.zeros(count * size * width + width, matrix.dtype)
-    start = -room.ctypes.data % 64 // matrix.itemsize  # no vector lies across two cache lines
-    blocks = room[start : start + count * size * width].reshape(count, size, width)
-    for block in range(count):
-        part = matrix[:, block * width : (block + 1) * width]
-        blocks[block, :, : part.shape[1]] = part
-    return blocks
+def zero_blocks(size: int, dtype: type) -> np.ndarray:
+    """A square matrix for `multiply`, whose entry (r, c) is at `[c // width, r, c % width]`."""
+    itemsize = np.dtype(dtype).itemsize
+    width = _REGISTERS * _REGISTER_BYTES // itemsize
+    return aligned_zeros((-(-size // width), size, width), dtype)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+    """They start at a cache line, so that no vector lies across two."""
+    room: np.ndarray = np.zeros(math.prod(shape) + 16, dtype)
+    start = -room.ctypes.data % 64 // room.itemsize
+    return room[start : start + math.prod(shape)].reshape(shape)
 
 
 @njit(cache=True, nogil=True)
@@ -121,28 +122,37 @@ def _multiply_rows(
         left, right, result = (
             context.make_array(signature.args[k])(context, builder, arguments[k]) for k in (0, 2, 4)
         )
-        columns = ir.VectorType(context.get_value_type(blocks.dtype), _BLOCK_BYTES // size)
+        vector = ir.VectorType(context.get_value_type(blocks.dtype), _REGISTER_BYTES // size)
         block_count, length, _ = cgutils.unpack_tuple(builder, right.shape)
         rows = [builder.add(arguments[1], length.type(k)) for k in range(count.literal_value)]
-        sums = [cgutils.alloca_once_value(builder, columns(None)) for _ in rows]
+        sums = [
+            [cgutils.alloca_once_value(builder, vector(None)) for _ in range(_REGISTERS)]
+            for _ in rows
+        ]
 
-        def at(array: Any, major: Any, stride: Any, minor: Any, width: int = 1) -> Any:
-            index = builder.add(builder.mul(major, stride), minor)
-            pointer = builder.gep(array.data, [builder.mul(index, index.type(width))])
-            return pointer if width == 1 else builder.bitcast(pointer, columns.as_pointer())
+        def flat(major: Any, stride: Any, minor: Any) -> Any:
+            return builder.add(builder.mul(major, stride), minor)
+
+        def registers(array: Any, index: Any) -> list[Any]:
+            start, whole = builder.bitcast(array.data, vector.as_pointer()), index.type
+            places = (flat(index, whole(_REGISTERS), whole(k)) for k in range(_REGISTERS))
+            return [builder.gep(start, [place]) for place in places]
 
         with cgutils.for_range(builder, length) as step:
-            entries = at(right, arguments[3], length, step.index, columns.count)
-            entries = builder.load(entries, align=size)
-            for row, total in zip(rows, sums, strict=True):
-                factor = splat(
-                    builder, builder.load(at(left, row, length, step.index)), columns.count
-                )
-                product = builder.fmul(factor, entries, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        for row, total in zip(rows, sums, strict=True):
-            place = at(result, row, block_count, arguments[3], columns.count)
-            builder.store(builder.load(total), place, align=size)
+            places = registers(right, flat(arguments[3], length, step.index))
+            entries = [builder.load(place, align=size) for place in places]
+            for row, totals in zip(rows, sums, strict=True):
+                factor = builder.load(builder.gep(left.data, [flat(row, length, step.index)]))
+                factor = splat(builder, factor, vector.count)
+                for entry, total in zip(entries, totals, strict=True):
+                    term = builder.fmul(factor, entry, flags=["contract"])
+                    builder.store(
+                        builder.fadd(builder.load(total), term, flags=["contract"]), total
+                    )
+        for row, totals in zip(rows, sums, strict=True):
+            places = registers(result, flat(row, block_count, arguments[3]))
+            for place, total in zip(places, totals, strict=True):
+                builder.store(builder.load(total), place, align=size)
         return context.get_dummy_value()
 
     return types.void(vectors, types.int64, blocks, types.int64, out, count), generate

@@ -164,11 +164,10 @@ class FusedPaths:
         dense = len(arcs.final_scores) == size and len(arcs.tokens) >= _DENSE_SHARE * size**2
         if self._has_arcs or self._learns or not dense or not graph.is_bigram:
             return None
-        weights, log_probs = self._scored(arcs), np.full((size, size), -np.inf)
-        log_probs[arcs.sources, arcs.tokens], log_probs[:, 0] = np.split(weights, [-size])
+        weights, exact = self._scored(arcs), self._scores.dtype == np.float64
         if weights.max() > 0:
             return None
-        return Transitions.of(log_probs, graph.ctc == "modified", self._scores.dtype == np.float64)
+        return Transitions.of(arcs.sources, arcs.tokens, weights, graph.ctc == "modified", exact)
 
     def _bigram(self, transitions: Transitions, rows: list[int]) -> None:
         lengths = np.array(self._lengths)[rows]
@@ -262,7 +261,9 @@ class FusedPaths:
     def _scored(self, graph: Any) -> np.ndarray:
         """The score of each arc and then each final score, with the learned weights."""
         scores = np.concatenate([graph.scores, graph.final_scores], dtype=np.float64)
-        return scores if self._weights is None else scores + self._weights[_cells(graph)]
+        if self._weights is not None:
+            scores += self._weights.take(_cells(graph))
+        return scores
 
     def _columns(self, n: int, labels: Labels) -> np.ndarray:
         layout = _layout(as_graph(self._graphs[n]))
