@@ -1,4 +1,4 @@
-"""The `snowfall-like` command. Each subcommand is the `command` of the module of its name."""
+"""The `snowfall-like` command. A subcommand is the `command` of the module of its name."""
 
 import os
 from importlib import import_module
@@ -29,6 +29,14 @@ COMMANDS = {
     "graph": "Draw the numerator graph of some words.",
     "bench": "Time the engines against each other and their peers.",
 }
+# These stand, under their own names, in the module of a related command.
+_HOSTS = {
+    "demo": "recipe",
+    "pretrain": "train",
+    "compare": "score",
+    "report": "score",
+    "graph": "export",
+}
 
 
 class _LazyGroup(click.Group):
@@ -36,6 +44,8 @@ class _LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _HOSTS:
+            return getattr(import_module(f"{__name__}.{_HOSTS[cmd_name]}"), cmd_name)
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

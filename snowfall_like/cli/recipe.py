@@ -1,4 +1,4 @@
-"""`snowfall-like recipe`, which egs/*/run.sh run."""
+"""`snowfall-like recipe` and `demo`, which egs/*/run.sh run."""
 
 import json
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _unit_option = click.option(
 _egs_option = click.option("--egs", type=FOLDER, hidden=True)
 
 
-def stage_options(function: Callable[..., None]) -> Callable[..., None]:
+def _stage_options(function: Callable[..., None]) -> Callable[..., None]:
     """Adds the parameters `stage`, `stop_stage`, `device` and `overrides`."""
     for option in (
         click.argument("overrides", nargs=-1, metavar="[SECTION.KEY=VALUE]..."),
@@ -70,7 +70,7 @@ def command() -> None:
 @click.option("--out", type=FOLDER, help="[default: out/CONFIG, beside run.sh if that is used]")
 @_unit_option
 @_egs_option
-@stage_options
+@_stage_options
 def librispeech(
     config: str,
     corpus: Path | None,
@@ -118,7 +118,7 @@ def librispeech(
 @click.option("--out", type=FOLDER, help="[default: out/custom, or out beside run.sh]")
 @_unit_option
 @_egs_option
-@stage_options
+@_stage_options
 def custom(
     config: Path | None,
     encoding: str | None,
@@ -141,3 +141,18 @@ def custom(
     overrides += _as_settings({"unit": unit, "lang.lexicon_encoding": encoding})
     recipe = Recipe.read(out, config or CONFIG, overrides, config is None, device)
     run_stages(custom_stages(recipe, **sources), recipe.out, stage, stop_stage)
+
+
+@click.command()
+@click.option("--out", type=FOLDER, default="out/demo", show_default=True, help="Folder to write.")
+@_stage_options
+def demo(
+    out: Path, stage: int, stop_stage: int | None, device: str | None, overrides: tuple[str, ...]
+) -> None:
+    """Train a recogniser on generated speech, and print its WER on new voices and sentences.
+
+    The stages are 0 generate, 1 prepare, 2 lang, 3 train, 4 decode and 5 score.
+    """
+    from snowfall_like.recipes.demo import demo_stages
+
+    run_stages(demo_stages(out, overrides, device), out, stage, stop_stage)

@@ -22,8 +22,8 @@ from snowfall_like.objectives import agreement
 from snowfall_like.objectives.fused import FusedEngine, WithGradient
 
 if TYPE_CHECKING:
-    from snowfall_like.kernels.triton_layout import Layout
-    from snowfall_like.kernels.triton_sweep import Cost, Sums
+    from snowfall_like.kernels.gpu.layout import Layout
+    from snowfall_like.kernels.gpu.sweep import Cost, Sums
 
 # A bigram with more pairs is too large to list arc by arc for the rare inexact utterance.
 _MOST_LISTED_PAIRS = 2**22
@@ -102,7 +102,7 @@ class _DevicePaths:
         return self._sums.by_token.to(self._scores.dtype)
 
     def posteriors(self, labels: Labels = "tokens") -> Tensor:
-        from snowfall_like.kernels.triton_sweep import Cost
+        from snowfall_like.kernels.gpu.sweep import Cost
 
         shares = self._sums.by_onset if labels == "onsets" else self._sums.by_token
 
@@ -123,7 +123,7 @@ class _DevicePaths:
 
     @cached_property
     def _sums(self) -> "Sums":
-        from snowfall_like.kernels.triton_bigram import bigram_sweep
+        from snowfall_like.kernels.gpu.bigram import bigram_sweep
 
         graph, size = self._graphs[0], self._scores.shape[2]
         if not (
@@ -155,7 +155,7 @@ class _DevicePaths:
 
     @cached_property
     def _layout(self) -> "Layout":
-        from snowfall_like.kernels.triton_layout import Arcs, lay_out
+        from snowfall_like.kernels.gpu.layout import Arcs, lay_out
 
         graphs, device = [as_graph(graph) for graph in self._graphs], self._scores.device
         kept = _resident.setdefault(graphs[0], {}) if len(graphs) == 1 else {}
@@ -172,7 +172,7 @@ class _DevicePaths:
         return kept[device]
 
     def _sweep(self, layout: "Layout", lengths: Tensor, cost: "Cost | None" = None) -> "Sums":
-        from snowfall_like.kernels.triton_sweep import Pruning, sweep
+        from snowfall_like.kernels.gpu.sweep import Pruning, sweep
 
         pruning = self._beams and Pruning(self._beams.search_beam, self._beams.min_active)
         weights = self._scored(layout.scores, layout.cells)

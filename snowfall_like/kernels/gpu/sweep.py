@@ -1,4 +1,4 @@
-"""Launches the kernels of `triton_graph.py`. Nothing here reads from the device."""
+"""Launches the kernels of `general.py`. Nothing here reads from the device."""
 
 import math
 from contextlib import AbstractContextManager, nullcontext
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from snowfall_like.kernels import triton_graph as kernels
-from snowfall_like.kernels.triton_layout import Layout
+from snowfall_like.kernels.gpu import general as kernels
+from snowfall_like.kernels.gpu.layout import Layout
 
 WARPS = kernels.SLOTS.value // 32
 # Enough to fill any GPU several times over. Past this, a program takes several tiles.

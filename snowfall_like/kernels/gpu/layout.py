@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.kernels.triton_graph import DEPTH, MIDDLE_WIDTH, SLOTS
+from snowfall_like.kernels.gpu.general import DEPTH, MIDDLE_WIDTH, SLOTS
 
 # A state gets the middle width above the first in-degree, and a whole tile above the second.
 _DEGREES = (8, 256)
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
     """One graph that all utterances share, or one for each. No arc is padding."""
 
     tile_splits: Tensor  # (graphs + 1,)
-    tiles: Tensor  # the columns of these three are named in `triton_graph.py`
+    tiles: Tensor  # the columns of these three are named in `general.py`
     states: Tensor
     arcs: Tensor
     scores: Tensor  # (arcs,), like the next two; final weights are arcs too

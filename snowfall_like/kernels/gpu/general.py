@@ -1,4 +1,4 @@
-"""Forward-backward over any graph on a GPU: the kernels. `triton_sweep.py` launches them.
+"""Forward-backward over any graph on a GPU: the kernels. `sweep.py` launches them.
 
 Forwards, a state sums the arcs into it, with `e` the frame's emissions:
 

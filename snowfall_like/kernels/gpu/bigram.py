@@ -1,7 +1,7 @@
 """Forward-backward over a bigram under the CTC topology, with a frame as one matrix product.
 
-The recursion is that of `denominator.py`, for `ROWS` utterances at once, in float32 with one scale
-for each frame. Both directions run in the same launch, and there are no atomics.
+The recursion is that of `kernels/denominator.py`, for `ROWS` utterances at once, in float32 with
+one scale for each frame. Both directions run in the same launch, and there are no atomics.
 
 One scale is enough if no entry of P is under `_FLOOR`: a frame's best token can then be read from
 every state, so a state too small to represent can never catch up. Smaller entries, such as the
@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from snowfall_like.kernels.triton_sweep import Sums, on_device, shifted_scores
+from snowfall_like.kernels.gpu.sweep import Sums, on_device, shifted_scores
 
 WARPS = 8
 ROWS, COLUMNS, INNER = tl.constexpr(16), tl.constexpr(64), tl.constexpr(32)
