@@ -1,8 +1,11 @@
 """`snowfall-like prepare`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
+
+from snowfall_like.cli.options import FILE, encoding_option
 
 
 @click.command()
@@ -22,12 +25,22 @@ import click
     metavar="NAME",
     help="What to store: fbank, waveform, or '{name: fbank, options: {dim: 40}}'.",
 )
+@click.option("--utterances", type=FILE, help="Keep only the ids that begin this file's lines.")
+@encoding_option
 @click.option("--jobs", type=click.IntRange(min=1), help="Threads.  [default: one a core]")
-def command(source: Path, out: Path, jobs: int | None, front_end: str, **settings: bool) -> None:
+def command(
+    source: Path,
+    out: Path,
+    jobs: int | None,
+    front_end: str,
+    utterances: Path | None,
+    **settings: Any,
+) -> None:
     """Turn a corpus into cuts and features, and print a summary.
 
-    SOURCE is a LibriSpeech tree, a Kaldi data folder, lhotse manifests, a CSV, TSV or JSON Lines
-    manifest, or a folder of audio with a .txt or .lab beside each file.
+    SOURCE is a LibriSpeech tree, a Kaldi data folder, lhotse manifests or shards, a CSV, TSV,
+    JSON Lines or Parquet table, Sphinx's lists, or a folder of audio with a .txt or .lab beside
+    each file.
 
     The exit status is 1 if the set was written but some audio could not be read.
     """
@@ -38,7 +51,7 @@ def command(source: Path, out: Path, jobs: int | None, front_end: str, **setting
 
     given = read_settings(None, [f"front_end={front_end}"])["front_end"]
     stored = build_front_end({"name": given} if isinstance(given, str) else given, trust_code=True)
-    summary = prepare(source, out, PrepareConfig(**settings, front_end=stored), jobs)
+    summary = prepare(source, out, PrepareConfig(**settings, front_end=stored), jobs, utterances)
     click.echo(summary)
     if UNREADABLE in summary.left_out:
         raise SystemExit(1)

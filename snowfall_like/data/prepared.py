@@ -17,6 +17,7 @@ from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.batch import Supervision
 from snowfall_like.data.front_end import FrontEnd, Waveform, build_front_end
 from snowfall_like.data.index import FEATURE_TYPE, RECORD, Labels, Record, damaged
+from snowfall_like.data.sources.reading import moved
 
 FORMAT_VERSION = 2
 SUMMARY_FILE = "prepared.json"
@@ -114,7 +115,7 @@ class PreparedSet:
             if labels.stretch is None:
                 raise InputError("the manifest names none that can be read; run `prepare` again")
             audio, start, duration = labels.stretch
-            samples = audio.played(start, duration)
+            samples = audio.relocated(self._found).played(start, duration)
             if len(samples) < (duration - _LENGTH_TOLERANCE) * SAMPLE_RATE:
                 message = "is shorter than when it was prepared; run `prepare` again"
                 raise InputError(message, audio.tracks[0].source)
@@ -122,6 +123,10 @@ class PreparedSet:
             message = f"the audio of the cut {labels.cut_id} is needed, but: {error}"
             raise InputError(message, self.folder) from None
         return samples
+
+    def _found(self, path: str) -> str:
+        here = moved(path, self.folder)
+        return here if os.path.exists(here) else path
 
     def _stored(self, record: Record) -> np.ndarray:
         path, dim = f"{self.folder}/{index.shard_name(record.shard)}", self.front_end.dim

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,11 @@ class Audio(NamedTuple):
     @classmethod
     def from_json(cls, fields: list[Any]) -> "Audio":
         return cls([Track(*track) for track in fields[0]], fields[1])
+
+    def relocated(self, change: Callable[[str], str]) -> "Audio":
+        """With `change` applied to the path of each file."""
+        tracks = [t if t.is_command else t._replace(source=change(t.source)) for t in self.tracks]
+        return self._replace(tracks=tracks)
 
     @property
     def commands(self) -> list[str]:
@@ -114,8 +119,10 @@ class Utterance(NamedTuple):
 class LeftOut(Counter[str]):
     """How many utterances were left out, by reason."""
 
+    is_quiet = False
+
     def add(self, reason: str, what: object) -> None:
         self[reason] += 1
         # Bad files are all named, since each needs mending; the other reasons come in thousands.
-        if reason == UNREADABLE or self[reason] <= _NAMED_PER_REASON:
+        if not self.is_quiet and (reason == UNREADABLE or self[reason] <= _NAMED_PER_REASON):
             logger.warning("left out (%s): %s", reason, what)

@@ -1,10 +1,13 @@
-"""The rules by which `prepare` normalises a transcript. docs/data.md states them for users."""
+"""The rules by which transcripts and LM text are normalised. docs/data.md states them."""
 
 import html
 import re
 import unicodedata
 
-_TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
+# Over five words in brackets are an aside that was spoken, and `a < b or c > d` holds no tag.
+_TAG = re.compile(r"(<[^<>\s]+(?:\s+[^<>\s]+){0,4}>|\[\s*[^][\s]+(?:\s+[^][\s]+){0,4}\s*\])")
+# TIMIT begins a transcript with its first and its last sample.
+_SAMPLE_NUMBERS = re.compile(r"\s*0\s+[1-9]\d{3,}\s+(?=[^\d\s])")
 _FORMATTING = re.compile(r"<(/?)(b|i|u|em|strong|font|span|p|br)(?:\s[^<>]*)?/?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x[\da-fA-F]{1,6});")
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
@@ -34,14 +37,20 @@ _REPLACEMENTS = _Replacements()
 def normalise_text(text: str) -> str:
     """Upper-case words without punctuation, separated by single spaces."""
     words = []
-    for word in unicodedata.normalize("NFC", _without_markup(text)).split():
-        if _TAG.fullmatch(word):
-            words.append(word)
-            continue
-        pieces = _INSIDE_NUMBER.split(word)
-        pieces[::2] = [piece.translate(_REPLACEMENTS) for piece in pieces[::2]]
-        words += "".join(pieces).split()
+    text = unicodedata.normalize("NFC", _without_markup(without_sample_numbers(text)))
+    for place, part in enumerate(_TAG.split(text)):
+        if place % 2:
+            words.append(part[0] + "_".join(part[1:-1].split()) + part[-1])
+        else:
+            pieces = _INSIDE_NUMBER.split(part)
+            pieces[::2] = [piece.translate(_REPLACEMENTS) for piece in pieces[::2]]
+            words += "".join(pieces).split()
     return unicodedata.normalize("NFC", " ".join(_unquote(words)))
+
+
+def without_sample_numbers(text: str) -> str:
+    numbers = _SAMPLE_NUMBERS.match(text)
+    return text[numbers.end() :] if numbers else text
 
 
 def _without_markup(text: str) -> str:
@@ -64,8 +73,9 @@ def _replace(character: str) -> str:
     if category == "Cf":
         return ""
     capital = character.upper()
-    # ß has no one-letter capital, and Georgian is not written in its capitals.
-    return character if len(capital) > 1 or "\u10d0" <= character <= "\u10ff" else capital
+    # ß has no one-letter capital, the micro sign's is Greek, and Georgian does not use its own.
+    stays = len(capital) > 1 or character == "\u00b5" or "\u10d0" <= character <= "\u10ff"
+    return character if stays else capital
 
 
 def _unquote(words: list[str]) -> list[str]:

@@ -21,12 +21,19 @@ from snowfall_like.lang.normalise import normalise_text
         ("می\u200cخواهم؟ \u200fשלום", "می\u200cخواهم שלום"),
         ("น้ำ გამარჯობა", "น้ำ გამარჯობა"),
         ("... ' !", ""),
+        ("yes [laughter], right", "YES [laughter] RIGHT"),
+        ("so [background noise] [ door  slams ].", "SO [background_noise] [door_slams]"),
+        ("(<unk>), <no speech>[a][b] 好[笑]吗", "<unk> <no_speech> [a] [b] 好 [笑] 吗"),
+        ("a < b or c > d [he said it to us twice]", "A < B OR C > D HE SAID IT TO US TWICE"),
+        ("5 \u00b5m", "5 \u00b5M"),
+        ("0 46797 She had your dark suit.", "SHE HAD YOUR DARK SUIT"),
+        ("0 800 free, 0 1234 5678", "0 800 FREE 0 1234 5678"),
         ("<i>It&#39;s</i>&nbsp;<font color=red>so</font><br/>R&amp;D", "IT'S SO R&D"),
         ("\x1b[32mgreen\x1b[0m <b> AT&T;", "GREEN <b> AT&T"),
     ],
 )
 def test_rules(text, expected):
-    assert normalise_text(text) == expected
+    assert normalise_text(text) == expected == normalise_text(expected)
 
 
 @given(st.text())

@@ -13,15 +13,16 @@ from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path, check_replaceable, write_json
-from snowfall_like.base.textio import StrPath
+from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.data.audio import SAMPLE_RATE
-from snowfall_like.data.disk_table import DiskTable
+from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.front_end import Fbank, FrontEnd
 from snowfall_like.data.index import CUTS_FILE, INDEX_FILE, LABELS_FILE, manifest_digest
 from snowfall_like.data.prepare.extract import Extracted, Skipped, check_length, extract
 from snowfall_like.data.prepare.writer import PreparedWriter
 from snowfall_like.data.prepared import FORMAT_VERSION, SUMMARY_FILE
-from snowfall_like.data.sources import read_source
+from snowfall_like.data.sources import read_corpus
+from snowfall_like.data.sources.reading import UNPACKED_FOLDER, Reading
 from snowfall_like.data.utterance import NO_TRANSCRIPT, LeftOut, Segment, Utterance
 from snowfall_like.data.workers import prefetched
 from snowfall_like.lang.normalise import normalise_text
@@ -37,6 +38,7 @@ class PrepareConfig:
     keep_text: bool = False
     allow_commands: bool = False
     allow_untranscribed: bool = False
+    encoding: str = "utf-8"
     front_end: FrontEnd = field(default_factory=Fbank)
 
 
@@ -69,43 +71,95 @@ class Summary:
 
 
 def prepare(
-    source: StrPath, out: StrPath, config: PrepareConfig | None = None, jobs: int | None = None
+    source: StrPath,
+    out: StrPath,
+    config: PrepareConfig | None = None,
+    jobs: int | None = None,
+    only: StrPath | None = None,
 ) -> Summary:
-    """Write the prepared folder `out`. The result does not depend on `jobs`, the thread count."""
-    config = config or PrepareConfig()
-    check_replaceable(out, SUMMARY_FILE, CUTS_FILE, LABELS_FILE, INDEX_FILE, "features-[0-9]*.h5")
-    left_out = LeftOut()
-    with DiskTable() as utterances:
-        _gather(Path(source), config, utterances, left_out)
+    """Write the prepared folder `out`. The result does not depend on `jobs`, the thread count.
+
+    `only` is a file whose lines begin with the ids of the utterances to keep.
+    """
+    config, home, left_out = config or PrepareConfig(), Path(out).resolve(), LeftOut()
+    ours = CUTS_FILE, LABELS_FILE, INDEX_FILE, UNPACKED_FOLDER, "features-[0-9]*.h5"
+    check_replaceable(out, SUMMARY_FILE, *ours)
+    with DiskTable() as utterances, atomic_path(out) as folder:
+        folder.mkdir()
+        reading = Reading(left_out, folder, config.encoding, not config.allow_untranscribed)
+        found = read_corpus(Path(source), reading)
+        _gather(
+            found if only is None else _listed(found, only, reading), config, utterances, left_out
+        )
         _check_some(len(utterances), source, left_out)
-        for row in utterances:  # now, and not hours into the work
-            check_length(Utterance.from_json(row.value))
-        with atomic_path(out) as folder:
-            folder.mkdir()
-            with (
-                closing(_extract_all(utterances, config, folder, jobs)) as results,
-                PreparedWriter(folder, Path(out).resolve(), config.front_end) as writer,
-            ):
-                summary = _write(results, writer, left_out)
-            _check_some(summary.cuts, source, left_out)
-            # People may edit the manifest, so its size is not checked.
-            files = sorted(path for path in folder.iterdir() if path.name != CUTS_FILE)
-            settings = vars(config).copy()
-            content = {
-                **asdict(summary),
-                "front_end": settings.pop("front_end").describe(),
-                "settings": settings,
-                "file_sizes": {path.name: path.stat().st_size for path in files},
-                "indexed_manifest": manifest_digest(folder),
-            }
-            write_json(folder / SUMMARY_FILE, content, FORMAT_VERSION)
+        _check_audio(utterances, folder, home)
+        with (
+            closing(_extract_all(utterances, config, folder, jobs)) as results,
+            PreparedWriter(folder, home, config.front_end) as writer,
+        ):
+            summary = _write(results, writer, left_out)
+        _check_some(summary.cuts, source, left_out)
+        # People may edit the manifest, so its size is not checked.
+        files = sorted(
+            path for path in folder.iterdir() if path.is_file() and path.name != CUTS_FILE
+        )
+        settings = vars(config).copy()
+        content = {
+            **asdict(summary),
+            "front_end": settings.pop("front_end").describe(),
+            "settings": settings,
+            "file_sizes": {path.name: path.stat().st_size for path in files},
+            "indexed_manifest": manifest_digest(folder),
+        }
+        write_json(folder / SUMMARY_FILE, content, FORMAT_VERSION)
     return summary
 
 
-def _gather(source: Path, config: PrepareConfig, table: DiskTable, left_out: LeftOut) -> None:
+def list_utterances(source: StrPath, encoding: str = "utf-8") -> Iterator[tuple[str, list[str]]]:
+    """The id and the speakers of each transcribed utterance. No audio is decoded."""
+    left_out = LeftOut()
+    left_out.is_quiet = True
+    for found in read_corpus(Path(source), Reading(left_out, None, encoding)):
+        if speakers := {_one_word(s.speaker) for s in found.segments if s.text is not None}:
+            yield _one_word(found.id), sorted(speakers)
+
+
+def _listed(found: Iterator[Utterance], path: StrPath, reading: Reading) -> Iterator[Utterance]:
+    with DiskTable() as wanted:
+        for number, line in read_lines(path, encoding=reading.encoding):
+            wanted.put(line.split()[0], False, Origin(str(path), number))
+        for utterance in found:
+            if wanted.get(name := _one_word(utterance.id)):
+                wanted.put(name, True)
+                yield utterance
+        for name, was_found, origin in wanted:
+            if not was_found:
+                reading.left_out.add("listed but not in the source", f"{origin}: {name}")
+
+
+def _check_audio(utterances: DiskTable, folder: Path, home: Path) -> None:
+    """Refuse now what would fail hours into the work, and drop unpacked audio that is not used."""
+    with DiskTable() as used:
+        for row in utterances:
+            utterance = Utterance.from_json(row.value)
+            check_length(utterance)
+            for track in utterance.audio.tracks:
+                if Path(track.source).is_relative_to(home / UNPACKED_FOLDER):
+                    message = "holds the source's audio, which would be deleted"
+                    raise InputError(f"{message}; choose another --out", home)
+                if UNPACKED_FOLDER in track.source:
+                    used.put(track.source, None)
+        for path in folder.glob(f"{UNPACKED_FOLDER}/*/*"):
+            if used.get(str(path)) is None:
+                path.unlink()
+
+
+def _gather(
+    source: Iterator[Utterance], config: PrepareConfig, table: DiskTable, left_out: LeftOut
+) -> None:
     """Read and check all of the source's text before any slow work begins."""
     with DiskTable() as cuts, DiskTable() as supervisions:
-        for found in read_source(source, left_out):
+        for found in source:
             audio, origin = found.audio, found.origin
             if audio.commands and not config.allow_commands:
                 message = f"the audio comes from a shell command, {audio.commands[0]!r:.200}"

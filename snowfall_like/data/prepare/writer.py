@@ -15,6 +15,7 @@ from snowfall_like.data.audio.decoders import AudioInfo
 from snowfall_like.data.front_end import Fbank, FrontEnd
 from snowfall_like.data.index import CUTS_FILE, IndexWriter, json_line, shard_name
 from snowfall_like.data.prepare.extract import Copy
+from snowfall_like.data.sources.reading import moved
 from snowfall_like.data.utterance import Audio, Utterance
 
 SHARD_BYTES = 2**30
@@ -33,6 +34,8 @@ class PreparedWriter(ExitStack):
         self._start_shard(0)
 
     def add(self, utterance: Utterance, infos: Sequence[AudioInfo], copy: Copy) -> None:
+        audio = utterance.audio.relocated(self._final)
+        utterance = utterance._replace(audio=audio)
         offset, cut = self._store(copy.features), _cut(utterance, infos, copy)
         front_end = self._front_end
         cut.features = Features(
@@ -51,6 +54,9 @@ class PreparedWriter(ExitStack):
         )
         self._manifest.write(json_line(cut.to_dict()))
         self.index.add(cut, utterance.origin, len(copy.features), self._shard, offset)
+
+    def _final(self, path: str) -> str:
+        return moved(path, self._home) if Path(path).is_relative_to(self._folder) else path
 
     def _start_shard(self, shard: int) -> None:
         self._open_shard.close()

@@ -12,6 +12,12 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import Origin
 
+# Where one name has several, the earliest is taken: the lossless ones first, and videos last.
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".sph", ".aiff", ".aif", ".au", ".caf", ".w64", ".wv1", ".shn"),
+    *(".opus", ".ogg", ".oga", ".mp3", ".m4a", ".aac", ".wma", ".mka", ".amr", ".ac3"),
+    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ogv", ".3gp"),
+)
 # No recording lasts this long, and sample counts stay far from overflow.
 _LATEST_SECONDS = 1e7
 # A JSON array is parsed whole, unlike JSON Lines.
@@ -49,16 +55,21 @@ def string(value: object, name: str, origin: Origin) -> str:
     return value
 
 
-def find_audio(written: str, folders: Sequence[Path]) -> str:
+def find_audio(written: str, folders: Sequence[Path], *, any_suffix: bool = False) -> str:
     """The absolute path of `written` in the first of `folders` that has it, else in the first."""
     spellings = dict.fromkeys([written, written.replace("\\", "/"), os.path.expanduser(written)])
     paths = [os.path.join(folder, spelling) for spelling in spellings for folder in folders]
-    return str(Path(next(filter(os.path.exists, paths), paths[0])).absolute())
+    suffixes = ("", *AUDIO_SUFFIXES, ".WAV") if any_suffix else ("",)
+    is_there = os.path.isfile if any_suffix else os.path.exists
+    found = filter(is_there, (path + suffix for suffix in suffixes for path in paths))
+    return str(Path(next(found, paths[0])).absolute())
 
 
-def json_objects(path: Path) -> Iterator[tuple[dict[str, Any], Origin]]:
+def json_objects(
+    path: Path, encoding: str | None = None
+) -> Iterator[tuple[dict[str, Any], Origin]]:
     """The objects of a JSON Lines file, or of a file that holds one JSON array."""
-    lines = read_lines(path, compose=False)
+    lines = read_lines(path, encoding=encoding, compose=False)
     for number, line in lines:
         origin = Origin(str(path), number)
         if line.lstrip().startswith("["):

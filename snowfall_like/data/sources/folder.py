@@ -7,15 +7,12 @@ from pathlib import Path
 
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import DiskTable, Origin
+from snowfall_like.data.sources.fields import AUDIO_SUFFIXES
 from snowfall_like.data.sources.naming import name_by_file
-from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Utterance
+from snowfall_like.data.sources.reading import Reading
+from snowfall_like.data.utterance import NO_AUDIO, Audio, Utterance
+from snowfall_like.lang.normalise import without_sample_numbers
 
-# Where one name has several, the earliest is taken: the lossless ones first, and videos last.
-AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".sph", ".aiff", ".aif", ".au", ".caf", ".w64", ".wv1", ".shn"),
-    *(".opus", ".ogg", ".oga", ".mp3", ".m4a", ".aac", ".wma", ".mka", ".amr", ".ac3"),
-    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ogv", ".3gp"),
-)
 _TRANSCRIPT = re.compile(r"(.+?)(\.trans)?\.(txt|lab)(?:\.gz|\.xz)?", re.IGNORECASE | re.DOTALL)
 _NOTES = {"readme", "license", "licence", "speakers", "chapters", "books"}
 _TIMED_LABEL = re.compile(r"\s*[\d.]+\s+[\d.]+\s+(\S+)\s*")
@@ -26,11 +23,11 @@ def has_transcripts(folder: Path) -> bool:
     return any(match and match[1].lower() not in _NOTES for match in matches)
 
 
-def read_folder(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
-    return name_by_file(_pair(folder, left_out))
+def read_folder(folder: Path, reading: Reading) -> Iterator[Utterance]:
+    return name_by_file(_pair(folder, reading))
 
 
-def _pair(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
+def _pair(folder: Path, reading: Reading) -> Iterator[Utterance]:
     """Every table's key is the path within `folder`, without its suffix."""
     with DiskTable() as audio, DiskTable() as beside, DiskTable() as listed:
         for path in _walk(folder):
@@ -40,7 +37,7 @@ def _pair(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
                     audio, within.with_suffix(""), path, AUDIO_SUFFIXES.index(path.suffix.lower())
                 )
             elif (match := _TRANSCRIPT.fullmatch(path.name)) and match[2]:
-                for number, line in read_lines(path):
+                for number, line in read_lines(path, encoding=reading.encoding):
                     name, *words = line.split()
                     listed.add(
                         str(within.parent / name), " ".join(words), Origin(str(path), number)
@@ -52,14 +49,14 @@ def _pair(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
             if row := listed.get(key):
                 speaker, text = Path(key).name.partition("-")[0], row.value
             elif row := beside.get(key):
-                text = _read_transcript(row.origin.path)
+                text = _read_transcript(row.origin.path, reading.encoding)
             yield Utterance.whole(
                 key, speaker, text, Audio.file(str(Path(origin.path).absolute())), origin
             )
         for table in (listed, beside):
             for key, _, origin in table:
                 if audio.get(key) is None and Path(key).name.lower() not in _NOTES:
-                    left_out.add(NO_AUDIO, origin)
+                    reading.left_out.add(NO_AUDIO, origin)
 
 
 def _keep_best(table: DiskTable, key: Path, path: Path, rank: int) -> None:
@@ -68,12 +65,12 @@ def _keep_best(table: DiskTable, key: Path, path: Path, rank: int) -> None:
         table.put(str(key), rank, Origin(str(path)))
 
 
-def _read_transcript(path: str) -> str:
-    lines = [line for _, line in read_lines(path)]
+def _read_transcript(path: str, encoding: str | None) -> str:
+    lines = [line for _, line in read_lines(path, encoding=encoding)]
     # HTK's label files give a start and an end before each word.
     labels = [match[1] for line in lines if (match := _TIMED_LABEL.fullmatch(line))]
     is_timed = ".lab" in Path(path).name.lower() and len(labels) == len(lines)
-    return " ".join(labels if is_timed else lines)
+    return " ".join(labels) if is_timed else without_sample_numbers(" ".join(lines))
 
 
 def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -10,7 +10,8 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import DiskTable, Origin, Row
 from snowfall_like.data.sources.fields import duration_until, find_audio, seconds
-from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Track, Utterance
+from snowfall_like.data.sources.reading import Reading
+from snowfall_like.data.utterance import NO_AUDIO, Audio, Track, Utterance
 
 # What Kaldi's own tools call the two sides of a telephone call.
 _SIDES = {"A": 0, "B": 1}
@@ -21,7 +22,15 @@ def kaldi_file(folder: Path, name: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def read_kaldi(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
+def read_kaldi(folder: Path, reading: Reading) -> Iterator[Utterance]:
+    def fill(table: DiskTable, file: str, parse: Callable[[str, Origin], Any]) -> None:
+        if path := kaldi_file(folder, file):
+            # File names must keep their accents as written; ids are composed so that they match.
+            for number, line in read_lines(path, encoding=reading.encoding, compose=False):
+                name, *rest = line.split(maxsplit=1)
+                origin = Origin(str(path), number)
+                table.add(_composed(name), parse("".join(rest).strip(), origin), origin)
+
     # Kaldi's paths start from the recipe's folder: the current one, or the one that holds data/.
     roots = [Path(), folder, *list(folder.absolute().parents)[:2]]
     with (
@@ -30,17 +39,17 @@ def read_kaldi(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
         DiskTable() as speakers,
         DiskTable() as segments,
     ):
-        _fill(wavs, kaldi_file(folder, "wav.scp"), lambda rest, origin: _track(rest, origin, roots))
-        _fill(texts, kaldi_file(folder, "text"), lambda rest, _: " ".join(rest.split()))
-        _fill(speakers, kaldi_file(folder, "utt2spk"), _speaker)
-        _fill(segments, kaldi_file(folder, "segments"), _segment)
+        fill(wavs, "wav.scp", lambda rest, origin: _track(rest, origin, roots))
+        fill(texts, "text", lambda rest, _: " ".join(rest.split()))
+        fill(speakers, "utt2spk", _speaker)
+        fill(segments, "segments", _segment)
         segmented = len(segments) > 0
         stretches = segments if segmented else wavs
         for name, value, origin in stretches:
             recording, start, duration, channel = value if segmented else (name, 0.0, None, None)
             wav = wavs.get(recording)
             if wav is None:
-                left_out.add("segment without a recording", f"{origin}: {name}")
+                reading.left_out.add("segment without a recording", f"{origin}: {name}")
                 continue
             audio = Audio(
                 [Track(*wav.value)._replace(channels=None if channel is None else [channel])]
@@ -50,17 +59,7 @@ def read_kaldi(folder: Path, left_out: LeftOut) -> Iterator[Utterance]:
             yield Utterance.whole(name, speaker, text, audio, origin, start, duration)
         for name, _, origin in texts:
             if stretches.get(name) is None:
-                left_out.add(NO_AUDIO, f"{origin}: {name}")
-
-
-def _fill(table: DiskTable, path: Path | None, parse: Callable[[str, Origin], Any]) -> None:
-    if path is None:
-        return
-    # File names must keep their accents as written; ids are composed so that they match.
-    for number, line in read_lines(path, compose=False):
-        name, *rest = line.split(maxsplit=1)
-        origin = Origin(str(path), number)
-        table.add(_composed(name), parse("".join(rest).strip(), origin), origin)
+                reading.left_out.add(NO_AUDIO, f"{origin}: {name}")
 
 
 def _composed(name: str) -> str:

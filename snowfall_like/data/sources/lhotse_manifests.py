@@ -1,10 +1,14 @@
-"""lhotse manifests: cuts, or recordings with supervisions.
+"""lhotse manifests: cuts, shards of cuts, or recordings with supervisions.
 
 They become lhotse's objects, but lhotse never loads their audio: it runs commands and fetches
 URLs unasked.
 """
 
-from collections.abc import Iterator
+import os
+import re
+import tarfile
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +16,14 @@ from typing import TYPE_CHECKING, Any
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.disk_table import DiskTable, Origin
-from snowfall_like.data.sources.fields import find_audio, json_objects, seconds, string
+from snowfall_like.data.sources.fields import (
+    AUDIO_SUFFIXES,
+    find_audio,
+    json_objects,
+    seconds,
+    string,
+)
+from snowfall_like.data.sources.reading import Reading
 from snowfall_like.data.utterance import NO_AUDIO, Audio, LeftOut, Segment, Track, Utterance
 
 if TYPE_CHECKING:
@@ -48,12 +59,40 @@ def plain_cuts(path: Path, left_out: LeftOut) -> Iterator[tuple["DataCut", Origi
         yield cut, origin
 
 
-def read_cuts(path: Path, left_out: LeftOut) -> Iterator[Utterance]:
-    for cut, origin in plain_cuts(path, left_out):
-        yield from cut_utterances(cut, origin, left_out)
+def read_cuts(path: Path, reading: Reading) -> Iterator[Utterance]:
+    """Of a manifest, or of one shard in the shar format, whose audio is in an archive beside it."""
+    with closing(_archived(path)) as archived:
+        for cut, origin in plain_cuts(path, reading.left_out):
+            for source in cut.recording.sources if cut.recording else ():
+                if source.type == "shar":
+                    # The archive has the cuts' order, and also holds the cuts that were left out.
+                    found = next((member for name, *member in archived if name == cut.id), None)
+                    if found is None:
+                        message = f"the archive beside it lacks the audio of {cut.id}"
+                        raise InputError(f"{message}; write the shards again", *origin)
+                    source.type, source.source = "file", reading.unpack(*found)
+            yield from _cut_utterances(cut, origin, reading.left_out)
 
 
-def cut_utterances(cut: "DataCut", origin: Origin, left_out: LeftOut) -> Iterator[Utterance]:
+def _archived(cuts: Path) -> Generator[tuple[str, Any, Any], None, None]:
+    """The cut id, content and suffix of each audio file that belongs to a shard of cuts."""
+    path = cuts.with_name(re.sub(r"^cuts(.*)\.jsonl.*", r"recording\1.tar", cuts.name))
+    try:
+        with tarfile.open(path, "r|*") as archive:
+            for member in archive:
+                name, suffix = os.path.splitext(member.name)
+                if (
+                    suffix in AUDIO_SUFFIXES
+                    and member.isfile()
+                    and (file := archive.extractfile(member))
+                ):
+                    yield name, file.read(), suffix
+    except (tarfile.TarError, OSError, EOFError) as error:
+        message = f"should hold the audio of {cuts.name}, but cannot be read ({error})"
+        raise InputError(f"{message}; copy it again", path) from None
+
+
+def _cut_utterances(cut: "DataCut", origin: Origin, left_out: LeftOut) -> Iterator[Utterance]:
     try:
         audio = audio_of(cut.recording, cut.channel, origin)
     except Unsupported as reason:

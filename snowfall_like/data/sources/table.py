@@ -1,4 +1,5 @@
-"""Manifests with a row an utterance: CSV, TSV and JSON Lines, as of Common Voice and NeMo."""
+"""Manifests with a row an utterance: CSV, TSV and JSON Lines, as of Common Voice, NeMo,
+SpeechBrain and LJSpeech."""
 
 import csv
 import os
@@ -6,12 +7,17 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
+from os.path import isfile
 from pathlib import Path
 from typing import Any
 
+from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
+from snowfall_like.data.audio import SAMPLE_RATE
+from snowfall_like.data.audio.decoders import audio_info
 from snowfall_like.data.disk_table import Origin
 from snowfall_like.data.sources.fields import (
     duration_until,
@@ -21,6 +27,7 @@ from snowfall_like.data.sources.fields import (
     string,
 )
 from snowfall_like.data.sources.naming import name_by_file
+from snowfall_like.data.sources.reading import Reading
 from snowfall_like.data.utterance import Audio, Utterance
 
 # The names that each field goes by, best first, in lower case without spaces or punctuation.
@@ -29,42 +36,67 @@ _COLUMNS = {
         *("audiofilepath", "audiopath", "audiofile", "audio", "wavfilename", "wavpath", "wav"),
         *("path", "filepath", "filename", "file"),
     ),
-    "text": ("text", "sentence", "transcript", "transcription", "txt", "wrd", "words"),
+    "text": (
+        "text",
+        "sentence",
+        "transcript",
+        "transcription",
+        "txt",
+        "wrd",
+        "words",
+        "normalizedtext",
+    ),
     "id": ("id", "uttid", "utteranceid", "key"),
     "speaker": ("speaker", "speakerid", "spkid", "spk", "clientid"),
     "start": ("offset", "start", "starttime"),
     "end": ("end", "endtime"),
+    "stop": ("stop",),
     "duration": ("duration",),
 }
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 30
 _LINES_IN_A_ROW = 20
 _DECIMAL_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_COUNT = re.compile(r"[0-9]{1,15}(\.0)?")
+_SHORTEST_SPEECH_SECONDS = 0.1
+# SpeechBrain's placeholder for the corpus's folder.
+_DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/")
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 
 Fields = tuple[dict[str, Any], Origin]
+Lines = list[tuple[int, str]]
 
 
-def read_delimited(path: Path) -> Iterator[Utterance]:
-    return _utterances(path, _delimited_rows(path))
+def read_delimited(path: Path, reading: Reading) -> Iterator[Utterance]:
+    lines = read_lines(path, encoding=reading.encoding, compose=False)
+    top = list(islice(lines, _LINES_ABOVE_HEADER + 1))
+    rows = _ljspeech_rows(path, top, lines) or _delimited_rows(path, top, reading.encoding)
+    return row_utterances(path, rows, reading)
 
 
-def read_json_lines(path: Path) -> Iterator[Utterance]:
+def read_json_lines(path: Path, reading: Reading) -> Iterator[Utterance]:
     rows = (
-        ({field: row[key] for field, key in _match_columns(row).items()}, origin)
-        for row, origin in json_objects(path)
+        ({field: row[key] for field, key in match_columns(row).items()}, origin)
+        for row, origin in json_objects(path, reading.encoding)
     )
-    return _utterances(path, rows)
+    return row_utterances(path, rows, reading)
 
 
-def _utterances(path: Path, rows: Iterator[Fields]) -> Iterator[Utterance]:
+def row_utterances(path: Path, rows: Iterator[Fields], reading: Reading) -> Iterator[Utterance]:
     # Common Voice keeps its audio in clips/, and NeMo's paths may start from the current folder.
     roots = [path.parent, path.parent / "clips", Path()]
     first = next(rows, None)
     if first is None:
         return
     utterances = (_utterance(fields, origin, roots) for fields, origin in chain([first], rows))
-    yield from utterances if "id" in first[0] else name_by_file(utterances)
+    has_text = False
+    for utterance in utterances if "id" in first[0] else name_by_file(utterances):
+        text = utterance.segments[0].text or ""
+        has_text |= bool(text.strip())
+        yield utterance
+    if reading.needs_text and "text" in first[0] and not has_text:
+        way_out = "fill it in, or pass --allow-untranscribed for pre-training"
+        raise InputError(f"the text column is empty in every row; {way_out}", *first[1])
 
 
 def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> Utterance:
@@ -72,8 +104,11 @@ def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> 
     if "audio" not in given:
         raise InputError("no audio file is named; give one under `audio` or `path`", *origin)
     written = string(given["audio"], "the audio path", origin)
+    path = find_audio(_DATA_ROOT.sub("", written), roots)
     name = os.path.splitext(written.replace("\\", "/"))[0]
     start, duration = 0.0, None
+    if "stop" in given and "end" not in given:
+        given = _in_seconds(given, path, origin)
     # A duration alone describes the file, often roughly, and must not shorten it.
     if "start" in given or "end" in given:
         start = seconds(given.get("start", 0), "the start", origin)
@@ -85,22 +120,76 @@ def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> 
     name = string(given.get("id", name), "the id", origin)
     speaker = string(given.get("speaker", name), "the speaker", origin)
     text = None if fields.get("text") is None else string(fields["text"], "the text", origin)
-    audio = Audio.file(find_audio(written, roots))
-    return Utterance.whole(name, speaker, text, audio, origin, start, duration)
+    return Utterance.whole(name, speaker, text, Audio.file(path), origin, start, duration)
 
 
-def _match_columns(names: Iterable[str]) -> dict[str, str]:
+def _in_seconds(given: dict[str, Any], path: str, origin: Origin) -> dict[str, Any]:
+    """A row with a `stop`, which SpeechBrain counts in samples and others in seconds."""
+    start, stop = str(given.get("start", 0)), str(given["stop"])
+    if stop in ("0", "-1"):  # SpeechBrain's ways to say "to the end"
+        given = {name: value for name, value in given.items() if name != "duration"}
+    elif not (_COUNT.fullmatch(start) and _COUNT.fullmatch(stop)):
+        return {**given, "end": stop}
+    if not _COUNT.fullmatch(start):
+        return given
+    rate, first, length = SAMPLE_RATE, float(start), float(stop) - float(start)
+    with suppress(InputError):  # reported when the file's turn comes
+        rate = audio_info(path).rate
+    if stop in ("0", "-1"):
+        return {**given, "start": first / rate}
+    if "duration" in given:
+        duration = seconds(given["duration"], "the duration", origin)
+        in_samples = abs(length / rate - duration) < abs(length - duration)
+    else:
+        in_samples = length > limits.MAX_UTTERANCE_SECONDS
+        if in_samples and length < _SHORTEST_SPEECH_SECONDS * rate:
+            message = f"start and stop, {start} and {stop}, may be samples or seconds"
+            raise InputError(f"{message}; add a `duration` column in seconds", *origin)
+    unit = rate if in_samples else 1
+    return {**given, "start": first / unit, "end": float(stop) / unit}
+
+
+def match_columns(names: Iterable[str]) -> dict[str, str]:
     """Each field that is present, and the name it has here."""
     plain = {re.sub(r"[\W_]", "", name.casefold()): name for name in reversed(list(names))}
     present = {field: [plain[n] for n in known if n in plain] for field, known in _COLUMNS.items()}
     return {field: found[0] for field, found in present.items() if found}
 
 
-def _delimited_rows(path: Path) -> Iterator[Fields]:
-    header_line, delimiter, header = _find_header(path)
-    places = {field: header.index(name) for field, name in _match_columns(header).items()}
+def _ljspeech_rows(
+    path: Path, top: Lines, rest: Iterator[tuple[int, str]]
+) -> Iterator[Fields] | None:
+    """`FILE|TEXT`, `FILE|TEXT|TEXT AS SPOKEN` or `FILE|SPEAKER|TEXT`, if the file has that form.
+
+    It has no header and no quoting, and FILE may lack its suffix and its folder `wavs`.
+    """
+    find = partial(find_audio, folders=[path.parent / "wavs", path.parent, Path()], any_suffix=True)
+    rows = [[cell.strip() for cell in line.split("|")] for _, line in top if "|" in line]
+    has_header = any("audio" in match_columns(row) and not isfile(find(row[0])) for row in rows)
+    if has_header or not any(isfile(find(row[0])) for row in rows):
+        return None
+    pairs = [(row[1], row[2]) for row in rows if len(row) == 3]
+    has_speakers = any(" " in text for _, text in pairs) and not any(" " in s for s, _ in pairs)
+
+    def fields(number: int, line: str) -> Fields:
+        file, *texts = (cell.strip() for cell in line.split("|"))
+        if len(texts) not in (1, 2):
+            raise InputError(f"{len(texts) + 1} cell(s); write `FILE|TEXT`", path, number)
+        row = {"audio": find(file), "text": texts[-1] or texts[0]}
+        if has_speakers and len(texts) == 2:
+            row |= {"speaker": texts[0], "text": texts[1]}
+        return row, Origin(str(path), number)
+
+    first = next(number for number, line in top if "|" in line)  # a title may stand above
+    return (fields(number, line) for number, line in chain(top, rest) if number >= first)
+
+
+def _delimited_rows(path: Path, top: Lines, encoding: str | None) -> Iterator[Fields]:
+    header_line, delimiter, header = _find_header(path, top)
+    places = {field: header.index(name) for field, name in match_columns(header).items()}
     width = max(place for place, name in enumerate(header) if name) + 1
-    lines = islice(read_lines(path, keep_blank=True, compose=False), header_line, None)
+    every = read_lines(path, encoding=encoding, keep_blank=True, compose=False)
+    lines = islice(every, header_line, None)
 
     def fits(cells: list[str]) -> bool:
         return len(cells) > max(places.values()) and not any(cells[len(header) :])
@@ -123,7 +212,7 @@ def _delimited_rows(path: Path) -> Iterator[Fields]:
 
 
 def _check_commas(fields: Mapping[str, str], origin: Origin) -> None:
-    for name in ("start", "end", "duration"):
+    for name in ("start", "end", "stop", "duration"):
         if _DECIMAL_OR_THOUSANDS.fullmatch(value := fields.get(name, "")):
             readings = f"{value.replace(',', '.')} or {value.replace(',', '')}"
             raise InputError(
@@ -131,17 +220,17 @@ def _check_commas(fields: Mapping[str, str], origin: Origin) -> None:
             )
 
 
-def _find_header(path: Path) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, top: Lines) -> tuple[int, str, list[str]]:
     """The first line that names an audio column and a text column, or else an audio column."""
     found = []
-    for number, line in islice(read_lines(path, compose=False), _LINES_ABOVE_HEADER + 1):
+    for number, line in top:
         for delimiter in _DELIMITERS:
             try:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             except csv.Error:
                 continue
             header = [cell.strip() for cell in cells]
-            columns = _match_columns(header)
+            columns = match_columns(header)
             if "audio" in columns:
                 found.append(("text" in columns, -number, len(header), delimiter, header))
     if not found:
