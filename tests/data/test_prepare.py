@@ -107,6 +107,7 @@ def test_an_overlong_utterance_is_refused_before_it_is_read(run_prepare, corpus)
     samples = int(limits.MAX_UTTERANCE_SECONDS + 1) * 16000
     soundfile.write(corpus / "bob" / "three.flac", np.zeros(samples, np.int16), 16000)
     (corpus / "bob" / "three.wav").unlink()
+    run_prepare(corpus, status=2)  # imports
     tracemalloc.start()
     message = run_prepare(corpus, status=2)
     peak = tracemalloc.get_traced_memory()[1]

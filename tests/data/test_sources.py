@@ -1,7 +1,8 @@
 import gzip
 import json
 import lzma
-from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
 
 import lhotse
 import numpy as np
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.data.prepare import prepare
+from snowfall_like.lang.normalise import normalise_text
 
 fbank = Fbank()
 
@@ -243,15 +245,28 @@ def test_a_json_manifest_is_not_taken_for_a_table(run_prepare, root):
 
 @pytest.fixture(scope="module")
 def prepare_files(tmp_path_factory, write_audio, contents):
-    """Any files give a set that can be read back, or an InputError."""
+    """What is made of a sound entry `ok` followed by `files`, or None after a clear error.
+
+    Whatever follows it, `ok` must come out right.
+    """
     audio = write_audio(tmp_path_factory.mktemp("audio") / "a.wav", 0.1)
+    expected = fbank(soundfile.read(audio)[0])
 
     def attempt(files):
-        folder = write(tmp_path_factory.mktemp("any"), files | {"a.wav": audio.read_bytes()})
-        with suppress(InputError):
-            prepare(folder, folder / "out", jobs=1)
-        if (folder / "out").exists():
-            assert all(s.length >= 0 for s in contents(folder / "out").values())
+        folder = tmp_path_factory.mktemp("any")
+        write(folder, {name: SOUND[name].encode() + content for name, content in files.items()})
+        write(folder, dict.fromkeys(["a.wav", "ok.wav"], audio.read_bytes()))
+        try:
+            summary = prepare(folder, folder / "out", jobs=1)
+        except InputError as error:
+            assert Path(error.path).name in files and error.line > 1, error
+            assert not (folder / "out").exists()
+            return None
+        found = contents(folder / "out")
+        sound = found.pop("ok")
+        assert (sound.text, sound.length) == ("FINE", 10)
+        np.testing.assert_allclose(sound.features, expected, atol=0.01)
+        return SimpleNamespace(found=found, left_out=sum(summary.left_out.values()))
 
     return attempt
 
@@ -275,11 +290,26 @@ JSON_SOURCES = [
 ]
 TEXT_SOURCES = [
     {"wav.scp": "r a.wav\n", "segments": "a r 0 0.05 0\n", "text": "a x\n", "utt2spk": "a s\n"},
-    {"list.csv": 'audio,text,start,end\na.wav,"x",0,0.05\n'},
-    {"list.tsv": "path\tsentence\na.wav\tx\n"},
+    {"list.csv": 'a,a.wav,"x",0,0.05\n'},
+    {"list.tsv": "a.wav\tx\n"},
     {"1.trans.txt": "a x\n"},
     *({name: json.dumps(value) for name, value in files.items()} for files in JSON_SOURCES),
 ]
+OK_SPAN = SPAN | {"id": "ok", "recording_id": "ok", "duration": 0.1, "text": "fine"}
+OK_RECORDING = RECORDING | {"id": "ok", "transforms": []}
+OK_JSON = {
+    "cuts.jsonl": CUT | OK_SPAN | {"recording": OK_RECORDING, "supervisions": [OK_SPAN]},
+    "recordings.jsonl": OK_RECORDING,
+    "supervisions.jsonl": OK_SPAN,
+    "list.jsonl": {"id": "ok", "audio": "ok.wav", "text": "fine"},
+}
+SOUND = {
+    **{"wav.scp": "ok ok.wav\n", "segments": "ok ok 0 0.1\n", "utt2spk": "ok s\n"},
+    **dict.fromkeys(["text", "1.trans.txt"], "ok fine\n"),
+    "list.csv": "id,audio,text,start,end\nok,ok.wav,fine,0,0.1\n",
+    "list.tsv": "path\tsentence\nok.wav\tfine\n",
+    **{name: json.dumps(value) + "\n" for name, value in OK_JSON.items()},
+}
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from([*PIECES, "\ud800"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from([*CUT]), inner),
@@ -288,13 +318,27 @@ VALUES = st.recursive(
 
 
 @pytest.mark.parametrize("files", TEXT_SOURCES, ids=lambda files: next(iter(files)))
+def test_the_sources_that_are_damaged_below_are_read_right_when_whole(prepare_files, files):
+    run = prepare_files({name: text.encode() for name, text in files.items()})
+    frames = 10 if {"list.tsv", "1.trans.txt"} & files.keys() else 5
+    assert {name: (s.text, s.length) for name, s in run.found.items()} == {"a": ("X", frames)}
+
+
+@pytest.mark.parametrize("files", TEXT_SOURCES, ids=lambda files: next(iter(files)))
 @given(data=st.data())
-def test_any_bytes_give_a_result_or_a_clear_error(prepare_files, files, data):
+def test_any_bytes_give_what_they_say_or_a_clear_error(prepare_files, files, data):
+    whole = {name: text.encode() for name, text in files.items()}
     name = data.draw(st.sampled_from(sorted(files)))
-    content = files[name].encode()
-    start = data.draw(st.integers(0, len(content)))
-    end = start + data.draw(st.sampled_from([0, 1, 5, len(content)]))
-    prepare_files(files | {name: content[:start] + data.draw(JUNK) + content[end:]})
+    start = data.draw(st.integers(0, len(whole[name])))
+    end = start + data.draw(st.sampled_from([0, 1, 5, len(whole[name])]))
+    damaged = whole | {name: whole[name][:start] + data.draw(JUNK) + whole[name][end:]}
+    run = prepare_files(damaged)
+    if damaged[name].strip(b"\n") == whole[name].strip(b"\n"):
+        assert run.found["a"].text == "X"
+    elif run is not None and damaged[name].strip(b' \t\r\n\f\v,"[]'):
+        assert run.found or run.left_out
+        written = normalise_text(b" ".join(damaged.values()).decode())
+        assert all(word in written for s in run.found.values() for word in s.text.split())
 
 
 def places(value):
@@ -307,9 +351,17 @@ def places(value):
 
 @pytest.mark.parametrize("files", JSON_SOURCES, ids=lambda files: next(iter(files)))
 @given(data=st.data())
-def test_any_json_value_gives_a_result_or_a_clear_error(prepare_files, files, data):
+def test_any_json_value_gives_what_it_says_or_a_clear_error(prepare_files, files, data):
     files = json.loads(json.dumps(files))
     choices = list(places(files))
     container, key = choices[data.draw(st.integers(0, len(choices) - 1))]
-    container[key] = data.draw(VALUES)
-    prepare_files({name: json.dumps(value) for name, value in files.items()})
+    value = container[key] = data.draw(VALUES)
+    run = prepare_files({name: json.dumps(content).encode() for name, content in files.items()})
+    if key == "text" and value in PIECES and value != "\x00":
+        assert run.found["a"].text == normalise_text(value)
+    elif run is not None and [] not in files.values():
+        assert len(run.found) == 1 or (run.left_out and not run.found)
+        for found in run.found.values():
+            assert found.text == "X" or key == "text"
+            is_timing = key in ("start", "offset", "duration", "factor", "transforms")
+            assert found.length == 5 or (is_timing and found.length <= 40)
