@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.data.features import fbank
+from snowfall_like.data.front_end import Fbank
 from snowfall_like.models.encoders.extractor import RepresentationExtractor
 from snowfall_like.models.registry import ModelConfig, build_model
 
@@ -113,7 +113,7 @@ def test_without_load_pretrain_only_the_config_is_taken(make_encoder):
 def test_the_front_end_takes_waveforms(make_encoder):
     folder, _ = make_encoder()
     samples = torch.randn(4000) * 0.1
-    features = torch.from_numpy(fbank(samples.numpy()))
+    features = torch.from_numpy(Fbank()(samples.numpy()))
     features = (features - features.mean(0)) / features.std(0, unbiased=False)
     actual = extractor(folder, waveform_input=True)(samples)
     torch.testing.assert_close(actual, extractor(folder)(features), atol=5e-3, rtol=0)
