@@ -38,6 +38,8 @@ PINNED_WHEELS = {
     "3.10": "1404589732fdb7f6f5bf62297a20dd73318b7b4f2e10dd52dc3d5b6669688a4c",
     "3.11": "5b5f709b12b9cd092b583984d0b7d940c9f898101259c998d68d1f4adefa48d4",
 }
+# Their names end in `py3.11-none-any.whl`, which today's pip refuses and this one takes.
+OLD_PIP = "23.2.1"
 # The pinned torch is built with CUDA 11.7, and has code from Maxwell to Ampere, which Ada runs too.
 _PINNED_CUDA, _PINNED_CAPABILITIES = 11, ((5, 0), (8, 9))
 _INDEX_SECONDS = 20
@@ -59,8 +61,8 @@ def repair(findings: Findings, with_k2: bool = True) -> Findings:
     wheels = index_wheels() if with_k2 else []
     if needs_new_torch or "torch" not in findings.working:
         # Where the rule would end at the pinned stack, no other torch is fetched first.
-        if with_k2 and not wheels and pinned_fits(findings):
-            return _install_pinned(findings)
+        if with_k2 and not wheels:
+            return _install_pinned(findings) or _install_torch(findings, wheels)
         findings = _install_torch(findings, wheels)
     elif not findings.runs_on_cpu:
         _install_beside(findings.working["torch"])
@@ -74,7 +76,7 @@ def repair(findings: Findings, with_k2: bool = True) -> Findings:
         if installed:
             logger.warning(f"that k2 does not work here ({findings.broken['k2']})")
             findings = _remove_k2()
-    return _install_pinned(findings) if pinned_fits(findings) else findings
+    return _install_pinned(findings) or findings
 
 
 def index_wheels() -> list[Wheel]:
@@ -145,18 +147,36 @@ def _install_torch(before: Findings, wheels: list[Wheel]) -> Findings:
     return _remove_k2() if "k2" in before.working and "k2" not in after.working else after
 
 
-def _install_pinned(before: Findings) -> Findings:
-    _install_beside(PINNED_TORCH)
+def _install_pinned(before: Findings) -> Findings | None:
+    """None, with nothing touched, if the stack does not fit or its k2 cannot be had."""
+    if not pinned_fits(before):
+        return None
     with tempfile.TemporaryDirectory() as folder:
-        pin = Path(folder, "k2.txt")
-        pin.write_text(f"k2=={PINNED_K2} --hash=sha256:{PINNED_WHEELS[before.python]}\n")
-        _pip("install", "--no-deps", "--force-reinstall", "-r", str(pin), check=False)
+        if not (wheel := _fetch_pinned_k2(before.python, Path(folder))):
+            logger.warning(f"k2 {PINNED_K2} could not be fetched, so its torch is left out too")
+            return None
+        _install_beside(PINNED_TORCH)
+        _pip("install", "--no-deps", "--force-reinstall", str(wheel), check=False)
     after = examine()
     if "cuda" in before.working and after.gpu_fault and not before.gpu_fault:
         logger.warning(f"torch {PINNED_TORCH} cannot use this GPU, so the earlier one is put back")
         _install_beside(before.working["torch"])
         return _remove_k2()
     return after
+
+
+def _fetch_pinned_k2(python: str, folder: Path) -> Path | None:
+    """Its wheel, under a name that any pip takes. The environment keeps its own pip."""
+    pip = None
+    if Version(_installed("pip") or "0") > Version(OLD_PIP):
+        if not _pip("install", "--target", str(folder / "old"), f"pip=={OLD_PIP}", check=False):
+            return None
+        pip = folder / "old" / "pip"
+    pin = folder / "k2.txt"
+    pin.write_text(f"k2=={PINNED_K2} --hash=sha256:{PINNED_WHEELS[python]}\n")
+    _pip("download", "--no-deps", "--dest", str(folder), "-r", str(pin), check=False, program=pip)
+    wheel = next(folder.glob("k2-*.whl"), None)
+    return wheel and wheel.rename(folder / f"k2-{PINNED_K2}-py3-none-any.whl")
 
 
 def _install_beside(torch: str) -> None:
@@ -185,11 +205,11 @@ def _requirements() -> list[str]:
     return [line for line in declared or ["numba", "graphviz"] if "extra ==" not in line]
 
 
-def _pip(*arguments: str, check: bool = True) -> bool:
+def _pip(*arguments: str, check: bool = True, program: Path | None = None) -> bool:
     if importlib.util.find_spec("pip") is None:
         raise InputError("this environment has no pip; add it with `python -m ensurepip`")
     logger.info(shlex.join(["pip", *arguments]))
-    command = [sys.executable, "-m", "pip", *arguments]
+    command = [sys.executable, *([str(program)] if program else ["-m", "pip"]), *arguments]
     succeeded = subprocess.run(command, stdout=sys.__stderr__).returncode == 0
     if check and not succeeded:
         raise InputError("pip failed; mend the cause it gives above, then run this again")

@@ -1,5 +1,8 @@
 """The install rule, against an index in a folder and a machine that pip's calls change."""
 
+import ensurepip
+import hashlib
+import os
 import re
 import zipfile
 from pathlib import Path
@@ -18,6 +21,16 @@ NEWEST = "2.9.0"
 BUILDS = {"1.13.1": ("11.7", ["sm_80"]), "2.8.0+cpu": (None, [])}
 
 
+def write_wheel(folder, version, tag):
+    path, info = folder / f"k2-{version}-{tag}.whl", f"k2-{version}.dist-info"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("k2/__init__.py", f"__version__ = '{version}'  # for {tag}")
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: k2\nVersion: {version}\n")
+        wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nTag: {tag}\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return path
+
+
 @pytest.fixture
 def index(tmp_path, monkeypatch):
     monkeypatch.setenv(install.INDEX_VARIABLE, tmp_path.as_uri())
@@ -25,13 +38,7 @@ def index(tmp_path, monkeypatch):
     def publish(*versions, tag=TAG):
         for version in versions:
             name, page = f"k2-{version}-{tag}.whl", "cpu.html" if "cpu" in version else "cuda.html"
-            with zipfile.ZipFile(tmp_path / name, "w") as wheel:
-                wheel.writestr("k2/__init__.py", f"__version__ = '{version}'")
-                info = f"k2-{version}.dist-info"
-                metadata = f"Metadata-Version: 2.1\nName: k2\nVersion: {version}\n"
-                wheel.writestr(f"{info}/METADATA", metadata)
-                wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nTag: {tag}\n")
-                wheel.writestr(f"{info}/RECORD", "")
+            write_wheel(tmp_path, version, tag)
             with open(tmp_path / page, "a") as html:
                 html.write(f'<a href="{quote(name)}">{name}</a><br/>\n')
 
@@ -39,13 +46,20 @@ def index(tmp_path, monkeypatch):
 
 
 class Machine:
+    has_pinned_k2 = True
+
     def __init__(self, python, torch, k2=None, gpus=(), bad_k2=(), bad_torch=None, numpy=True):
         self.python, self.torch, self.k2, self.gpus = python, torch, k2, list(gpus)
         self.bad_k2, self.bad_torch, self.numpy, self.calls = bad_k2, bad_torch, numpy, []
 
-    def pip(self, *words, check=True):
+    def pip(self, *words, check=True, program=None):
+        if "--target" in words:
+            return True
         self.calls.append(" ".join(Path(w).read_text() if w.endswith(".txt") else w for w in words))
         call = self.calls[-1].replace("%2B", "+")
+        if words[0] == "download":
+            folder = Path(words[-1]).parent
+            return self.has_pinned_k2 and bool(write_wheel(folder, "1.23.4", "py3.11-none-any"))
         if torch := re.search(r" torch(?:[=<]=([\d.]+)|!=| )", call):
             self.torch, self.numpy = torch[1] or NEWEST, True
         elif k2 := re.search(r"k2(?:-|==)([^- ]+)", call.rpartition("/")[2]):
@@ -103,9 +117,47 @@ def test_a_cpu_wheel_serves_only_where_there_is_no_gpu(index, fix):
 @pytest.mark.parametrize(("python", "digest"), [("3.10", "14045897"), ("3.11", "5b5f709b")])
 @pytest.mark.parametrize(("torch", "gpus"), [("2.8.0", []), ("2.8.0", [A100]), (None, [])])
 def test_without_a_wheel_the_pinned_stack_comes_where_it_fits(fix, python, digest, torch, gpus):
-    first, second = fix(python, torch, gpus=gpus).calls
-    assert first.startswith("install torch==1.13.1 numpy<2")
-    assert "--no-deps" in second and f"k2==1.23.4 --hash=sha256:{digest}" in second
+    machine = fix(python, torch, gpus=gpus)
+    first, second, third = machine.calls
+    assert first.startswith("download") and f"k2==1.23.4 --hash=sha256:{digest}" in first
+    assert second.startswith("install torch==1.13.1 numpy<2")
+    assert "--no-deps" in third and machine.k2 == "1.23.4"
+
+
+@pytest.mark.parametrize(("torch", "left"), [("2.8.0", "2.8.0"), (None, NEWEST)])
+def test_torch_is_not_lowered_for_a_k2_that_cannot_be_had(fix, monkeypatch, torch, left):
+    monkeypatch.setattr(Machine, "has_pinned_k2", False)
+    machine = fix("3.11", torch)
+    assert (machine.torch, machine.k2) == (left, None)
+
+
+def test_the_pinned_wheel_comes_from_an_index_whatever_pip_thinks_of_its_name(
+    index, tmp_path, monkeypatch
+):
+    """With the real pip. The one that came with this Python stands in for the old one."""
+    bundled = list(Path(ensurepip.__file__).parent.glob("_bundled/pip-2[34].*.whl"))
+    if not bundled:
+        pytest.skip("this Python brings no old pip")
+    wheels = [write_wheel(tmp_path, "1.23.4", f"py3.{minor}-none-any") for minor in (10, 11)]
+    digests = {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in wheels + bundled}
+    for path, digest in digests.items():
+        page = tmp_path / "simple" / path.name.partition("-")[0] / "index.html"
+        page.parent.mkdir(parents=True, exist_ok=True)
+        with page.open("a") as html:
+            html.write(f'<a href="{path.as_uri()}#sha256={digest}">{path.name}</a>\n')
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    settings = dict(CONFIG_FILE=os.devnull, INDEX_URL=(tmp_path / "simple").as_uri(), COMPILE="0")
+    for name, value in {**settings, "TARGET": str(tmp_path / "site")}.items():
+        monkeypatch.setenv(f"PIP_{name}", value)
+    monkeypatch.setattr(install, "OLD_PIP", ensurepip.version())
+    monkeypatch.setattr(install, "PINNED_WHEELS", {"3.10": digests[wheels[0]]})
+    monkeypatch.setattr(install, "_has_shared_library", lambda python: True)
+    monkeypatch.setattr(install, "_install_beside", lambda torch: None)
+    monkeypatch.setattr(install, "examine", Machine("3.10", "1.13.1", "1.23.4").examine)
+    install.repair(Machine("3.10", "2.8.0").examine())
+    assert "for py3.10" in (tmp_path / "site/k2/__init__.py").read_text()
+    assert not (tmp_path / "site/pip").exists()
 
 
 @pytest.mark.parametrize(
