@@ -2,21 +2,25 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import DecodeConfig, SearchConfig
 from snowfall_like.decoding.search import BestPath, Search
-from snowfall_like.decoding.word_times import Span, Spellings, word_spans
+from snowfall_like.decoding.word_times import Span, word_spans
 from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.graphs.open_vocabulary import spell_out
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.lexicon import Pronunciation
 from snowfall_like.lang.normalise import normalise_text
 
 logger = logging.getLogger(__name__)
+
+# The ways to say each word of a sentence.
+Spellings = Sequence[Sequence[Pronunciation]]
 
 
 def force_alignment(
@@ -62,15 +66,26 @@ def force_alignment(
             f"{end * frame_seconds:.1f} s (mismatch {mismatch:.1f} a token, over the limit of "
             f"{config.max_mismatch:g}); correct it, or raise --max-mismatch"
         )
-    return word_spans(path, words, spellings, lang.separator)
+    return word_spans(path, words, lang)
 
 
 def best_alignment(
-    log_probs: np.ndarray, spellings: Spellings, lang: Lang, config: DecodeConfig
+    log_probs: np.ndarray,
+    spellings: Spellings,
+    lang: Lang,
+    config: DecodeConfig,
+    spelt: Sequence[int] = (),
 ) -> BestPath:
-    """The best path through these words, whose ids count them from 1."""
-    graph = Topology(lang.topology).expand(transcript_graph(spellings, lang.separator))
-    graph = dataclasses.replace(graph, num_tokens=log_probs.shape[1])
+    """The best path through these words, whose ids count them from 1.
+
+    Those whose ids are in `spelt` may have any spelling.
+    """
+    tokens = transcript_graph(spellings, lang.separator)
+    if spelt:
+        tokens = spell_out(tokens, spelt, lang.tokens, lang.separator)
+    graph = dataclasses.replace(
+        Topology(lang.topology).expand(tokens), num_tokens=log_probs.shape[1]
+    )
     active = config.align_min_active, max(config.max_active, config.align_min_active + 1)
     beams = SearchConfig(1.0, config.word_penalty, config.align_beam, config.output_beam, *active)
     return Search(graph, beams).advance(log_probs).best_path()

@@ -65,11 +65,15 @@ class ScoreReader:
         # A model may have columns past its list of tokens. A transposed array looks the same.
         if not (self._is_named and scores.ndim == 2 and len(scores) != width < scores.shape[1]):
             check_width(scores, width)
-        if not (scores < np.inf).all():
+        lowest = scores.min(initial=np.inf)
+        if not scores.max(initial=0) < np.inf:
             raise InputError("the scores hold NaN or infinity; compute them again")
-        scores = np.maximum(scores, LOG_ZERO).astype(np.float32, copy=False)
-        if (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=0.01):
+        scores = scores if lowest >= LOG_ZERO else np.maximum(scores, LOG_ZERO)
+        scores = scores.astype(np.float32, copy=False)
+        if lowest >= 0 and np.allclose(scores.sum(1), 1, atol=0.01):
             scores = np.log(scores, out=np.full_like(scores, LOG_ZERO), where=scores > 0)
+        if self._table.columns == self._places == list(range(scores.shape[1])):
+            return scores
         chosen = self._table.arranged(scores).take(self._places, axis=1)
         chosen[:, np.less(self._places, 0)] = LOG_ZERO
         return chosen

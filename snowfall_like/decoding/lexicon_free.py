@@ -9,9 +9,9 @@ import numpy as np
 from snowfall_like.decoding.frame_scores import LOG_ZERO
 from snowfall_like.graphs import token_graph
 from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.open_vocabulary import is_noise
 from snowfall_like.graphs.topology import Topology, TopologyName
-
-_WORD_MARK = "▁"
+from snowfall_like.lang.spelling import WORD_START
 
 
 def bigram_graph(bigram: np.ndarray, topology: TopologyName) -> Graph:
@@ -26,13 +26,13 @@ class TokenSpeller:
     """Joins letters or word pieces into words. Phones mark no word's end, so they stay apart."""
 
     def __init__(self, tokens: Sequence[str], separator: int) -> None:
-        self.spells_words = bool(separator) or any(_WORD_MARK in token for token in tokens)
-        self._texts = [self._text(token) if self.spells_words else f"{token} " for token in tokens]
+        self.spells_words = bool(separator) or any(WORD_START in token for token in tokens)
+        self._texts = [_text(token) if self.spells_words else f"{token} " for token in tokens]
         self._texts[0] = self._texts[separator] = " "
         self._separator = separator
         # A mark on its own begins a word, and so does not end one.
         self._ends = [
-            t.endswith(" ") and n != _WORD_MARK for t, n in zip(self._texts, tokens, strict=True)
+            t.endswith(" ") and n != WORD_START for t, n in zip(self._texts, tokens, strict=True)
         ]
         self._ends[separator] = True
 
@@ -46,7 +46,6 @@ class TokenSpeller:
                 groups.append((token,) if begins else (*groups.pop(), token))
         return [("".join(texts[token] for token in group).strip(), group) for group in groups]
 
-    @staticmethod
-    def _text(token: str) -> str:
-        is_noise = token == "SPN" or (len(token) > 2 and token[0] + token[-1] in ("<>", "[]"))
-        return " " if is_noise else token.replace(_WORD_MARK, " ")
+
+def _text(token: str) -> str:
+    return " " if is_noise(token) else token.replace(WORD_START, " ")

@@ -17,6 +17,7 @@ from snowfall_like.decoding.lexicon_free import TokenSpeller, bigram_graph
 from snowfall_like.decoding.search import BestPath, Search
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.graphs.open_vocabulary import SPELT
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.lattices.arpa_cache import read_arpa_cached
 from snowfall_like.lattices.consensus import consensus_words
@@ -66,13 +67,14 @@ class Methods:
             self._neural_lm = NeuralLm(config.neural_lm, config.neural_batch_tokens, device)
         self.lang = lang
         if config.words is not None or config.boost is not None:
-            from snowfall_like.graphs.adapt import adapt_lang
+            from snowfall_like.decoding.vocabulary.adapt import adapt_lang
 
             self.lang = adapt_lang(lang, config.words, config.boost)
         if any(self.stages(method)[1:] for method in self.names):
             model = read_arpa_cached(config.rescore_lm) if config.rescore_lm else None
             # The G that is taken out is the one before new words and boosts, which so remain.
-            self._rescorer = Rescorer(self.lang.words, lang.grammar, lang.words, model)
+            known = ["" if word == SPELT else word for word in lang.words]
+            self._rescorer = Rescorer(self.lang.words, lang.grammar, known, model)
 
     def stages(self, method: str) -> list[str]:
         """The lattices that `method` needs, each made from the one before."""
@@ -121,17 +123,16 @@ class Methods:
             found = [sentence.lattices[stage] for sentence in sentences]
         return found
 
-    def text(
-        self, utterance: Sequence[Sentence], trial: Trial, reference: Sequence[str] = ()
+    def oracle(
+        self, utterance: Sequence[Sentence], trial: Trial, spoken: Sequence[str]
     ) -> list[str]:
-        """The words that `run` found in an utterance. Only the oracle reads `reference`."""
-        if trial.method == "oracle":
-            with self._timed(trial):
-                return self._spell(self._oracle(joined_lattice(utterance), reference))
-        if trial.method == "lexicon-free":
-            spelt = (self.speller(sentence.words[trial]) for sentence in utterance)
-            return [word for entries in spelt for text, _ in entries for word in text.split()]
-        return [word for sentence in utterance for word in self._spell(sentence.words[trial])]
+        """The words of the first pass's lattice that are nearest to those `spoken`."""
+        with self._timed(trial):
+            size = self.config.max_alignment_cells // (len(spoken) + 1)
+            lattice, known = joined_lattice(utterance).pruned_to_size(size), self._word_ids
+            shown = np.where(lattice.words == self._unknown_id, np.int32(0), lattice.words)
+            ids = [known.get(word, known.get(word.casefold(), -1)) for word in spoken]
+            return self._spell(oracle_words(replace(lattice, words=shown), ids))
 
     def seconds(self, trial: Trial) -> dict[str, float]:
         """The wall time so far of each stage that `trial` needs, also if others share it."""
@@ -139,7 +140,7 @@ class Methods:
         return {**stages, trial.method: self._seconds[trial]}
 
     @cached_property
-    def unknown_id(self) -> int:
+    def _unknown_id(self) -> int:
         return next((i for i, word in enumerate(self.lang.words) if word.upper() == "<UNK>"), -1)
 
     @cached_property
@@ -167,7 +168,7 @@ class Methods:
         self._seconds[stage] += time.perf_counter() - start
 
     def _spell(self, ids: Sequence[int]) -> list[str]:
-        return [self.lang.words[word] for word in ids if word != self.unknown_id]
+        return [self.lang.words[word] for word in ids if word != self._unknown_id]
 
     def _best_paths(self, sentences: Sequence[Sentence], trial: Trial) -> list[list[int]]:
         graph = self._bigram_graph if trial.method == "lexicon-free" else self.lang.search_graph()
@@ -248,13 +249,6 @@ class Methods:
         slots = 2 * len(lattice.best_words()) + 2
         lattice = lattice.pruned_to_size(self.config.max_alignment_cells // slots)
         return consensus_words(lattice, self.config.posterior_scale)
-
-    def _oracle(self, lattice: Lattice, reference: Sequence[str]) -> list[int]:
-        lattice = lattice.pruned_to_size(self.config.max_alignment_cells // (len(reference) + 1))
-        shown = np.where(lattice.words == self.unknown_id, np.int32(0), lattice.words)
-        known = self._word_ids
-        ids = [known.get(word, known.get(word.casefold(), -1)) for word in reference]
-        return oracle_words(replace(lattice, words=shown), ids)
 
 
 def joined_lattice(utterance: Sequence[Sentence], stage: str = "lattices") -> Lattice:

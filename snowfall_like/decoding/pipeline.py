@@ -12,11 +12,13 @@ from itertools import chain
 import numpy as np
 
 from snowfall_like.decoding.confidence import with_confidences
+from snowfall_like.decoding.decode_config import Trial
 from snowfall_like.decoding.forced_alignment import best_alignment, force_alignment
 from snowfall_like.decoding.methods import Methods, Sentence
 from snowfall_like.decoding.segmented_search import SegmentedSearch
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.decoding.word_times import Span, onset_time, timed_words, word_spans
+from snowfall_like.decoding.word_times import Span, onset_times, timed_words, word_spans
+from snowfall_like.graphs.open_vocabulary import SPELT
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.lang.lexicon import UNKNOWN_WORD, Pronunciation
 
@@ -57,6 +59,17 @@ class Pipeline:
         self.methods.run([*chain.from_iterable(cut)], stages)
         return cut
 
+    def words(self, utterance: Sequence[Sentence], trial: Trial) -> list[str]:
+        """The words that `transcript` would give, by any trial, and without their times."""
+        words = []
+        for sentence in utterance:
+            if trial.method == "lexicon-free":
+                names = [name for name, _ in self.methods.speller(sentence.words[trial])]
+            elif SPELT in (names := [self.lang.words[word] for word in sentence.words[trial]]):
+                names = [span.word for span in self.spans(sentence, trial)]
+            words += filter(_is_shown, names)
+        return words
+
     def transcript(
         self, sentences: Iterable[Sentence], clock: Clock, confidence: bool
     ) -> Transcript:
@@ -65,7 +78,7 @@ class Pipeline:
         for sentence in sentences:
             if not sentence.words:
                 self.methods.run([sentence])
-            spans += self.spans(sentence, confidence)
+            spans += self.spans(sentence, self.methods.trials[0], confidence)
             complete &= sentence.complete
         return self._timed(spans, clock(), complete)
 
@@ -76,7 +89,7 @@ class Pipeline:
         search, shown = SegmentedSearch(self.lang, self.config, self.frame_seconds), ""
 
         def settled_time() -> float:
-            return onset_time(search.settled_frames, self.frame_seconds, self.config)
+            return float(onset_times(search.settled_frames, self.frame_seconds, self.config))
 
         for block in scores:
             if (final := self.transcript(search.advance(block), settled_time, confidence)).words:
@@ -93,21 +106,21 @@ class Pipeline:
         spans = force_alignment(scores, text, self.lang, self.frame_seconds, self.config)
         return self._timed(spans, clock(), True, keep_unknown=True)
 
-    def spans(self, sentence: Sentence, confidence: bool) -> list[Span]:
-        """The first trial's words in a decoded sentence, in frames of the whole utterance."""
-        lang, trial = self.lang, self.methods.trials[0]
-        ids, path = sentence.words[trial], sentence.paths.get(trial)
+    def spans(self, sentence: Sentence, trial: Trial, confidence: bool = False) -> list[Span]:
+        """A trial's words in a decoded sentence, in frames of the whole utterance."""
+        lang, ids, path = self.lang, sentence.words[trial], sentence.paths.get(trial)
         if trial.method == "lexicon-free":
             spelt = self.methods.speller(ids)
-            words, spellings = [word for word, _ in spelt], [[Pronunciation(t)] for _, t in spelt]
+            words, spellings = [word for word, _ in spelt], ([Pronunciation(t)] for _, t in spelt)
         else:
             words = [lang.words[word] for word in ids]
-            spellings = [lang.pronunciations(word) for word in words]
+            spellings = (lang.lexicon.pronunciations(word) for word in words)
         if not words:
             return []
-        if path is None or path.words != ids:  # they came from a lattice, which has no tokens
-            path = best_alignment(sentence.log_probs, spellings, lang, self.config)
-        spans = word_spans(path, words[: len(path.words)], spellings, lang.separator)
+        if path is None or path.words != ids or trial.method == "lexicon-free":
+            free = [number for number, word in enumerate(words, 1) if word == SPELT]
+            path = best_alignment(sentence.log_probs, list(spellings), lang, self.config, free)
+        spans = word_spans(path, words, lang)
         if confidence and trial.method != "lexicon-free":
             arguments = lang.search_graph(), self.frame_seconds, self.config
             spans = with_confidences(spans, ids, sentence.log_probs, path.tokens, *arguments)
@@ -118,8 +131,12 @@ class Pipeline:
     ) -> Transcript:
         names = [*self.lang.tokens, UNKNOWN_WORD]
         words = timed_words(spans, names, self.frame_seconds, seconds, self.config)
-        shown = (w for w in words if keep_unknown or w.word.upper() not in ("", UNKNOWN_WORD))
+        shown = (w for w in words if keep_unknown or _is_shown(w.word))
         return Transcript(tuple(shown), seconds, complete)
+
+
+def _is_shown(word: str) -> bool:
+    return word.upper() not in ("", UNKNOWN_WORD)
 
 
 def warn_of_partial(names: Sequence[object]) -> None:

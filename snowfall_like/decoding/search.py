@@ -7,13 +7,14 @@ import numpy as np
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.frame_scores import check_width
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.kernels import beam_search
-from snowfall_like.kernels.lattice_search import search_lattice
+from snowfall_like.kernels.search import beam_search
+from snowfall_like.kernels.search.lattice_search import search_lattice
 from snowfall_like.lattices.lattice import Lattice
 
 
 class BestPath(NamedTuple):
     words: list[int]
+    word_frames: np.ndarray  # where each word's label is: the first frame of its last token
     tokens: np.ndarray  # one a frame
     onsets: np.ndarray  # whether a frame begins a token
     score: float  # acoustic + lm_scale * graph - word_penalty * words
@@ -69,13 +70,13 @@ class Search:
         arcs, starts = rows[:, beam_search.ARC], rows[:, beam_search.FRAME]
         if beam.arcs[best] >= 0:
             arcs, starts = np.append(arcs, beam.arcs[best]), np.append(starts, beam.frames - 1)
-        durations = np.diff(starts, prepend=0, append=beam.frames)
-        tokens = np.repeat(np.append(0, graph.labels[arcs]), durations)
+        bounds = np.concatenate([[0], starts, [beam.frames]])
+        tokens = np.append(0, graph.labels[arcs]).repeat(bounds[1:] - bounds[:-1])
         onsets = np.zeros(beam.frames, np.bool_)
         onsets[starts] = graph.onsets[arcs]
-        words = graph.words[arcs]
-        complete = complete and not beam.stalled
-        return BestPath(words[words > 0].tolist(), tokens, onsets, float(scores[best]), complete)
+        marked, score = graph.words[arcs] > 0, float(scores[best])
+        words, complete = graph.words[arcs[marked]].tolist(), complete and not beam.stalled
+        return BestPath(words, starts[marked], tokens, onsets, score, complete)
 
     def lattice(self) -> Lattice:
         """The paths within `output_beam` of the best, an arc a frame. Scores must be finite."""

@@ -11,7 +11,7 @@ import numpy as np
 from snowfall_like.decoding.decode_config import DecodeConfig, Trial
 from snowfall_like.decoding.methods import Sentence
 from snowfall_like.decoding.search import BestPath, Search
-from snowfall_like.decoding.word_times import Span, path_spans
+from snowfall_like.decoding.word_times import Span, word_spans
 from snowfall_like.graphs.lang_dir import Lang
 
 
@@ -44,7 +44,7 @@ class SegmentedSearch:
 
     def unsettled(self) -> list[Span]:
         """The best guess at the words after the settled ones, in frames of the whole stream."""
-        spans = path_spans(self._search.best_path(final=False), self._lang)
+        spans = self._spans(self._search.best_path(final=False))
         return [span.shifted(self.settled_frames) for span in spans]
 
     def finish(self) -> list[Sentence]:
@@ -57,6 +57,9 @@ class SegmentedSearch:
             return []
         path = self._search.best_path()
         return [self._settle(path, self._search.frames, path.complete)]
+
+    def _spans(self, path: BestPath) -> list[Span]:
+        return word_spans(path, [self._lang.words[w] for w in path.words], self._lang)
 
     def _fill(self, log_probs: np.ndarray) -> list[Sentence]:
         settled = []
@@ -71,15 +74,16 @@ class SegmentedSearch:
     def _settle_to_gap(self) -> Sentence:
         latest = self._capacity - self._lookahead
         path = self._search.best_path(final=False)
-        spans = path_spans(path, self._lang)
+        spans = self._spans(path)
         # Before a long silence, the best open path may take the last word for the beginning of a
         # longer one that never ends. Cutting after it would lose the word.
         if path.onsets[spans[-1].end if spans else 0 : latest].any():
             path = self._search.best_path(final=True)
-            spans = path_spans(path, self._lang)
+            spans = self._spans(path)
         cut = self._choose_cut(spans, latest)
-        words = path.words[: sum(span.end <= cut for span in spans)]
-        return self._settle(path._replace(words=words), cut)
+        count = sum(span.end <= cut for span in spans)
+        kept = path._replace(words=path.words[:count], word_frames=path.word_frames[:count])
+        return self._settle(kept, cut)
 
     def _choose_cut(self, spans: list[Span], latest: int) -> int:
         # Not too early, or the same frames would be searched again and again.

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.transcript import Phone, Word
 from snowfall_like.graphs.lang_dir import Lang
-from snowfall_like.lang.lexicon import Pronunciation
-
-# The ways to say each word of a sentence.
-Spellings = Sequence[Sequence[Pronunciation]]
+from snowfall_like.graphs.open_vocabulary import SPELT, spelt_word
 
 
 class Span(NamedTuple):
@@ -33,48 +31,31 @@ class Span(NamedTuple):
         return self._replace(onsets=onsets, end=self.end + frames)
 
 
-def path_spans(path: BestPath, lang: Lang) -> list[Span]:
-    """Of a path through `lang`'s own graph."""
-    words = [lang.words[word] for word in path.words]
-    return word_spans(path, words, [*map(lang.pronunciations, words)], lang.separator)
+def word_spans(path: BestPath, words: Sequence[str], lang: Lang) -> list[Span]:
+    """Share the path's tokens among `words`, the names of its first words.
 
-
-def word_spans(
-    path: BestPath, words: Sequence[str], spellings: Spellings, separator: int
-) -> list[Span]:
-    """Share the path's tokens among `words`, each of which has one of its `spellings`.
-
-    The graph marks where a word ends but not where it begins, so the lexicon has to say. Tokens
-    that are left over at the end belong to a word that is still being spoken.
+    A word's label is on its last token, so it has the tokens since the label before. Those after
+    the last label belong to a word that is still being spoken.
     """
-    onsets = np.flatnonzero(path.onsets & (path.tokens != separator)).tolist()
-    tokens = tuple(path.tokens[onsets].tolist())
-    # For each word: the places in `tokens` where it can end, and where it then began.
-    reached: list[dict[int, int]] = [{0: 0}]
-    for options in spellings[: len(words)]:
-        bare = [tuple(token for token in option if token != separator) for option, _ in options]
-        reached.append(
-            {
-                place + len(option): place
-                for place in reached[-1]
-                for option in bare
-                if option and tokens[place : place + len(option)] == option
-            }
-        )
-    stops = np.append(np.flatnonzero(path.onsets | (path.tokens == 0)), len(path.tokens))
-    spans, after = [], max(reached[-1])
-    for word, beginnings in zip(reversed(words), reversed(reached), strict=False):
-        first = beginnings[after]
-        end = int(stops[np.searchsorted(stops, onsets[after - 1], side="right")])
-        spans.append(Span(word, tokens[first:after], tuple(onsets[first:after]), end))
-        after = first
-    return spans[::-1]
+    begins = path.onsets & (path.tokens != lang.separator)
+    begins[path.word_frames] = True
+    frames = np.flatnonzero(begins)
+    onsets, tokens = tuple(frames.tolist()), tuple(path.tokens[frames].tolist())
+    bounds = [0, *frames.searchsorted(path.word_frames, "right").tolist()]
+    stops = np.flatnonzero(np.append(path.onsets | (path.tokens == 0), True))
+    ends = stops[stops.searchsorted(path.word_frames, "right")].tolist()
+    spans = []
+    for word, first, after, end in zip(words, bounds, bounds[1:], ends, strict=False):
+        own = tokens[first:after]
+        text = spelt_word([lang.tokens[t] for t in own], lang.words) if word == SPELT else word
+        spans.append(Span(text, own, onsets[first:after], end))
+    return spans
 
 
-def onset_time(frame: int, frame_seconds: float, config: DecodeConfig) -> float:
-    """When the sound of a token that begins on `frame` began."""
-    lag = min(config.onset_lag_seconds, frame * frame_seconds / 2)
-    return round(frame * frame_seconds - lag, 3)
+def onset_times(frames: ArrayLike, frame_seconds: float, config: DecodeConfig) -> np.ndarray:
+    """When the sound of a token that begins on each of `frames` began."""
+    seconds = np.multiply(frames, frame_seconds)
+    return (seconds - np.minimum(config.onset_lag_seconds, seconds / 2)).round(3)
 
 
 def timed_words(
@@ -85,18 +66,15 @@ def timed_words(
     config: DecodeConfig,
 ) -> tuple[Word, ...]:
     """Words that do not overlap and end by `limit` seconds. A word's phones fill it."""
-
-    def seconds(frame: int) -> float:
-        return onset_time(frame, frame_seconds, config)
-
-    words = []
-    for index, span in enumerate(spans):
-        following = seconds(spans[index + 1].start) if index + 1 < len(spans) else limit
-        end = round(min(seconds(span.end) + config.hold_seconds, following), 3)
-        times = [*map(seconds, span.onsets), end]
-        phones = tuple(
-            Phone(token_names[token], *times[place : place + 2])
-            for place, token in enumerate(span.tokens)
-        )
-        words.append(Word(span.word, times[0], end, span.confidence, phones))
+    # Each word's onsets, and then its end.
+    frames = [frame for span in spans for frame in (*span.onsets, span.end)]
+    times = np.append(onset_times(frames, frame_seconds, config), limit)
+    ends = np.cumsum([len(span.onsets) + 1 for span in spans], dtype=int) - 1
+    times[ends] = np.minimum(times[ends] + config.hold_seconds, times[ends + 1]).round(3)
+    words, seconds, first = [], times.tolist(), 0
+    for span, end in zip(spans, ends.tolist(), strict=True):
+        names = [token_names[token] for token in span.tokens]
+        phones = tuple(map(Phone, names, seconds[first:end], seconds[first + 1 : end + 1]))
+        words.append(Word(span.word, seconds[first], seconds[end], span.confidence, phones))
+        first = end + 1
     return tuple(words)

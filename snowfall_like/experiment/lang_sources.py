@@ -11,8 +11,7 @@ from typing import Literal
 from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.experiment.build_lang import build_lang, check_output
-from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.graphs.lang_dir import LangDir, check_output, from_ngrams
 from snowfall_like.graphs.token_table import token_table
 from snowfall_like.graphs.topology import TopologyName
 from snowfall_like.lang.arpa import NgramModel, read_arpa
@@ -41,6 +40,7 @@ class LangSources:
     bpe_size: int = 500
     stress: bool | None = None  # by default CMUdict loses its marks, and `lexicon` keeps them
     g2p: bool = False
+    open_vocabulary: bool = False
     topology: TopologyName = "standard"
     order: int = NgramConfig.order
     max_ngrams: int = 3_000_000
@@ -123,7 +123,10 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
             *(100 - 100 * unseen / spoken.total(), f"{spoken.total():,}"),
         )
     separator, columns = (table.separator, table.columns) if table else (0, None)
-    return build_lang(out, lexicon, model, sources.topology, separator=separator, columns=columns)
+    lang = from_ngrams(
+        lexicon, model, sources.topology, separator, columns, sources.open_vocabulary
+    )
+    return lang.save(out)
 
 
 def _transcripts(sources: LangSources) -> Iterator[list[str]]:

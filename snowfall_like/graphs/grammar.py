@@ -1,7 +1,7 @@
 """G, the language model as an acceptor of word ids with a back-off arc from each history."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -90,6 +90,19 @@ class Grammar:
             states[targets],
             words,
             scores + passed[targets],
+        )
+
+    def with_unigrams(self, words: np.ndarray, floor: float) -> "Grammar":
+        """Each of `words` follows the empty history, with a score of `floor` or better."""
+        present = (self.sources == 0) & np.isin(self.words, words)
+        new = np.setdiff1d(words, self.words[present])
+        scores = np.where(present, np.maximum(self.scores, floor), self.scores)
+        return replace(
+            self,
+            sources=np.append(self.sources, np.zeros_like(new)),
+            destinations=np.append(self.destinations, np.zeros_like(new)),
+            words=np.append(self.words, new),
+            scores=np.append(scores, np.full(len(new), floor)),
         )
 
     def advance(self, states: np.ndarray, word: int) -> tuple[np.ndarray, np.ndarray]:

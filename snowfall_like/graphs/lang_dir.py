@@ -1,30 +1,48 @@
 """`Lang`: tokens, words, lexicon, language model and decoding graph, in memory or in a folder."""
 
+import hashlib
 import logging
 import math
 import os
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import read_json
-from snowfall_like.base.textio import StrPath
-from snowfall_like.graphs import lang_files
+from snowfall_like.base.storage import (
+    atomic_path,
+    check_replaceable,
+    read_json,
+    write_json,
+    write_text,
+)
+from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.lexicon_grammar import compose_lexicon
+from snowfall_like.graphs.open_vocabulary import PROBABILITY, SPELT, spell_out, spelling_tokens
+from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.token_table import token_table
 from snowfall_like.graphs.topology import Topology, TopologyName
-from snowfall_like.lang import lexicon as lexicon_module
-from snowfall_like.lang.arpa import NgramModel, read_arpa
-from snowfall_like.lang.lexicon import Lexicon, Pronunciation
+from snowfall_like.lang.arpa import NgramModel, read_arpa, write_arpa
+from snowfall_like.lang.disambiguation import disambiguation_symbols
+from snowfall_like.lang.lexicon import Lexicon
 
 logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+SUMMARY_FILE = "lang.json"
+WORDS_FILE = "words.txt"
+ARPA_FILE = "G.arpa.gz"
+GRAMMAR_FILE = "G.safetensors"
+LEXICON_FST_FILE = "L.fst.txt"
+GRAPH_FILE = "HLG.safetensors"
+REMEDY = "run `snowfall-like lang` again"
 
 # A model's tokens: a file, a list in the order of its columns, or a mapping to them (vocab.json).
 Tokens = StrPath | Sequence[str] | Mapping[str, int]
@@ -56,7 +74,7 @@ class Lang:
         self.lexicon, self.tokens, self.words = lexicon, lexicon.tokens, words
         self.grammar, self.lm, self.topology, self.separator = grammar, lm, topology, separator
         self.columns = list(columns or range(len(self.tokens)))
-        graph = Topology(topology).expand(compose_lexicon(lexicon, words, grammar, separator))
+        graph = Topology(topology).expand(self._token_graph())
         self._graph = replace(graph, num_tokens=len(self.tokens))
 
     @staticmethod
@@ -67,13 +85,15 @@ class Lang:
         tokens: Tokens | None = None,
         blank: int | None = None,
         topology: TopologyName = "standard",
+        open_vocabulary: bool = False,
     ) -> "Lang":
         """In memory, what the `lang` command makes. The graph gets the words that both have.
 
         `lexicon` is a `Lexicon` or its file, and then `tokens` may give the model's own. Or it is
         the model's tokens, as a list or a mapping, and the LM's words are spelt with them. `blank`
         is the blank's column, where its name does not tell. `lm` is an ARPA file, or sentences to
-        train a trigram on.
+        train a trigram on. With `open_vocabulary`, letters or word pieces may also spell a word
+        that the LM lacks.
         """
         if not isinstance(lexicon, Lexicon | str | os.PathLike | None):
             tokens = lexicon
@@ -87,7 +107,7 @@ class Lang:
             lexicon = table.spell(model.words)
         assert isinstance(lexicon, Lexicon)
         if table is None:
-            return from_ngrams(lexicon, model, topology)
+            return from_ngrams(lexicon, model, topology, open_vocabulary=open_vocabulary)
         if lexicon.tokens != table.tokens:
             entries = (
                 (word, [lexicon.tokens[token] for token in spelling], math.exp(log_prob))
@@ -96,7 +116,9 @@ class Lang:
                 if word != lexicon.unknown
             )
             lexicon = Lexicon.from_entries(entries, table.tokens)
-        return from_ngrams(lexicon, model, topology, table.separator, table.columns)
+        return from_ngrams(
+            lexicon, model, topology, table.separator, table.columns, open_vocabulary
+        )
 
     @staticmethod
     def load(folder: StrPath) -> "LangDir":
@@ -104,20 +126,37 @@ class Lang:
         return LangDir(folder)
 
     def save(self, folder: StrPath) -> "LangDir":
-        lang_files.check_output(folder)
-        settings = {"topology": self.topology, "separator": self.separator}
+        """Store all parts at once. docs/graphs.md describes the files."""
+        check_output(folder)
+        graph, words = self.search_graph(), self.words
+        summary: dict[str, Any] = {"topology": self.topology, "separator": self.separator}
         if self.columns != list(range(len(self.tokens))):
-            settings["columns"] = self.columns
-        parts = self.lexicon, self.words, self.grammar, self.search_graph(), self.lm
-        lang_files.write_lang(folder, *parts, **settings)
+            summary["columns"] = self.columns
+        summary |= {"tokens": len(self.tokens), "words": len(words)}
+        summary |= {"states": graph.num_states, "arcs": graph.num_arcs}
+        with atomic_path(folder) as new:
+            new.mkdir()
+            self.lexicon.save(new)
+            write_text(new / WORDS_FILE, "".join(f"{word} {i}\n" for i, word in enumerate(words)))
+            write_text(new / LEXICON_FST_FILE, "".join(_lexicon_fst(self.lexicon, words)))
+            if isinstance(self.lm, Path):
+                _link_or_copy(self.lm, new / ARPA_FILE)
+            else:
+                write_arpa(self.lm, new / ARPA_FILE)
+            self.grammar.save(new / GRAMMAR_FILE)
+            graph.save(new / GRAPH_FILE)
+            summary["digest"] = _digest(new, repr(summary))
+            write_json(new / SUMMARY_FILE, summary, FORMAT_VERSION)
         return LangDir(folder)
 
     def search_graph(self) -> Graph:
         return self._graph
 
-    def pronunciations(self, word: str) -> Sequence[Pronunciation]:
-        """Of one of `words`."""
-        return self.lexicon.pronunciations(word)
+    def _token_graph(self) -> TokenGraph:
+        graph = compose_lexicon(self.lexicon, self.words, self.grammar, self.separator)
+        if SPELT in self.words:
+            graph = spell_out(graph, [self.words.index(SPELT)], self.tokens, self.separator)
+        return graph
 
 
 class LangDir(Lang):
@@ -125,12 +164,11 @@ class LangDir(Lang):
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
-        self.summary = summary = lang_files.read_summary(self.folder)
+        self.summary = summary = _read_summary(self.folder)
         self.topology, self.separator = summary["topology"], summary["separator"]
         self.columns = summary.get("columns") or list(range(summary["tokens"]))
         self.digest: str = summary["digest"]  # differs whenever the lexicon or the graph does
-        self.lm = self.arpa = self.folder / lang_files.ARPA_FILE
-        self._pronunciations: dict[str, Sequence[Pronunciation]] = {}
+        self.lm = self.arpa = self.folder / ARPA_FILE
 
     def __repr__(self) -> str:
         return f"Lang.load({str(self.folder)!r})"
@@ -141,49 +179,29 @@ class LangDir(Lang):
 
     @cached_property
     def tokens(self) -> list[str]:  # type: ignore[override]
-        return lang_files.read_symbols(self.folder / "tokens.txt", self.summary["tokens"])
+        return _read_symbols(self.folder / "tokens.txt", self.summary["tokens"])
 
     @cached_property
     def words(self) -> list[str]:  # type: ignore[override]
-        return lang_files.read_symbols(self.folder / lang_files.WORDS_FILE, self.summary["words"])
+        return _read_symbols(self.folder / WORDS_FILE, self.summary["words"])
 
     @cached_property
     def grammar(self) -> Grammar:  # type: ignore[override]
-        return Grammar.load(self.folder / lang_files.GRAMMAR_FILE, self.summary["words"])
+        return Grammar.load(self.folder / GRAMMAR_FILE, self.summary["words"])
 
     @cached_property
     def _graph(self) -> Graph:  # type: ignore[override]
-        path = self.folder / lang_files.GRAPH_FILE
+        path = self.folder / GRAPH_FILE
         graph = Graph.load(path, self.summary["words"])
         if (graph.num_tokens, graph.num_arcs) != (self.summary["tokens"], self.summary.get("arcs")):
-            raise InputError(f"belongs to another lang folder; {lang_files.REMEDY}", path)
+            raise InputError(f"belongs to another lang folder; {REMEDY}", path)
         return graph
 
-    def pronunciations(self, word: str) -> Sequence[Pronunciation]:
-        """Bisects lexicon.txt, as parsing a large one takes seconds."""
-        if word not in self._pronunciations:
-            lines, ids = self._lexicon_lines
-            first = bisect_left(lines, word.encode(), key=_first_field)
-            end = bisect_right(lines, word.encode(), first, key=_first_field)
-            try:
-                found = [
-                    Pronunciation(tuple(ids[t] for t in tokens), math.log(float(probability)))
-                    for _, probability, *tokens in map(bytes.split, lines[first:end])
-                ]
-            except (KeyError, ValueError):
-                found = []
-            # If the file was changed, the full reader copes with that, or says what is wrong.
-            self._pronunciations[word] = found or self.lexicon.pronunciations(word)
-        return self._pronunciations[word]
 
-    @cached_property
-    def _lexicon_lines(self) -> tuple[list[bytes], dict[bytes, int]]:
-        """Sorted lines of `WORD PROBABILITY TOKEN...`, and the tokens' ids."""
-        path = self.folder / "lexicon.txt"
-        lines = path.read_bytes().splitlines() if path.is_file() else []
-        summary = read_json(self.folder / "lexicon.json", lexicon_module.FORMAT_VERSION)
-        ids = {token.encode(): index for index, token in enumerate(self.tokens) if index}
-        return (lines if len(lines) == summary.get("pronunciations") else []), ids
+def check_output(out: StrPath) -> None:
+    """The folder is replaced whole, so it must be new, empty or nothing but a lang folder."""
+    lexicon = "tokens.txt", "lexicon.txt", "lexicon.json", LEXICON_FST_FILE
+    check_replaceable(out, SUMMARY_FILE, *lexicon, WORDS_FILE, ARPA_FILE, GRAMMAR_FILE, GRAPH_FILE)
 
 
 def from_ngrams(
@@ -192,9 +210,15 @@ def from_ngrams(
     topology: TopologyName = "standard",
     separator: int = 0,
     columns: Sequence[int] | None = None,
+    open_vocabulary: bool = False,
 ) -> Lang:
     words, word_ids = _shared_words(lexicon, model)
     grammar = Grammar.from_ngrams(model, word_ids)
+    if open_vocabulary:
+        firsts, _ = spelling_tokens(lexicon.tokens, separator)
+        lexicon = lexicon.extended([(SPELT, [lexicon.tokens[firsts[0]]])])
+        grammar = grammar.with_unigrams(np.array([len(words)]), math.log(PROBABILITY))
+        words.append(SPELT)
     return Lang(lexicon, words, grammar, model, topology, separator, columns)
 
 
@@ -206,10 +230,6 @@ def _language_model(lm: StrPath | NgramModel | Iterable[str]) -> NgramModel:
     from snowfall_like.lang.kneser_ney import train_ngram
 
     return train_ngram(sentence.split() for sentence in lm)
-
-
-def _first_field(line: bytes) -> bytes:
-    return line.partition(b" ")[0]
 
 
 def _shared_words(lexicon: Lexicon, model: NgramModel) -> tuple[list[str], np.ndarray]:
@@ -240,3 +260,62 @@ def _shared_words(lexicon: Lexicon, model: NgramModel) -> tuple[list[str], np.nd
     words = ["<eps>", *sorted(set(spellings.values()))]
     ids = {word: index for index, word in enumerate(words)}
     return words, np.array([ids[spellings.get(word, "<eps>")] for word in model.words], np.int32)
+
+
+def _read_summary(folder: Path) -> dict[str, Any]:
+    if not (folder / SUMMARY_FILE).is_file():
+        message = f"is not a lang folder (it has no {SUMMARY_FILE})"
+        raise InputError(f"{message}; make one with `snowfall-like lang`", folder)
+    summary = read_json(folder / SUMMARY_FILE, FORMAT_VERSION)
+    kinds = {"topology": str, "digest": str, "words": int, "tokens": int, "separator": int}
+    sound = all(isinstance(summary.get(key), kind) for key, kind in kinds.items())
+    if not sound or summary["topology"] not in ("standard", "modified"):
+        raise InputError(f"is damaged; {REMEDY}", folder / SUMMARY_FILE)
+    return summary
+
+
+def _read_symbols(path: Path, count: int) -> list[str]:
+    symbols: list[str] = []
+    for number, line in read_lines(path, compose=False):
+        symbol, *rest = line.split()
+        if rest != [str(len(symbols))]:
+            raise InputError(f"expected `SYMBOL {len(symbols)}`; {REMEDY}", path, number)
+        symbols.append(symbol)
+    if len(symbols) != count:
+        raise InputError(f"has {len(symbols):,} lines and not {count:,}; {REMEDY}", path)
+    return symbols
+
+
+def _lexicon_fst(lexicon: Lexicon, words: Sequence[str]) -> Iterator[str]:
+    """L with disambiguation symbols, in OpenFst's text form, to compose with a G of one's own.
+
+    The symbols #0, #1, ... follow the last token's id, and the word #0 follows the last word's.
+    """
+    rows = [(i, p) for i in range(1, len(words)) for p in lexicon.pronunciations(words[i])]
+    symbols = disambiguation_symbols([pronunciation.tokens for _, pronunciation in rows])
+    backoff, state = len(lexicon.tokens), 0
+    yield f"0 0 {backoff} {len(words)}\n"
+    for (word, (tokens, log_prob)), symbol in zip(rows, symbols, strict=True):
+        labels = [*tokens, backoff + symbol] if symbol else tokens
+        path = [0, *range(state + 1, state + len(labels)), 0]
+        state += len(labels) - 1
+        yield f"0 {path[1]} {labels[0]} {word} {abs(log_prob):g}\n"
+        for place in range(1, len(labels)):
+            yield f"{path[place]} {path[place + 1]} {labels[place]} 0\n"
+    yield "0\n"
+
+
+def _digest(folder: Path, settings: str) -> str:
+    digest = hashlib.sha256(settings.encode())
+    for name in ("tokens.txt", "lexicon.txt", WORDS_FILE, GRAMMAR_FILE):
+        with open(folder / name, "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

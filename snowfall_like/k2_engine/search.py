@@ -54,7 +54,7 @@ class K2Search:
             frames, tokens = utterances[order[0]].shape
             count = max(1, _MAX_SCORE_CELLS // ((frames + 1) * (tokens + 1)))
             part, order = order[:count], order[count:]
-            rows = [torch.from_numpy(utterances[index]) for index in part]
+            rows = [torch.tensor(utterances[index]) for index in part]
             segments = torch.tensor([[i, 0, len(x)] for i, x in enumerate(rows)], dtype=torch.int32)
             dense = k2.DenseFsaVec(pad_sequence(rows, True).to(self._device), segments)
             fsas = k2.intersect_dense_pruned(fsa, dense, *beams, frame_idx_name="frames").to("cpu")

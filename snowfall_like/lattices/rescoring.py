@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from snowfall_like.graphs.grammar import Grammar
-from snowfall_like.kernels.lm_expansion import NEW_WORD, GrammarArrays, NgramArrays, expand
+from snowfall_like.kernels.search.lm_expansion import NEW_WORD, GrammarArrays, NgramArrays, expand
 from snowfall_like.lang.ngram_model import NgramModel
 from snowfall_like.lattices.lattice import Lattice
 

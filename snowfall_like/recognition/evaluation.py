@@ -55,9 +55,12 @@ class Evaluation:
                 stages = ["lattices"] if write else []
                 decoded = self._pipeline.decode_batch([each.log_probs for each in batch], stages)
                 for (name, *_), sentences in zip(batch, decoded, strict=True):
-                    reference = self._references[name] if self._references else ()
                     for trial, hypotheses in self._hypotheses.items():
-                        hypotheses[name] = methods.text(sentences, trial, reference)
+                        if trial.method == "oracle" and self._references:
+                            spoken = self._references[name]
+                            hypotheses[name] = methods.oracle(sentences, trial, spoken)
+                        else:
+                            hypotheses[name] = self._pipeline.words(sentences, trial)
                     if not all(sentence.complete for sentence in sentences):
                         self._partial.append(name)
                     if write:

@@ -77,7 +77,7 @@ class SavedScores:
             message = f"is not a plain .npy array ({error}); save it again with numpy.save"
             raise InputError(message) from None
         # Normalised, so that the costs of a saved lattice are those of probabilities.
-        return torch.from_numpy(self._arranged(array)).log_softmax(1).numpy()
+        return torch.tensor(self._arranged(array)).log_softmax(1).numpy()
 
 
 def read_speaker_list(path: StrPath, known: Collection[str]) -> set[str]:

@@ -121,6 +121,30 @@ def test_new_words_reach_a_lang_in_memory(lang, tmp_path):
     assert texts(decoder.decode([spoken("THE RADISH")])) == ["THE RADISH"]
 
 
+@pytest.mark.parametrize("method", ["best-path", "lattice-rescore"])
+@pytest.mark.parametrize("boundary", ["|", "▁"])
+def test_an_open_vocabulary_spells_what_the_lm_lacks(cli, tmp_path, method, boundary):
+    # With a marked piece among the tokens, "▁" begins each word and is no separator.
+    tokens = [{"|": boundary, "<s>": f"{boundary}X"}.get(token, token) for token in TOKENS]
+    (tmp_path / "tokens").write_text("\n".join(tokens), "utf-8")
+    write_arpa(train_ngram([ONE.split(), TWO.split()] * 3, 3), arpa := tmp_path / "lm.arpa")
+    np.save(tmp_path / "one", scores := spoken(" THE RADISH ?AT ON THE CAT"))
+    inputs, expected = ["--tokens", tmp_path / "tokens"], "THE RADISH SAT ON THE CAT"
+    cli("lang", *inputs, "--arpa", arpa, "--open-vocabulary", "--out", tmp_path / "lang")
+    settings = {"method": method, "rescore_lm": arpa}
+    (found,) = Decoder(Lang.load(tmp_path / "lang"), **settings).decode([scores])
+    assert found.text == expected
+    assert "RADISH" not in Decoder(Lang.build(tokens, arpa)).decode([scores])[0].text
+    inputs += ["--log-probs", tmp_path, "--lang", tmp_path / "lang", "--out", tmp_path / "out"]
+    cli("decode", *inputs, *(f"{key}={value}" for key, value in settings.items()))
+    assert (tmp_path / "out" / "hyp.txt").read_text() == f"one {expected}\n"
+
+
+def test_phones_cannot_spell_an_open_vocabulary():
+    with pytest.raises(InputError, match="needs letters or word pieces"):
+        Lang.build(Lexicon.from_entries([("A", "AH")]), ["A"], open_vocabulary=True)
+
+
 @pytest.mark.parametrize(
     ("scores", "lengths", "message"),
     [

@@ -45,7 +45,7 @@ def search(lang, log_probs, config=CONFIG, step=10**6, confidence=False):
     blocks = (log_probs[start : start + step] for start in range(0, len(log_probs), step))
     for sentence in pipeline.sentences(blocks):
         pipeline.methods.run([sentence])
-        spans += pipeline.spans(sentence, confidence)
+        spans += pipeline.spans(sentence, config.trial(config.method), confidence)
     return spans
 
 
@@ -65,19 +65,6 @@ def test_words_get_the_frames_of_their_own_pronunciation(lang):
         ("EE", (10, 12), 13),
         ("AB", (13, 14), 15),
     ]
-
-
-def test_spellings_are_the_lexicons_and_a_changed_file_is_named(tmp_path):
-    words = ["A", "A'B", "A!", "AB", "ÉA", "Z", "語"]
-    lexicon = Lexicon.from_entries([(w, "a " * n + "b") for n, w in enumerate([*words, "A"])])
-    lang = Lang.build(lexicon, train_ngram([words], 1)).save(tmp_path)
-    for word in words:
-        assert tuple(lang.pronunciations(word)) == lexicon.pronunciations(word)
-    assert "lexicon" not in vars(lang)
-    with open(lang.folder / "lexicon.txt", "a") as file:
-        file.write("B 1.0 b\n")
-    with pytest.raises(InputError, match="was changed"):
-        Lang.load(tmp_path).pronunciations("A")
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,12 @@ import pytest
 import torch
 
 from local.check_deployment import sherpa_recognizer
-from snowfall_like import Recognizer
+from snowfall_like import Lang, Recognizer
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import load_audio
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
-from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.experiment.model_folder import Experiment, write_experiment
 from snowfall_like.export.onnx_model import write_onnx
 from snowfall_like.export.sherpa import without_hidden_words
@@ -157,7 +156,7 @@ def test_a_beam_out_of_range_is_refused(cli, tmp_path, beam):
 
 def test_no_word_is_left_on_a_token_that_follows_itself(tmp_path):
     lexicon = Lexicon.from_entries([("AA", "a a"), ("B", "b")])
-    lang = build_lang(tmp_path, lexicon, train_ngram([["AA", "B"]], 1), "modified")
+    lang = Lang.build(lexicon, train_ngram([["AA", "B"]], 1), topology="modified").save(tmp_path)
 
     def path(graph, frames):
         search = Search(graph, SearchConfig())

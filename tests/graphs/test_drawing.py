@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.experiment.build_lang import build_lang
+from snowfall_like import Lang
 from snowfall_like.experiment.model_folder import write_experiment
 from snowfall_like.graphs.drawing import numerator_svg
 from snowfall_like.lang.kneser_ney import train_ngram
@@ -61,7 +61,7 @@ def test_the_drawn_graph_sums_ctc_over_the_pronunciations():
 @pytest.fixture(scope="module")
 def exp(tmp_path_factory):
     folder, config = tmp_path_factory.mktemp("drawing"), ModelConfig()
-    build_lang(folder / "lang", LEXICON, train_ngram([["AB", "BA"]], 1))
+    Lang.build(LEXICON, train_ngram([["AB", "BA"]], 1)).save(folder / "lang")
     write_experiment(folder, build_model(config, SIZE), config, BIGRAM, folder / "lang")
     return folder
 

@@ -7,9 +7,9 @@ from itertools import groupby, product
 import numpy as np
 import pytest
 
+from snowfall_like import Lang
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
-from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
@@ -113,7 +113,9 @@ def test_graph_accepts_just_the_word_sequences_with_their_scores(
     tmp_path, order, max_ngrams, topology
 ):
     model = random_model(order, order, max_ngrams=max_ngrams)
-    lang = build_lang(tmp_path / "lang", Lexicon.from_entries(ENTRIES), model, topology)
+    lang = Lang.build(Lexicon.from_entries(ENTRIES), model, topology=topology).save(
+        tmp_path / "lang"
+    )
     assert lang.words == ["<eps>", *sorted([*WRITTEN, "<UNK>"])]
     score, frames, expected = arpa_scorer(lang.arpa), 5, {}
     for labels in product(range(len(lang.tokens)), repeat=frames):
@@ -126,7 +128,7 @@ def test_graph_accepts_just_the_word_sequences_with_their_scores(
 
 
 def test_a_word_sits_where_its_last_token_begins(tmp_path):
-    lang = build_lang(tmp_path / "lang", Lexicon.from_entries(ENTRIES), random_model(3, 0))
+    lang = Lang.build(Lexicon.from_entries(ENTRIES), random_model(3, 0)).save(tmp_path / "lang")
     graph = lang.search_graph()
     for arc in np.flatnonzero(graph.words):
         spellings = lang.lexicon.pronunciations(lang.words[graph.words[arc]])
@@ -141,7 +143,7 @@ def test_best_paths_equal_those_of_kaldis_g_and_k2s_composition(tmp_path, k2):
     from snowfall_like.lang.arpa import write_arpa
 
     model = random_model(3, 5)
-    lang = build_lang(tmp_path / "lang", Lexicon.from_entries(ENTRIES), model)
+    lang = Lang.build(Lexicon.from_entries(ENTRIES), model).save(tmp_path / "lang")
     write_arpa(model, tmp_path / "g.arpa")
     symbols = [*(word.replace("<UNK>", "<unk>") for word in lang.words), "#0", "<s>", "</s>"]
     (tmp_path / "words").write_text("".join(f"{word} {i}\n" for i, word in enumerate(symbols)))
@@ -172,7 +174,7 @@ def test_scores_are_the_arpas_when_no_backoff_beats_an_ngram(tmp_path):
         "\\3-grams:\n-0.1 <s> a abbe\n\n\\end\\\n"
     )
     model = read_arpa(tmp_path / "lm.arpa")
-    lang = build_lang(tmp_path / "lang", Lexicon.from_entries(ENTRIES), model)
+    lang = Lang.build(Lexicon.from_entries(ENTRIES), model).save(tmp_path / "lang")
     language = graph_language(lang.search_graph(), 5)
     assert len({words for _, _, words in language}) > 15
     for (_, _, words), score in language.items():
@@ -181,7 +183,7 @@ def test_scores_are_the_arpas_when_no_backoff_beats_an_ngram(tmp_path):
 
 def test_the_language_model_decides_between_homophones(tmp_path):
     model = train_ngram([["A", "ABBE"], ["CAB", "AB"]] * 5, 2)
-    lang = build_lang(tmp_path / "lang", Lexicon.from_entries(ENTRIES), model)
+    lang = Lang.build(Lexicon.from_entries(ENTRIES), model).save(tmp_path / "lang")
     for spoken, written in [("a <blk> a b", "A ABBE"), ("c a b c a b", "CAB AB")]:
         heard = 30.0 * np.eye(len(lang.tokens))[[lang.tokens.index(t) for t in spoken.split()]]
         path = Search(lang.search_graph(), WIDE).advance(heard).best_path()
@@ -190,7 +192,7 @@ def test_the_language_model_decides_between_homophones(tmp_path):
 
 def test_a_first_token_already_pays_for_the_best_word_that_it_begins(tmp_path):
     model = train_ngram([["AB"] * 5 + ["ABBA"] * 2 + ["CAB"]], 1)
-    lang = build_lang(tmp_path / "lang", Lexicon.from_entries(ENTRIES), model)
+    lang = Lang.build(Lexicon.from_entries(ENTRIES), model).save(tmp_path / "lang")
     graph = lang.search_graph()
     first = {lang.tokens[graph.labels[a]]: graph.scores[a] for a in range(graph.arc_starts[1])}
     for token, word in [("a", "AB"), ("c", "CAB")]:
@@ -202,7 +204,7 @@ def test_back_off_does_not_copy_the_vocabulary_into_each_history(tmp_path):
     spellings = list(product("abcdefghij", repeat=3))
     words = ["".join(spelling).upper() for spelling in spellings]
     model = train_ngram([words], 3)
-    lang = build_lang(
-        tmp_path / "lang", Lexicon.from_entries(zip(words, spellings, strict=True)), model
+    lang = Lang.build(Lexicon.from_entries(zip(words, spellings, strict=True)), model).save(
+        tmp_path / "lang"
     )
     assert lang.search_graph().num_arcs < 20 * sum(model.counts)

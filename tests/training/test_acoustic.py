@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch import nn
 
+from snowfall_like import Lang
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import Waveform
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.demo.corpus import write_corpus
-from snowfall_like.experiment.build_lang import build_lang
 from snowfall_like.experiment.model_folder import Experiment, StoredModel, write_experiment
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.kneser_ney import train_ngram
@@ -67,8 +67,8 @@ def inputs(tmp_path_factory, cli):
         cli("prepare", corpus / name, "--out", folder / name)
     lexicon = Lexicon.read(corpus / "lexicon.txt")
     ngrams = train_ngram([text.split() for text in texts], 1)
-    build_lang(folder / "lang", lexicon, ngrams)
-    build_lang(folder / "letters", letter_lexicon(lexicon.words), ngrams)
+    Lang.build(lexicon, ngrams).save(folder / "lang")
+    Lang.build(letter_lexicon(lexicon.words), ngrams).save(folder / "letters")
     return folder
 
 

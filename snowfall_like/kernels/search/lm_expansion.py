@@ -1,4 +1,4 @@
-"""Composing a word lattice with two language models at once, on their own arrays.
+"""Composing a word lattice with two language models at once, on the models' own arrays.
 
 Both models are made deterministic on demand, for one lattice at a time, so nothing the size of a
 model is ever built.

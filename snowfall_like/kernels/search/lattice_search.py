@@ -15,7 +15,7 @@ whenever it fills. Memory then follows the lattice and not the number of arcs tr
 import numpy as np
 from numba import njit
 
-from snowfall_like.kernels.beam_search import BEAM_DELTA, largest
+from snowfall_like.kernels.search.beam_search import BEAM_DELTA, grown, largest
 
 _NODE = np.dtype([("forward", np.float64), ("state", np.int32), ("frame", np.int32)])
 _LINK = np.dtype(
@@ -69,8 +69,8 @@ def search_lattice(
             first = num_nodes - newest
             capacity = 2 * (max(num_nodes, num_links) + needed)
             if capacity > len(links):
-                nodes = _grown(nodes[:num_nodes], 2 * capacity)
-                links = _grown(links[:num_links], 2 * capacity)
+                nodes = grown(nodes[:num_nodes], 2 * capacity)
+                links = grown(links[:num_links], 2 * capacity)
 
         # The best node's arcs give a first floor, so that few hopeless nodes are ever made.
         floor = -np.inf
@@ -170,11 +170,3 @@ def _compact(
             link.source, link.target = renumbered[link.source], renumbered[link.target]
             num_links += 1
     return num_nodes, num_links
-
-
-@njit(cache=True, nogil=True)
-def _grown(records: np.ndarray, capacity: int) -> np.ndarray:
-    grown = np.empty(capacity, records.dtype)
-    for index in range(len(records)):
-        grown[index] = records[index]
-    return grown

@@ -20,8 +20,8 @@ from snowfall_like.base.settings import Positive, PositiveInt, Settings
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.base.user_cache import NAME_LENGTH, cache_folder, forget_oldest, is_cached
 from snowfall_like.graphs.grammar import Grammar
-from snowfall_like.graphs.lang_dir import Lang, LangDir
-from snowfall_like.graphs.lang_files import SUMMARY_FILE
+from snowfall_like.graphs.lang_dir import SUMMARY_FILE, Lang, LangDir
+from snowfall_like.graphs.open_vocabulary import SPELT
 from snowfall_like.graphs.ragged import check_arcs
 from snowfall_like.graphs.token_table import TokenTable
 from snowfall_like.lang.lexicon import Lexicon, check_entry
@@ -103,7 +103,7 @@ def _adapted(
         ids.setdefault(word, len(ids))
 
     floor = math.log(max(config.new_word_probability, 1 / len(ids)))
-    grammar = _with_unigrams(lang.grammar, np.unique([ids[word] for word in listed]), floor)
+    grammar = lang.grammar.with_unigrams(np.unique([ids[word] for word in listed]), floor)
     weights = {tuple(ids[word] for word in phrase.words): phrase.weight for phrase in phrases}
     grammar = _with_boosts(grammar, weights, len(ids))
     return Lang(lexicon, list(ids), grammar, lang.lm, lang.topology, lang.separator, lang.columns)
@@ -137,7 +137,7 @@ def _guesser(lexicon: Lexicon) -> Callable[[str], list[str]]:
     spelt = all(
         [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word)
         for word in lexicon.words
-        if word != lexicon.unknown
+        if word not in (lexicon.unknown, SPELT)
         for variant in lexicon.pronunciations(word)
     )
     trained = functools.cache(
@@ -172,20 +172,6 @@ def _guessed(
             if entries.setdefault(word.casefold(), entry) is entry:
                 logger.info("guessed a pronunciation: %s %s", word, " ".join(entry.tokens))
     return list(entries.values())
-
-
-def _with_unigrams(grammar: Grammar, words: np.ndarray, floor: float) -> Grammar:
-    """Each of `words` follows the empty history, with a score of `floor` or better."""
-    present = (grammar.sources == 0) & np.isin(grammar.words, words)
-    new = np.setdiff1d(words, grammar.words[present])
-    scores = np.where(present, np.maximum(grammar.scores, floor), grammar.scores)
-    return replace(
-        grammar,
-        sources=np.append(grammar.sources, np.zeros_like(new)),
-        destinations=np.append(grammar.destinations, np.zeros_like(new)),
-        words=np.append(grammar.words, new),
-        scores=np.append(scores, np.full(len(new), floor)),
-    )
 
 
 def _with_boosts(grammar: Grammar, weights: dict[tuple[int, ...], float], size: int) -> Grammar:

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from snowfall_like import Lang
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
-from snowfall_like.experiment.build_lang import build_lang
-from snowfall_like.graphs.adapt import AdaptConfig, adapt_lang, read_phrases
+from snowfall_like.decoding.vocabulary.adapt import AdaptConfig, adapt_lang, read_phrases
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.spelling import letter_lexicon
 
@@ -21,7 +21,7 @@ TEXT = ["WE SEE A CAT", "A CAT SAT", "WE SAT", "SEE A SEAT"]
 def base(tmp_path_factory):
     model = train_ngram([text.split() for text in TEXT], 3)
     lexicon = letter_lexicon([*" ".join(TEXT).split(), "TEA"])  # the LM lacks TEA
-    return build_lang(tmp_path_factory.mktemp("adapt") / "lang", lexicon, model)
+    return Lang.build(lexicon, model).save(tmp_path_factory.mktemp("adapt") / "lang")
 
 
 @pytest.fixture

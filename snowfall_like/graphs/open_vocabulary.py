@@ -1,0 +1,73 @@
+"""Words that no lexicon has, spelt out by a model whose tokens are letters or word pieces.
+
+The lang gets one more word, `SPELT`, as a unigram with a single token. In LG each of its arcs then
+gives way to a loop over the tokens, all equally likely. Its spelling is read off the best path.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from snowfall_like.base.errors import InputError
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.lang.spelling import WORD_START
+
+SPELT = "<spelt>"
+# About the share of running words that a vocabulary of 100,000 lacks.
+PROBABILITY = 0.01
+
+
+def is_noise(token: str) -> bool:
+    return token == "SPN" or (len(token) > 2 and token[0] + token[-1] in ("<>", "[]"))
+
+
+def spelling_tokens(tokens: Sequence[str], separator: int) -> tuple[list[int], list[int]]:
+    """Those that can begin a word, and those that can continue one."""
+    plain = [i for i, token in enumerate(tokens) if i not in (0, separator) and not is_noise(token)]
+    marked = [i for i in plain if tokens[i].startswith(WORD_START)]
+    if separator:
+        return plain, plain
+    if not marked:
+        raise InputError(
+            "an open vocabulary needs letters or word pieces that mark where words end"
+        )
+    return marked, [i for i in plain if i not in marked]
+
+
+def spell_out(
+    graph: TokenGraph, words: Sequence[int], tokens: Sequence[str], separator: int
+) -> TokenGraph:
+    """`graph` with any spelling in place of each arc that carries one of `words`."""
+    firsts, laters = spelling_tokens(tokens, separator)
+    replaced, arcs = np.isin(graph.words, words), []
+    loops: dict[tuple[int, int], int] = {}
+    columns = graph.sources, graph.destinations, graph.tokens, graph.scores, graph.words
+
+    def add(source: int, choices: list[int], score: float, goal: tuple[int, int]) -> None:
+        """Each token either ends the word, or leads to the state that goes on spelling it."""
+        for token in choices:
+            cost = score - math.log(len(choices))
+            arcs.extend(
+                [(source, goal[0], token, cost, goal[1]), (source, loops[goal], token, cost, 0)]
+            )
+
+    for source, target, _, score, word in zip(
+        *(c[replaced].tolist() for c in columns), strict=True
+    ):
+        if (goal := (target, word)) not in loops:
+            loops[goal] = len(graph.final_scores) + len(loops)
+            add(loops[goal], laters, 0.0, goal)
+        add(source, firsts, score, goal)
+    sources, targets, read, scores, labels = (
+        np.append(column[~replaced], np.array(added, column.dtype))
+        for column, added in zip(columns, zip(*arcs, strict=True), strict=True)
+    )
+    final_scores = np.pad(graph.final_scores, (0, len(loops)), constant_values=-np.inf)
+    return TokenGraph(sources, targets, read, scores, final_scores, labels)
+
+
+def spelt_word(pieces: Sequence[str], words: Sequence[str]) -> str:
+    """The text of these tokens, in the letter case of the other `words`."""
+    text, usual = "".join(pieces).replace(WORD_START, ""), words[len(words) // 2]
+    return text.upper() if usual.isupper() else text.lower() if usual.islower() else text
