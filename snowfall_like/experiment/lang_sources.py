@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +19,7 @@ from snowfall_like.lang.kneser_ney import NgramConfig, train_ngram
 from snowfall_like.lang.lexicon import Lexicon, is_real_word
 from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.new_words import guesser
+from snowfall_like.lang.normalise import is_tag
 from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
 
 logger = logging.getLogger(__name__)
@@ -167,7 +168,7 @@ def _with_guesses(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
 
 def _one_case(words: Iterable[str]) -> Callable[[str], str]:
     """What brings a word into the letter case of `words`, if they all have one."""
-    letters = "".join(words)
+    letters = "".join(filterfalse(is_tag, words))
     return next((case for case in (str.upper, str.lower) if case(letters) == letters), str)
 
 
@@ -177,7 +178,7 @@ def _vocabulary(spoken: Counter[str], model: NgramModel) -> list[str]:
     known = list(filter(is_real_word, spoken))
     if not known:
         return written
-    case, letters = _one_case(known), set().union(*known)
+    case, letters = _one_case(known), set().union(*filterfalse(is_tag, known))
     folded = {word.casefold() for word in known}
     more = (case(word) for word in written if word.casefold() not in folded)
     return [*known, *dict.fromkeys(filter(letters.issuperset, more))]

@@ -9,6 +9,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.lang.lexicon import Lexicon, check_entry
 from snowfall_like.lang.lexicon_file import Entry, read_entries
+from snowfall_like.lang.normalise import is_tag
 from snowfall_like.lang.spelling import is_spelled, spell
 
 logger = logging.getLogger(__name__)
@@ -57,11 +58,14 @@ def read_new_words(
 
 def guesser(lexicon: Lexicon) -> Callable[[str], list[str]]:
     """A function from any word to tokens of `lexicon`. For phones this trains a model."""
-    if is_spelled(lexicon.tokens):
-        return partial(spell, tokens=lexicon.tokens)
-    from snowfall_like.lang.g2p import GraphemeToPhone
+    pronounce: Callable[[str], list[str]] = partial(spell, tokens=lexicon.tokens)
+    if not is_spelled(lexicon.tokens):
+        from snowfall_like.lang.g2p import GraphemeToPhone
 
-    return GraphemeToPhone.train(lexicon).pronounce
+        pronounce = GraphemeToPhone.train(lexicon).pronounce
+    unknown = lexicon.pronunciations(lexicon.unknown)
+    noise = [lexicon.tokens[token] for token in unknown[0].tokens] if unknown else []
+    return lambda word: list(noise) if noise and is_tag(word) else pronounce(word)
 
 
 def _token(written: str, tokens: list[str]) -> str:

@@ -48,6 +48,11 @@ def normalise_text(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(_unquote(words)))
 
 
+def is_tag(word: str) -> bool:
+    """Whether `word` names a noise, as [laughter] does, and so is not said as it is spelt."""
+    return bool(_TAG.fullmatch(word))
+
+
 def without_sample_numbers(text: str) -> str:
     numbers = _SAMPLE_NUMBERS.match(text)
     return text[numbers.end() :] if numbers else text

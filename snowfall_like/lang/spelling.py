@@ -2,17 +2,19 @@
 
 `WORD_START` begins the first token of every word, so tokens can be joined into words without a
 lexicon. Pieces stand in the token table in the order of their merges, which makes the table the
-whole BPE model: `spell` needs nothing else. Letters are the case with no merges.
+whole BPE model: `spell` needs nothing else. Letters are the case with no merges. A tag is
+not spelt: it has the unknown word's token.
 """
 
 import io
 import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
-from snowfall_like.lang.lexicon import BLANK, Lexicon, is_real_word
+from snowfall_like.lang.lexicon import BLANK, UNKNOWN_TOKEN, Lexicon, is_real_word
+from snowfall_like.lang.normalise import is_tag
 
 WORD_START = "▁"
 _UNKNOWN_PIECE = "<unk>"  # not SPN, which BPE could also make from letters
@@ -29,14 +31,16 @@ def is_unspaced(text: str) -> bool:
 
 def letter_lexicon(words: Iterable[str]) -> Lexicon:
     """Each word as the token `WORD_START` and then its letters."""
-    return Lexicon.from_entries((word, [WORD_START, *word]) for word in _real_words(words))
+    said, tags = _words_and_tags(words)
+    spellings = {word: [WORD_START, *word] for word in said} | {t: [UNKNOWN_TOKEN] for t in tags}
+    return Lexicon.from_entries(spellings.items())
 
 
 def bpe_lexicon(words: Iterable[str], texts: Iterable[str], size: int) -> Lexicon:
     """Each word in pieces learned from `texts`: `size` tokens with the blank and the unknown."""
     import sentencepiece
 
-    words = _real_words(words)
+    words, tags = _words_and_tags(words)
     letters = sorted(set().union(*words) | {WORD_START})
     if not len(letters) + 2 <= size <= limits.MAX_TOKENS:
         message = f"{size} tokens cannot be made from {len(letters)} letters"
@@ -69,8 +73,8 @@ def bpe_lexicon(words: Iterable[str], texts: Iterable[str], size: int) -> Lexico
     if len(pieces) + 1 < size:
         message = f"the text is too small for {size} BPE tokens"
         raise InputError(f"{message}; ask for at most {len(pieces) + 1}, or give more text")
-    spellings = processor.encode(words, out_type=str, num_threads=1)
-    return Lexicon.from_entries(zip(words, spellings, strict=True), [BLANK, *pieces])
+    spellings = processor.encode(words, out_type=str, num_threads=1) + [_UNKNOWN_PIECE] * len(tags)
+    return Lexicon.from_entries(zip(words + tags, spellings, strict=True), [BLANK, *pieces])
 
 
 def is_spelled(tokens: Sequence[str]) -> bool:
@@ -101,13 +105,13 @@ def spell(word: str, tokens: Sequence[str]) -> list[str]:
     return pieces
 
 
-def _real_words(words: Iterable[str]) -> list[str]:
+def _words_and_tags(words: Iterable[str]) -> tuple[list[str], list[str]]:
     real = sorted(filter(is_real_word, set(words)))
-    if not real:
+    if all(map(is_tag, real)):
         raise InputError("there are no words to spell; give a text or a language model with some")
     for word in real:
         if not re.fullmatch(rf"[^\s{WORD_START}]+", word):
             raise InputError(
                 f"{word!r} holds a space or {WORD_START}; give plain words, not pieces"
             )
-    return real
+    return list(filterfalse(is_tag, real)), list(filter(is_tag, real))

@@ -78,6 +78,18 @@ def test_letters_in_any_script_survive_storing(tmp_path):
     assert spell("уж", lexicon.tokens) == ["▁", "У", "Ж"]
 
 
+def test_a_tag_is_a_noise_and_is_neither_spelt_nor_pronounced(lexicon, write):
+    words = ["AB", "[laughter]", "<no_speech>"]
+    letters, pieces = letter_lexicon(words), bpe_lexicon(words, [" ".join(words)], 5)
+    assert letters.tokens == ["<blk>", "A", "B", "SPN", "▁"]
+    assert set(pieces.tokens) == {"<blk>", "A", "B", "<unk>", "▁"}
+    for tag in words[1:]:
+        assert (tokens_of(letters, tag), tokens_of(pieces, tag)) == (["SPN"], ["<unk>"])
+        assert tag in letters and tag in pieces
+    for known in letters, lexicon:
+        assert read_new_words(write("[mama]"), known) == [("[mama]", ["SPN"], 1)]
+
+
 def test_the_token_table_alone_spells_as_sentencepiece_does(words):
     vocabulary = [*words, "ЖУК", "1ST", "O'T"]
     lexicon = bpe_lexicon(vocabulary, [word.lower() for word in words[100:]], 80)
