@@ -10,7 +10,7 @@ import torch
 from snowfall_like.base.device import choose_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
-from snowfall_like.data.audio import SAMPLE_RATE, audio_blocks, resample
+from snowfall_like.data.audio import SAMPLE_RATE, audio_blocks, mix_down, resample
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.methods import Methods
 from snowfall_like.decoding.pipeline import Pipeline, warn_of_partial
@@ -146,7 +146,8 @@ def _samples(audio: np.ndarray | torch.Tensor) -> np.ndarray:
         if min(array.shape) > _MAX_CHANNELS:
             raise InputError(f"an array of shape {array.shape} is not audio; give the samples")
         # soundfile puts channels last and torchaudio first.
-        array = array.mean(axis=int(np.argmin(array.shape))) if array.size else array.ravel()
+        array = array.T if len(array) <= array.shape[1] else array
+        array = mix_down(array) if array.size else array.ravel()
     if not np.isfinite(array).all():
         raise InputError("the audio holds samples that are NaN or infinite; remove them")
     return np.asarray(array, np.float32)

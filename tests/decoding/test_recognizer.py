@@ -109,6 +109,7 @@ def test_every_format_has_the_spoken_words_at_their_true_times(cli, demo_run, ex
         ("a b.wav", 22050, 1, "PCM_24"),
         ("речь.flac", 44100, 2, "PCM_16"),
         ("float.wav", 48000, 2, "FLOAT"),
+        ("inverted.wav", 16000, 2, "PCM_16"),
         ("x.ogg", 48000, 1, "VORBIS"),
         ("x.mp3", 44100, 2, "MPEG_LAYER_III"),
         ("phone.wav", 8000, 1, "PCM_16"),
@@ -120,7 +121,8 @@ def test_other_encodings_are_recognised_like_the_original(
     errors = words = 0
     for path in files[:6]:
         samples = soxr.resample(load_audio(path), 16000, rate)
-        soundfile.write(tmp_path / name, np.tile(samples[:, None], channels), rate, subtype)
+        signs = [1, -1] if name == "inverted.wav" else [1] * channels
+        soundfile.write(tmp_path / name, samples[:, None] * signs, rate, subtype)
         original, copy = (recognizer.transcribe(f).text.split() for f in (path, tmp_path / name))
         errors, words = errors + score_utterance(original, copy).errors, words + len(original)
     # Lossy coding and a halved bandwidth do change the sound.
@@ -132,6 +134,7 @@ def test_arrays_of_any_usual_layout_equal_the_file(recognizer, files):
     stereo = np.stack([samples, samples])
     for array in (samples, (samples * 32767).astype(np.int16), stereo.T, torch.tensor(stereo)):
         assert recognizer.transcribe(array).text == expected
+    assert recognizer.transcribe(np.stack([samples, -samples])).text == expected
     assert recognizer.transcribe(soxr.resample(samples, 16000, 48000), 48000).text == expected
     for wrong in (np.full(9, np.nan), np.zeros((200, 80)), np.zeros((2, 2, 2)), b"RIFF"):
         with pytest.raises(InputError):
