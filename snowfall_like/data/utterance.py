@@ -58,6 +58,8 @@ class Audio(NamedTuple):
             raise InputError(f"{message}, and only `prepare` runs those; {way_out}")
         times = start * self.speed, None if duration is None else duration * self.speed
         signals = [load_audio(track.source, *times, track.channels) for track in self.tracks]
+        if len(signals) == 1:
+            return signals[0]
         longest = max(map(len, signals))
         return mix_down(np.stack([np.pad(s, (0, longest - len(s))) for s in signals], axis=1))
 

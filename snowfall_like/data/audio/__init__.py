@@ -21,7 +21,8 @@ def load_audio(
     path: StrPath, start: float = 0.0, duration: float | None = None, channel: Channels = None
 ) -> np.ndarray:
     """Samples in [-1, 1]. Times are in seconds. The channels, by default all, are mixed down."""
-    return np.concatenate([np.zeros(0, np.float32), *audio_blocks(path, start, duration, channel)])
+    blocks = list(audio_blocks(path, start, duration, channel)) or [np.zeros(0, np.float32)]
+    return np.concatenate(blocks) if blocks[1:] else blocks[0]
 
 
 def audio_blocks(
@@ -39,7 +40,7 @@ def audio_blocks(
                     message = f"has {block.shape[1]} channel(s), so no channel {np.max(channel)}"
                     raise InputError(f"{message}; they count from 0", path)
                 block = block[:, np.atleast_1d(channel)]
-            mono = mix_down(block.clip(-1.0, 1.0))
+            mono = mix_down(block.clip(-1.0, 1.0, out=block))
             yield mono if resampler is None else resampler.resample_chunk(mono).clip(-1.0, 1.0)
         if resampler is not None:
             yield resampler.resample_chunk(np.zeros(0, np.float32), last=True).clip(-1.0, 1.0)

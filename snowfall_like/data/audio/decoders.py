@@ -157,17 +157,19 @@ class _Ffmpeg:
                     held.append(values.T.reshape(-1, channels)[skipped:])
                     size += len(held[-1])
                 if size >= most:
-                    yield Block(rate, _as_floats(np.concatenate(held)))
+                    yield Block(rate, _joined(held))
                     held, size = [], 0
             if held:
-                yield Block(rate, _as_floats(np.concatenate(held)))
+                yield Block(rate, _joined(held))
 
 
-def _as_floats(values: np.ndarray) -> np.ndarray:
-    floats = values.astype(np.float32, copy=False)
-    if values.dtype.kind == "f":
-        return floats
-    return floats / 2.0 ** (8 * values.itemsize - 1) - float(values.dtype.kind == "u")
+def _joined(frames: list[np.ndarray]) -> np.ndarray:
+    """As float32, and scaled in place: each further copy costs a fifth of decoding a FLAC."""
+    floats, stored = np.concatenate(frames, dtype=np.float32), frames[0].dtype
+    if stored.kind != "f":
+        floats *= 2.0 ** (1 - 8 * stored.itemsize)
+        floats -= stored.kind == "u"
+    return floats
 
 
 def _streams(path: StrPath) -> list[Stream]:
