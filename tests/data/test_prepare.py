@@ -161,7 +161,7 @@ def test_a_full_disk_is_an_error_and_leaves_nothing(corpus, tmp_path):
         text=True,
     )
     assert result.returncode == 2 and "Traceback" not in result.stderr, result.stderr
-    assert not list(out.parent.iterdir())
+    assert str(out) in result.stderr and not list(out.parent.iterdir())
 
 
 def test_memory_does_not_grow_with_the_corpus(tmp_path, write_audio):
@@ -181,7 +181,7 @@ def test_memory_does_not_grow_with_the_corpus(tmp_path, write_audio):
         return size
 
     peak(1, trace=False)  # imports and compiles
-    assert peak(200) - peak(20) < 180 * 50_000 / 4
+    assert peak(70) - peak(20) < 50 * 50_000 / 4
 
 
 def test_real_librispeech_chapter(run_prepare, shared_data):

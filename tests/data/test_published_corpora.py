@@ -59,6 +59,8 @@ def test_speechbrains_times_are_samples_at_the_files_rate(run_prepare, tmp_path)
     shutil.rmtree(run.out)
     write(tmp_path, {"train.csv": header + "odd,,a.wav,0,400,ann,x\n"})
     assert "samples or seconds" in run_prepare(tmp_path, status=2)
+    write(tmp_path, {"train.csv": header.replace(",", ";") + "one;0,125;a.wav;1.000;3.000;ann;x\n"})
+    assert "train.csv:2: start and stop are 2 s apart" in run_prepare(tmp_path, status=2)
 
 
 def test_timit(run_prepare, tmp_path, write_audio):

@@ -24,10 +24,12 @@ _SHAR = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
 _SHARD_NUMBER = re.compile(r"-?\d+(-of-\d+(-\w+)?)?$")
 
 
-def read_source(source: Path, left_out: LeftOut) -> Iterator[Utterance]:
+def read_source(
+    source: Path, left_out: LeftOut, encoding: str | None = None
+) -> Iterator[Utterance]:
     """`read_corpus` for a single pass: audio that had to be unpacked is deleted at its end."""
     with TemporaryDirectory() as folder:
-        yield from read_corpus(source, Reading(left_out, Path(folder)))
+        yield from read_corpus(source, Reading(left_out, Path(folder), encoding))
 
 
 def read_corpus(source: Path, reading: Reading) -> Iterator[Utterance]:

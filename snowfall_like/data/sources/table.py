@@ -59,6 +59,7 @@ _LINES_IN_A_ROW = 20
 _DECIMAL_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _COUNT = re.compile(r"[0-9]{1,15}(\.0)?")
 _SHORTEST_SPEECH_SECONDS = 0.1
+_ROUGH_SECONDS = 0.5
 # SpeechBrain's placeholder for the corpus's folder.
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/")
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
@@ -117,6 +118,11 @@ def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> 
             duration = duration_until(given["end"], start, origin)
         elif "duration" in given:
             duration = seconds(given["duration"], "the duration", origin)
+    if duration is not None and "stop" in given and "duration" in given:
+        stated = seconds(given["duration"], "the duration", origin)
+        if abs(duration - stated) > _ROUGH_SECONDS:
+            message = f"start and stop are {duration:g} s apart, and the duration is {stated:g} s"
+            raise InputError(f"{message}; write samples as plain digits, or mend the row", *origin)
     name = string(given.get("id", name), "the id", origin)
     speaker = string(given.get("speaker", name), "the speaker", origin)
     text = None if fields.get("text") is None else string(fields["text"], "the text", origin)
