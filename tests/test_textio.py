@@ -2,6 +2,7 @@ import bz2
 import gzip
 import lzma
 import os
+import shutil
 import tracemalloc
 import unicodedata
 from pathlib import Path
@@ -12,9 +13,13 @@ from snowfall_like.base import limits
 from snowfall_like.base.config import read_settings
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
+from snowfall_like.data.sources import read_source
+from snowfall_like.data.utterance import LeftOut
+from snowfall_like.graphs.token_table import token_table
 from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.lm_text import read_sentences
+from snowfall_like.lang.normalise import normalise_text
 from snowfall_like.scoring.transcripts import read_transcripts
 
 SAVED_AS = {
@@ -49,11 +54,28 @@ def phones_of_cafe(path):
     return lexicon.words, [lexicon.tokens[t] for t in lexicon.pronunciations("CAFÉ")[0].tokens]
 
 
+def corpus_texts(path):
+    return [
+        (u.id, normalise_text(u.segments[0].text).split()) for u in read_source(path, LeftOut())
+    ]
+
+
+def kaldi_texts(path):
+    path.with_name("kaldi").mkdir(exist_ok=True)
+    (path.with_name("kaldi") / "wav.scp").write_text("u1 a.wav")
+    return corpus_texts(Path(shutil.copy(path, path.with_name("kaldi") / "text")).parent)
+
+
 READERS = {
     "lexicon": ("A a\nCAFÉ k a f é\n", phones_of_cafe, (["<UNK>", "A", "CAFÉ"], [*"kafé"])),
     "arpa": (ARPA, lambda path: read_arpa(path).score(["CAFÉ", "CAFÉ", "A"]), -1 - 3 - 8),
     "text": ("A CAFÉ\nA\n", lambda path: [*read_sentences([path])], [["A", "CAFÉ"], ["A"]]),
     "transcripts": ("u1 A CAFÉ\nu2\n", read_transcripts, {"u1": ["A", "CAFÉ"], "u2": []}),
+    "trn": ("A CAFÉ (u1)\n(u2)\n", read_transcripts, {"u1": ["A", "CAFÉ"], "u2": []}),
+    "stm": ("f 1 ann 0.0 1.5 A CAFÉ\n", read_transcripts, {"f": ["A", "CAFÉ"]}),
+    "tokens": ("<blk> 0\nÉ 1\nA 2\n", lambda path: token_table(path).tokens, ["<blk>", "É", "A"]),
+    "kaldi text": ("u1 A CAFÉ\n", kaldi_texts, [("u1", ["A", "CAFÉ"])]),
+    "table": ("id,audio,text\nu1,a.wav,A CAFÉ\n", corpus_texts, [("u1", ["A", "CAFÉ"])]),
     "config": ("a:\n  b: [1, 2] # é\n  c: x\n", read_settings, {"a": {"b": [1, 2], "c": "x"}}),
 }
 
@@ -85,7 +107,7 @@ def test_every_reader_names_the_line_of_invalid_bytes(name, tmp_path):
     text, read, _ = READERS[name]
     (tmp_path / "file").write_bytes(text.encode("latin-1"))
     line = next(n for n, line in enumerate(text.split("\n"), 1) if not line.isascii())
-    with pytest.raises(InputError, match=f"file:{line}: .*UTF-8"):
+    with pytest.raises(InputError, match=f"(file|text):{line}: .*UTF-8"):
         read(tmp_path / "file")
 
 

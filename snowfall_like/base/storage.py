@@ -3,11 +3,12 @@
 import errno
 import fcntl
 import glob
+import hashlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -157,6 +158,16 @@ def check_version(stored: object, version: int, path: StrPath) -> None:
     if stored > version:
         message = f"has format_version {stored}, and this release reads up to {version}"
         raise InputError(f"{message}; upgrade snowfall-like", path)
+
+
+def digest(paths: Iterable[StrPath], prefix: str = "", algorithm: str = "sha256") -> str:
+    """In hexadecimal, of `prefix` and then the files' bytes."""
+    state = hashlib.new(algorithm, prefix.encode(), usedforsecurity=False)
+    for path in paths:
+        with open(path, "rb") as file:
+            while block := file.read(2**20):
+                state.update(block)
+    return state.hexdigest()
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
@@ -18,7 +19,7 @@ StrPath = str | os.PathLike[str]
 # decoder would lose the line number, as it works a block ahead of the lines.
 codecs.register_error("snowfall_like.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
 _UNDECODABLE = re.compile("[\udc80\x00]")
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")  # left by `grep --color=always` and the like
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")  # left by `grep --color=always` and the like
 _BLOCK_CHARACTERS = 1 << 18
 
 
@@ -70,20 +71,20 @@ def read_blocks(
         line = line.lstrip("\ufeff")
         return unicodedata.normalize("NFC", line) if compose else line
 
-    number, size = 1, 0
+    number = 1
     try:
         with _open_text(path, encoding) as text:
             # A block is no longer than the longest line, so only its last line can be over.
             while block := text.read(min(_BLOCK_CHARACTERS, limits.MAX_LINE_CHARACTERS)):
                 if not block.endswith("\n"):
                     block += text.readline(limits.MAX_LINE_CHARACTERS + 1)
-                size += len(block)
                 block = block.removesuffix("\n")
                 last = number + block.count("\n")
-                limits.check_line_length(len(block) - block.rfind("\n") - 1, path, last)
-                limits.check_text_size(size, path)
+                if len(block) - block.rfind("\n") - 1 > (most := limits.MAX_LINE_CHARACTERS):
+                    message = f"the line is over the limit of {most:,} characters; split it"
+                    raise InputError(message, path, last)
                 if "\x1b" in block:
-                    block = _COLOUR_CODE.sub("", block)
+                    block = COLOUR_CODE.sub("", block)
                 if not block.isascii() or "\x00" in block:
                     block = "\n".join(map(clean, range(number, last + 1), block.split("\n")))
                 yield number, block + "\n"
@@ -105,10 +106,43 @@ def read_blocks(
 def _open_text(path: StrPath, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     from xopen import xopen
 
-    with limits.PackedFile(io.FileIO(path)) as file, xopen(file, "rb", threads=0) as unpacked:
-        limits.check_text_size(os.fstat(file.fileno()).st_size, path)
-        stream = io.BufferedReader(limits.LimitedExpansion(unpacked, file, path), 1 << 16)
+    with _PackedFile(io.FileIO(path)) as file, xopen(file, "rb", threads=0) as unpacked:
+        stream = io.BufferedReader(_Limited(unpacked, file, path), 1 << 16)
         marked: str = json.detect_encoding(stream.peek(4)[:4])
         if marked not in ("utf-8-sig", "utf-16", "utf-32"):
             marked = encoding or "utf-8"
         yield io.TextIOWrapper(stream, encoding=marked, errors="snowfall_like.mark")
+
+
+class _PackedFile(io.BufferedReader):
+    """A file for a decompressor, which gets little at a time so that `tell` shows what it used."""
+
+    # Without a name xopen goes by content: browsers unpack a .gz file and leave its name.
+    name = ""
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[: 1 << 13])
+
+
+class _Limited(io.RawIOBase):
+    """The bytes of `unpacked`, while they are not too many, outright or for those of `packed`."""
+
+    def __init__(self, unpacked: Any, packed: BinaryIO, path: StrPath) -> None:
+        self._unpacked, self._packed, self._path = unpacked, packed, path
+        self._size, self._stored = 0, os.fstat(packed.fileno()).st_size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._unpacked.readinto1(buffer)
+        self._size += count
+        if max(self._size, self._stored) > limits.MAX_DECOMPRESSED_BYTES:
+            message = f"the text is over the limit of {limits.MAX_DECOMPRESSED_BYTES:,} bytes"
+            raise InputError(f"{message}; use a part of it", self._path)
+        # A pipe does not tell how much of it has been read.
+        measurable = self._size > limits.FREE_EXPANSION_BYTES and self._packed.seekable()
+        if measurable and self._size > limits.MAX_EXPANSION * self._packed.tell():
+            message = f"unpacks to over the limit of {limits.MAX_EXPANSION} times its size"
+            raise InputError(f"{message}; if it is sound, unpack it first", self._path)
+        return count

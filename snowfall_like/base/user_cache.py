@@ -6,6 +6,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from snowfall_like.base.storage import digest
+
 NAME_LENGTH = 32
 _ENTRY = re.compile(f"[0-9a-f]{{{NAME_LENGTH}}}")
 
@@ -13,6 +15,10 @@ _ENTRY = re.compile(f"[0-9a-f]{{{NAME_LENGTH}}}")
 def cache_folder(kind: str) -> Path:
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root) / "snowfall-like" / kind
+
+
+def entry_name(key: str, *files: Path) -> str:
+    return digest(files, key)[:NAME_LENGTH]
 
 
 def is_cached(entry: Path, summary: str) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 
 from snowfall_like.data.audio import SAMPLE_RATE
-from snowfall_like.data.front_end import FrontEnd, Waveform
+from snowfall_like.data.front_end import Fbank, FrontEnd, Waveform
 from snowfall_like.data.loader import DataConfig, training_batches
 from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
@@ -33,15 +33,21 @@ _GENERATED_UTTERANCES = 64
 def loader_rows(run: Path | None, seconds: float) -> list[dict[str, Any]]:
     """On a recipe's training set, or on noise of LibriSpeech's lengths. All rows take `seconds`."""
     with tempfile.TemporaryDirectory() as scratch:
-        prepared = PreparedSet(run / "data" / "train" if run else _noise_set(Path(scratch)))
+        noise, gain = _write_noise(Path(scratch, "audio")), DataConfig(gain_db=6)
+        features = PreparedSet(run / "data" / "train") if run else _prepared(noise, Fbank())
         jobs = {
-            "stored features, every augmentation": (prepared.front_end, EVERY_AUGMENTATION),
-            "waveform from the audio files, gain": (Waveform(), DataConfig(gain_db=6)),
+            "stored features, every augmentation": (
+                features,
+                features.front_end,
+                EVERY_AUGMENTATION,
+            ),
+            "stored waveform (noise), gain": (_prepared(noise, Waveform()), Waveform(), gain),
+            "waveform from the audio files, gain": (features, Waveform(), gain),
         }
         each = seconds / (len(jobs) * len(_WORKERS))
         return [
             {"input": name, **_measure(prepared, front_end, replace(config, workers=workers), each)}
-            for name, (front_end, config) in jobs.items()
+            for name, (prepared, front_end, config) in jobs.items()
             for workers in _WORKERS
         ]
 
@@ -74,11 +80,16 @@ def _measure(
     return {"workers": config.workers, "per_second": total / wall, "per_cpu_second": total / cpu}
 
 
-def _noise_set(folder: Path) -> Path:
+def _write_noise(folder: Path) -> Path:
     rng = np.random.default_rng(0)
-    (folder / "audio").mkdir()
+    folder.mkdir()
     for number, seconds in enumerate(rng.uniform(8, 16, _GENERATED_UTTERANCES)):
         noise = rng.normal(0, 0.05, round(seconds * SAMPLE_RATE))
-        soundfile.write(folder / "audio" / f"{number}.flac", noise, SAMPLE_RATE)
-    prepare(folder / "audio", folder / "set", PrepareConfig(allow_untranscribed=True))
-    return folder / "set"
+        soundfile.write(folder / f"{number}.flac", noise, SAMPLE_RATE)
+    return folder
+
+
+def _prepared(audio: Path, front_end: FrontEnd) -> PreparedSet:
+    out = audio.with_name(type(front_end).__name__)
+    prepare(audio, out, PrepareConfig(allow_untranscribed=True, front_end=front_end))
+    return PreparedSet(out)

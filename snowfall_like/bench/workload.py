@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from snowfall_like.data.batch import select_segments
 from snowfall_like.data.loader import training_batches
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.data.segments import select_segments
 from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.spelling import bpe_lexicon

@@ -66,7 +66,7 @@ def command(
     from tqdm import tqdm
 
     from snowfall_like.base.config import read_settings
-    from snowfall_like.data.sources.folder import AUDIO_SUFFIXES
+    from snowfall_like.data.sources.fields import AUDIO_SUFFIXES
     from snowfall_like.recognition.align_corpus import alignment_jobs
     from snowfall_like.recognition.recognizer import Recognizer
 

@@ -1,4 +1,4 @@
-"""The batch that the training loop and the decoders consume."""
+"""The batch that the training loop and the decoders consume, and its supervisions' frames."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ class Batch:
     """Examples collated field by field.
 
     Arrays become tensors; tensors of one shape are stacked, and anything else stays a list. The
-    loaders' fields are `features` (N, T, 80), `lengths` (N,), `cut_ids` and `supervisions`.
+    loaders' fields are `features` (N, T, dim), `lengths` (N,), `cut_ids` and `supervisions`.
     """
 
     def __init__(
@@ -109,3 +109,31 @@ def _as_tensor(value: Any) -> Any:
 
 def _holds_tensors(field: Any) -> bool:
     return isinstance(field, torch.Tensor) or all(isinstance(item, torch.Tensor) for item in field)
+
+
+def select_segments(
+    log_probs: torch.Tensor,
+    out_lengths: torch.Tensor,
+    supervisions: Sequence[Sequence[Supervision]],
+    subsampling: int,
+) -> tuple[torch.Tensor, torch.Tensor, list[Supervision]]:
+    """(N, T, V) and (N,) for cuts to (M, T', V), (M,) and the M supervisions, in the cuts' order.
+
+    Starts and lengths are floor-divided by `subsampling` and kept within the cut's output. Frames
+    past a segment's length are padding of no particular value.
+    """
+    rows, starts, lengths = [], [], []
+    for row, (cut, available) in enumerate(zip(supervisions, out_lengths.tolist(), strict=True)):
+        for supervision in cut:
+            start = min(supervision.start // subsampling, available)
+            rows.append(row)
+            starts.append(start)
+            lengths.append(min(supervision.length // subsampling, available - start))
+    flat = [supervision for cut in supervisions for supervision in cut]
+    if rows != list(range(len(supervisions))) or any(starts):
+        device = log_probs.device
+        frames = torch.tensor(starts, dtype=torch.long, device=device)[:, None]
+        frames = frames + torch.arange(max(lengths, default=0), device=device)
+        cuts = torch.tensor(rows, dtype=torch.long, device=device)[:, None]
+        log_probs = log_probs[cuts, frames.clamp(max=log_probs.shape[1] - 1)]
+    return log_probs, out_lengths.new_tensor(lengths), flat

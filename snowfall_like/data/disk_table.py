@@ -50,6 +50,9 @@ class DiskTable:
         row = self._database.execute("SELECT * FROM rows WHERE key = ?", (_encode(key),)).fetchone()
         return None if row is None else _decode(row)
 
+    def value(self, key: str, default: Any = None) -> Any:
+        return row.value if (row := self.get(key)) else default
+
     def put(self, key: str, value: Any, origin: Origin = Origin("")) -> None:  # noqa: B008
         row = (_encode(key), json.dumps(value), json.dumps(origin))
         try:

@@ -4,7 +4,6 @@ The manifest says what the set holds. The index is made from it, by `prepare` an
 the manifest has been edited, so that batches need neither lhotse nor memory for the cuts.
 """
 
-import hashlib
 import json
 import logging
 import re
@@ -19,7 +18,7 @@ import numpy as np
 
 from snowfall_like.base import limits, user_cache
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import exclusive, read_json, write_json
+from snowfall_like.base.storage import digest, exclusive, read_json, write_json
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.batch import Supervision
@@ -127,14 +126,6 @@ class IndexWriter(ExitStack):
         return Supervision(segment.id, segment.speaker, segment.text or "", start, end - start)
 
 
-def manifest_digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    with open(folder / CUTS_FILE, "rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
 def current(
     folder: Path, summary: Mapping[str, Any], front_end: FrontEnd, stack: ExitStack
 ) -> tuple[Path, Mapping[str, Any]]:
@@ -142,27 +133,24 @@ def current(
 
     A new index goes to the user's cache, since the set may be shared or read-only.
     """
-    if not (folder / CUTS_FILE).exists():
+    cuts = folder / CUTS_FILE
+    if not cuts.exists() or digest([cuts]) == summary.get("indexed_manifest"):
         return folder, summary
-    digest = manifest_digest(folder)
-    if digest == summary.get("indexed_manifest"):
-        return folder, summary
-    key = json.dumps([_TOTALS_VERSION, digest, summary, str(folder.resolve()), str(Path.cwd())])
-    name = hashlib.sha256(key.encode()).hexdigest()[: user_cache.NAME_LENGTH]
-    entry = user_cache.cache_folder("cuts") / name
+    key = json.dumps([_TOTALS_VERSION, summary, str(folder.resolve()), str(Path.cwd())])
+    entry = user_cache.cache_folder("cuts") / user_cache.entry_name(key, cuts)
     try:
         stack.enter_context(exclusive(entry))
     except (OSError, InputError):  # no cache to write to, or another rank is filling it
         if not user_cache.is_cached(entry, _TOTALS_FILE):
             entry = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     if not user_cache.is_cached(entry, _TOTALS_FILE):
-        logger.info("indexing %s", folder / CUTS_FILE)
+        logger.info("indexing %s", cuts)
         totals = _index_again(folder, summary, front_end, entry)
         write_json(entry / _TOTALS_FILE, totals, _TOTALS_VERSION)
         user_cache.forget_oldest(user_cache.cache_folder("cuts"), _TOTALS_FILE, _CACHED_INDEXES)
     totals = read_json(entry / _TOTALS_FILE, _TOTALS_VERSION)
     for what, count in totals["notes"].items():
-        logger.warning("%s: %d cut(s) %s", folder / CUTS_FILE, count, what)
+        logger.warning("%s: %d cut(s) %s", cuts, count, what)
     return entry, totals
 
 

@@ -1,6 +1,5 @@
 """Fetch files from OpenSLR: resumed where they broke off, checked, and unpacked if archives."""
 
-import hashlib
 import http.client
 import shutil
 import tarfile
@@ -13,7 +12,7 @@ from tqdm import tqdm
 
 from snowfall_like.base.console import console
 from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.base.storage import atomic_path
+from snowfall_like.base.storage import atomic_path, digest
 
 # name -> (OpenSLR resource, MD5)
 FILES = {
@@ -60,7 +59,7 @@ def fetch(url: str, target: Path, md5: str) -> None:
                     f"cannot download {url} ({error}); run again to carry on, choose another "
                     "--mirror, or give what is on disk with --corpus and --lm-text"
                 ) from None
-    if _md5(partial) != md5:
+    if digest([partial], algorithm="md5") != md5:
         partial.unlink()
         raise InputError(f"{url} has the wrong checksum; run again, or choose another --mirror")
     partial.rename(target)
@@ -86,14 +85,6 @@ def _append_rest(url: str, partial: Path) -> None:
             bar.update(file.write(block))
     if response.length:
         raise ConnectionError("the server closed the connection early")
-
-
-def _md5(path: Path) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
-    with open(path, "rb") as file:
-        while block := file.read(BLOCK_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def unpack(archive: Path, target: Path) -> None:

@@ -16,9 +16,8 @@ from snowfall_like.base.settings import (
     Settings,
     Share,
 )
-from snowfall_like.data.batch import Batch
+from snowfall_like.data.batch import Batch, select_segments
 from snowfall_like.data.front_end import Fbank
-from snowfall_like.data.segments import select_segments
 from snowfall_like.experiment import model_folder as experiment
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.models.registry import ModelConfig

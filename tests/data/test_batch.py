@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.data.batch import Batch, Supervision
-from snowfall_like.data.segments import select_segments
+from snowfall_like.data.batch import Batch, Supervision, select_segments
 
 EXAMPLES = [
     {"id": "a", "even": np.ones((2, 3), np.float32), "ragged": np.ones(1, np.float32)},

@@ -12,12 +12,12 @@ import torch
 from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import atomic_path, check_replaceable, write_json
+from snowfall_like.base.storage import atomic_path, check_replaceable, digest, write_json
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.front_end import Fbank, FrontEnd
-from snowfall_like.data.index import CUTS_FILE, INDEX_FILE, LABELS_FILE, manifest_digest
+from snowfall_like.data.index import CUTS_FILE, INDEX_FILE, LABELS_FILE
 from snowfall_like.data.prepare.extract import Extracted, Skipped, check_length, extract
 from snowfall_like.data.prepare.writer import PreparedWriter
 from snowfall_like.data.prepared import FORMAT_VERSION, SUMMARY_FILE
@@ -109,7 +109,7 @@ def prepare(
             "front_end": settings.pop("front_end").describe(),
             "settings": settings,
             "file_sizes": {path.name: path.stat().st_size for path in files},
-            "indexed_manifest": manifest_digest(folder),
+            "indexed_manifest": digest([folder / CUTS_FILE]),
         }
         write_json(folder / SUMMARY_FILE, content, FORMAT_VERSION)
     return summary

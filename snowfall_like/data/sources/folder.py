@@ -8,8 +8,7 @@ from pathlib import Path
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.sources.fields import AUDIO_SUFFIXES
-from snowfall_like.data.sources.naming import name_by_file
-from snowfall_like.data.sources.reading import Reading
+from snowfall_like.data.sources.reading import Reading, name_by_file
 from snowfall_like.data.utterance import NO_AUDIO, Audio, Utterance
 from snowfall_like.lang.normalise import without_sample_numbers
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
-from snowfall_like.data.disk_table import DiskTable, Origin, Row
+from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.sources.fields import duration_until, find_audio, seconds
 from snowfall_like.data.sources.reading import Reading
 from snowfall_like.data.utterance import NO_AUDIO, Audio, Track, Utterance
@@ -54,7 +54,7 @@ def read_kaldi(folder: Path, reading: Reading) -> Iterator[Utterance]:
             audio = Audio(
                 [Track(*wav.value)._replace(channels=None if channel is None else [channel])]
             )
-            speaker, text = _value(speakers.get(name)), _value(texts.get(name))
+            speaker, text = speakers.value(name), texts.value(name)
             origin = wav.origin if audio.commands else origin
             yield Utterance.whole(name, speaker, text, audio, origin, start, duration)
         for name, _, origin in texts:
@@ -64,10 +64,6 @@ def read_kaldi(folder: Path, reading: Reading) -> Iterator[Utterance]:
 
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
-
-
-def _value(row: Row | None) -> Any:
-    return None if row is None else row.value
 
 
 def _track(rest: str, origin: Origin, roots: list[Path]) -> Track:

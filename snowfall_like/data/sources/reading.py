@@ -1,10 +1,12 @@
-"""What the readers of all sources are given."""
+"""What the readers of all sources are given, and ids for utterances that have only a file name."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from snowfall_like.data.utterance import LeftOut
+from snowfall_like.data.disk_table import DiskTable
+from snowfall_like.data.utterance import LeftOut, Utterance
 
 # The subfolder of a prepared set for audio that came inside an archive or a table.
 UNPACKED_FOLDER = "unpacked-audio"
@@ -34,3 +36,21 @@ def moved(path: str, folder: Path) -> str:
     """The path of unpacked audio in a prepared set that now lies at `folder`. Others stay."""
     within = Path(path).parts[-3:]
     return str(folder.joinpath(*within)) if within[:1] == (UNPACKED_FOLDER,) else path
+
+
+def name_by_file(utterances: Iterable[Utterance]) -> Iterator[Utterance]:
+    """Shorten ids that are paths to their last part, or to `folder-name` where that is shared."""
+    with DiskTable() as held, DiskTable() as is_shared:
+        for number, utterance in enumerate(utterances):
+            held.put(f"{number:012d}", utterance)
+            name = utterance.id.rpartition("/")[2]
+            shared = is_shared.value(name, utterance.id) != utterance.id
+            is_shared.put(name, True if shared else utterance.id)
+        for row in held:
+            utterance = Utterance.from_json(row.value)
+            name = utterance.id.rpartition("/")[2]
+            if is_shared.value(name) is True:
+                name = utterance.id.strip("/").replace("/", "-")
+            (segment,) = utterance.segments
+            speaker = name if segment.speaker == utterance.id else segment.speaker
+            yield utterance._replace(id=name, segments=[segment._replace(id=name, speaker=speaker)])

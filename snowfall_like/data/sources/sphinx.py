@@ -9,8 +9,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import DiskTable, Origin
 from snowfall_like.data.sources.fields import find_audio
-from snowfall_like.data.sources.naming import name_by_file
-from snowfall_like.data.sources.reading import Reading
+from snowfall_like.data.sources.reading import Reading, name_by_file
 from snowfall_like.data.utterance import NO_AUDIO, Audio, Utterance
 
 SUFFIXES = (".fileids", ".transcription")
@@ -36,7 +35,7 @@ def _pair(files: Path, transcription: Path, reading: Reading) -> Iterator[Uttera
         for number, line in read_lines(files, encoding=reading.encoding, compose=False):
             name, origin = line.strip().replace("\\", "/"), Origin(str(files), number)
             key = _numbered(name, files_named)
-            text = row.value if (row := texts.get(key)) else None
+            text = texts.value(key)
             texts.put(key, None)
             audio = Audio.file(find_audio(name, roots, any_suffix=True))
             yield Utterance.whole(name, PurePosixPath(name).parent.name, text, audio, origin)
@@ -47,6 +46,6 @@ def _pair(files: Path, transcription: Path, reading: Reading) -> Iterator[Uttera
 
 def _numbered(path: str, counts: DiskTable) -> str:
     name = unicodedata.normalize("NFC", path.strip().rpartition("/")[2])
-    number = row.value + 1 if (row := counts.get(name)) else 1
+    number = counts.value(name, 0) + 1
     counts.put(name, number)
     return f"{name} {number}"

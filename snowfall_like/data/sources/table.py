@@ -26,8 +26,7 @@ from snowfall_like.data.sources.fields import (
     seconds,
     string,
 )
-from snowfall_like.data.sources.naming import name_by_file
-from snowfall_like.data.sources.reading import Reading
+from snowfall_like.data.sources.reading import Reading, name_by_file
 from snowfall_like.data.utterance import Audio, Utterance
 
 # The names that each field goes by, best first, in lower case without spaces or punctuation.
