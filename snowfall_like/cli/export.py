@@ -41,6 +41,6 @@ def graph(exp: Path, words: tuple[str, ...], out: Path) -> None:
     from snowfall_like.graphs.drawing import numerator_svg
 
     experiment = Experiment.load(exp)
-    lexicon, bigram = experiment.lexicon, experiment.bigram.numpy()
+    lexicon, bigram = experiment.lexicon, experiment.bigram
     write_text(out, numerator_svg(" ".join(words).split(), lexicon, bigram, experiment.topology))
     click.echo(out)

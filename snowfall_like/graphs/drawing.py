@@ -11,6 +11,7 @@ from html import escape
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.graphs.graph import Graph
@@ -56,13 +57,15 @@ class _Place(NamedTuple):
 
 
 def numerator_svg(
-    words: Sequence[str], lexicon: Lexicon, bigram: np.ndarray, topology: TopologyName
+    words: Sequence[str], lexicon: Lexicon, bigram: ArrayLike | None, topology: TopologyName
 ) -> str:
-    """H∘P∘L∘`words`, where P is the (V, V) log-probabilities `bigram`."""
+    """H∘P∘L∘`words`, where P is the (V, V) log-probabilities `bigram`, if there is one."""
     _check_words(words, lexicon)
-    chain, cells = TokenGraph.from_text(" ".join(words), lexicon.restricted(words)), bigram.ravel()
-    scores, final_scores = chain.scores + cells[chain.cells], cells[chain.final_cells]
-    chain = replace(chain, scores=scores, final_scores=chain.final_scores + final_scores)
+    chain = TokenGraph.from_text(" ".join(words), lexicon.restricted(words))
+    if bigram is not None:
+        cells = np.asarray(bigram).ravel()
+        final_scores = chain.final_scores + cells[chain.final_cells]
+        chain = replace(chain, scores=chain.scores + cells[chain.cells], final_scores=final_scores)
     graph = Topology(topology).expand(chain)
     names = ["∅", *lexicon.tokens[1:]]
     half = max(_RADIUS, _LETTER * max(len(names[token]) for token in graph.labels) // 2 + 4)

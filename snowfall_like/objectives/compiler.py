@@ -15,9 +15,8 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.graphs.chain import PackedLexicon
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph
+from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph, word_loop
 from snowfall_like.graphs.topology import Expansion, Topology, TopologyName
-from snowfall_like.graphs.unigram import word_loop
 from snowfall_like.lang.lexicon import Lexicon
 
 if TYPE_CHECKING:
