@@ -1,8 +1,9 @@
-"""A number for each of eight utterances, which compiled code adds and multiplies as one.
+"""Eight numbers, one for each utterance or state, which compiled code adds and multiplies as one.
 
 In an array of shape (rows, WIDTH) a row is eight plain numbers. In one of shape (rows, 2, WIDTH) it
 is eight dual numbers: a value and its derivative, multiplied by the product rule. The same kernel
-thus gives a result or, exactly, its derivative along one direction.
+thus gives a result or, exactly, its derivative along one direction. In a flat array, the "row"
+`i` is the eight numbers from `i` on.
 """
 
 import operator
@@ -30,11 +31,16 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, kind.vector)
 
 
+def _held(array: Any) -> _Lanes:
+    return _Lanes(max(array.ndim - 1, 1))
+
+
 def _row(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     row = context.cast(builder, arguments[1], signature.args[1], types.int64)
-    vector = _Lanes(signature.args[0].ndim - 1).vector
-    start = builder.gep(array.data, [builder.mul(row, row.type(vector.count))])
+    vector = _held(signature.args[0]).vector
+    stride = vector.count if signature.args[0].ndim > 1 else 1
+    start = builder.gep(array.data, [builder.mul(row, row.type(stride))])
     return builder.bitcast(start, vector.as_pointer())
 
 
@@ -55,7 +61,7 @@ def load(context: Any, array: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_row(context, builder, signature, arguments), align=8)
 
-    return _Lanes(array.ndim - 1)(array, row), generate
+    return _held(array)(array, row), generate
 
 
 @intrinsic
@@ -64,19 +70,52 @@ def store(context: Any, array: Any, row: Any, lanes: Any) -> Any:
         builder.store(arguments[2], _row(context, builder, signature, arguments), align=8)
         return context.get_dummy_value()
 
-    return types.void(array, row, _Lanes(array.ndim - 1)), generate
+    return types.void(array, row, _held(array)), generate
 
 
 @intrinsic
 def constant(context: Any, array: Any, value: Any) -> Any:
     """`value` in every lane of the kind that `array` holds, with no derivative."""
-    kind = _Lanes(array.ndim - 1)
+    kind = _held(array)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         indices = [0] * WIDTH + [WIDTH] * WIDTH * (kind.channels - 1)
         return _shuffled(builder, splat(builder, arguments[1], WIDTH), indices)
 
     return kind(array, types.float64), generate
+
+
+@intrinsic
+def gather(context: Any, values: Any, indices: Any, first: Any) -> Any:
+    """`values[indices[first : first + WIDTH]]`, for flat arrays and unsigned indices."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, places = (
+            context.make_array(signature.args[k])(context, builder, arguments[k]).data
+            for k in range(2)
+        )
+        lanes, whole = _Lanes(1).vector(None), arguments[2].type
+        for k in range(WIDTH):
+            place = builder.load(builder.gep(places, [builder.add(arguments[2], whole(k))]))
+            value = builder.load(builder.gep(table, [builder.zext(place, whole)]))
+            lanes = builder.insert_element(lanes, value, whole(k))
+        return lanes
+
+    return _Lanes(1)(values, indices, types.int64), generate
+
+
+@intrinsic
+def summed(context: Any, lanes: Any) -> Any:
+    """The sum of the eight values."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (vector,) = arguments
+        for half in (4, 2, 1):
+            parts = (_shuffled(builder, vector, _VALUES[k : k + half]) for k in (0, half))
+            vector = builder.fadd(*parts)
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return types.float64(lanes), generate
 
 
 @intrinsic

@@ -7,41 +7,58 @@ a state in the blank `after` it. With `e` the frame's emissions and `w` an arc's
     inside'[i] = e[token i] * (inside[i] + sum over arcs j->i of w * (after[j] + inside[j]))
     after'[i]  = e[blank] * (after[i] + inside[i])
 
-where the standard topology leaves out `inside[j]` if both nodes have the same token.
+where the standard topology leaves out `inside[j]` if both nodes have the same token. Most arcs are
+steps, from `i - 1` to `i`, and those are taken for eight nodes at a time. The others are jumps.
 
-The fast form uses probabilities, rescaled at every frame, and visits only the band of nodes near
-the frame's best, so a long utterance costs time in step with its length. The two directions choose
+The values are probabilities, rescaled at every frame, and only the band of nodes near the frame's
+best is visited, so a long utterance costs time in step with its length. The two directions choose
 their bands independently, and the result stands only if they agree: every frame's posteriors must
-sum to 1. Otherwise the same code runs with a wider band, and at last on logarithms with no band,
-which is exact for any scores.
+sum to 1. Otherwise the sweep runs with a wider band, and at last is left to `logarithmic.py`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from snowfall_like.kernels.logarithmic import log_add
+from snowfall_like.kernels.lanes import WIDTH, constant, gather, load, store, summed
 from snowfall_like.kernels.pacing import paced_weights
 from snowfall_like.kernels.simd import exp_nonpositive, shift_frames
 from snowfall_like.kernels.trellis import COLUMNS, NEGLIGIBLE, Trellis, put, reserve
 
-# (band in nats, widest spread of one frame's scores that it is tried on). Together they stay
-# inside the 708 nats of a double.
-_BANDS = ((120.0, 70.0), (500.0, 150.0))
 # Scores within this many nats of each other do not show where in the transcript a frame lies.
 _FLAT_SPREAD = 12.0
+# (band in nats, widest spread of one frame's scores that it is tried on). Together they stay
+# inside the 708 nats of a double.
+_BANDS = ((40.0, _FLAT_SPREAD), (120.0, 70.0), (500.0, 150.0))
+_LEAST_WEIGHT = -100.0
 _SHORT_FRAMES = 100  # the band of a shorter utterance holds all its nodes anyway
 _AGREEMENT = 1e-9
-# Casts for compiled code, where their results serve as any other integer.
-_signed: Any = np.int64
-_unsigned: Any = np.uint64
 
 
 class NumeratorSweep(NamedTuple):
-    total: float  # -inf if the transcript does not fit the frames
+    total: float
     counts: np.ndarray  # posterior count of each arc, then of ending in each node
     trellis: Trellis  # its ORIGIN indexes `counts`; empty unless asked for
+
+
+class _Chain(NamedTuple):
+    """Node `n` stands at `WIDTH + n`, and empty nodes fill a block at either end."""
+
+    token: np.ndarray
+    place: np.ndarray  # of its token, among the columns that are read
+    arc_splits: np.ndarray  # the arcs into node i are arc_splits[i]:arc_splits[i + 1]
+    step: np.ndarray  # the weight of the step into a node, from the blank before it
+    direct_step: np.ndarray  # and from inside the token before it
+    ending: np.ndarray
+    jump_splits: np.ndarray  # like arc_splits, into `jumps`
+    jumps: np.ndarray  # arcs
+    source: np.ndarray  # of each arc, like the next three
+    target: np.ndarray
+    weight: np.ndarray
+    direct: np.ndarray
+    reach: np.ndarray  # for a block, the end of the last that it or an earlier one leads to
+    earliest: np.ndarray  # and the start of the first that leads to it or a later one
 
 
 def numerator_sweep(
@@ -53,293 +70,305 @@ def numerator_sweep(
     modified: bool,
     occupancy: np.ndarray,
     keep_trellis: bool,
-) -> NumeratorSweep:
+) -> NumeratorSweep | None:
     """Sum over all paths for (T, V) `scores`, and fill the zeroed (T, V) `occupancy`.
 
     Node 0 is the start, and the arcs are in order of destination. `weight` holds the log weight of
-    each arc, then that of ending in each node.
+    each arc, then that of ending in each node. None if no path was found, or the sum is not certain.
     """
-    columns, place, token, arc_splits = _nodes(destinations, tokens, len(weight), scores.shape[1])
-    shifted, offset, lowest = shift_frames(scores, columns)
-    source = sources.astype(np.uint32)
-    flat = -lowest < _FLAT_SPREAD and len(scores) > _SHORT_FRAMES
-    if flat and len(source) and weight[: len(source)].min() > -_BANDS[0][0]:
-        weight, added = paced_weights(shifted, arc_splits, source, weight)
-        offset -= added
-    graph = place, token, arc_splits, source, weight
-    total, counts, arcs, posterior, states = _sweep(
-        shifted, offset, lowest, *graph, modified, occupancy, keep_trellis
+    arcs = (np.asarray(column, np.int32) for column in (sources, destinations, tokens))
+    total, counts, *trellis = _sweep(
+        scores, *arcs, weight, modified, occupancy, keep_trellis, _FLAT_SPREAD
     )
-    return NumeratorSweep(total, counts, Trellis(arcs, posterior, states))
-
-
-@njit(cache=True, nogil=True)
-def _nodes(
-    destinations: np.ndarray, tokens: np.ndarray, arcs_and_nodes: int, size: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The columns that are read; each node's place among them, and its token; its arcs' splits."""
-    nodes = arcs_and_nodes - len(tokens)
-    token, place = np.zeros(nodes, np.uint32), np.zeros(nodes, np.uint32)
-    arc_splits, places = np.zeros(nodes + 1, np.uint32), np.zeros(size, np.uint32)
-    columns, used = np.zeros(size, np.uint32), 1
-    for arc in range(len(tokens)):
-        if places[tokens[arc]] == 0:
-            places[tokens[arc]], columns[used], used = used, tokens[arc], used + 1
-        node = destinations[arc]
-        token[node], place[node], arc_splits[node + 1] = tokens[arc], places[tokens[arc]], arc + 1
-    return columns[:used], place, token, arc_splits
+    return None if np.isnan(total) else NumeratorSweep(total, counts, Trellis(*trellis))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _sweep(
-    shifted: np.ndarray,
-    offset: float,
-    lowest: float,
-    place: np.ndarray,
-    token: np.ndarray,
-    arc_splits: np.ndarray,
-    source: np.ndarray,
+    scores: np.ndarray,
+    sources: np.ndarray,
+    destinations: np.ndarray,
+    tokens: np.ndarray,
     weight: np.ndarray,
     modified: bool,
     occupancy: np.ndarray,
     keep: bool,
+    paced_spread: float,
 ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, int]:
-    for attempt in range(len(_BANDS) + 1):
-        log = attempt == len(_BANDS)
-        if log:
-            emission, factor, floor = shifted, weight, -np.inf
-        elif -lowest > _BANDS[attempt][1]:
-            continue
-        else:
-            emission, factor, floor = (
-                exp_nonpositive(shifted),
-                np.exp(weight),
-                np.exp(-_BANDS[attempt][0]),
-            )
-        total, alpha, bands, scales = _forward(
-            emission, place, arc_splits, source, factor, modified, log, floor
-        )
-        if total > -np.inf:
+    places, columns, used = (
+        np.zeros(scores.shape[1], np.uint32),
+        np.zeros(scores.shape[1], np.uint32),
+        1,
+    )
+    for token in tokens:
+        if places[token] == 0:
+            places[token], columns[used], used = used, token, used + 1
+    shifted, offset, lowest = shift_frames(scores, columns[:used])
+    barred, faint = False, False
+    for arc in range(len(weight)):
+        barred |= weight[arc] == -np.inf and arc < len(sources)
+        faint |= -np.inf < weight[arc] < _LEAST_WEIGHT
+    if -lowest < paced_spread and len(scores) > _SHORT_FRAMES and len(tokens) and not barred:
+        weight, added = paced_weights(shifted, sources, destinations, weight)
+        offset -= added
+    chain = _chain(sources, destinations, tokens, weight, places, modified)
+    emission = exp_nonpositive(shifted)
+    for band, spread in _BANDS:
+        if -lowest <= spread and not faint:
+            floor = np.exp(-band)
+            total, inside, after, bands, scales = _forward(emission, chain, floor)
             agreed, counts, arcs, posterior = _backward(
-                emission, place, token, arc_splits, source, factor, modified, log, floor,
-                total, alpha, bands, scales, occupancy, keep,
-            )  # fmt: skip
+                emission, chain, floor, inside, after, bands, scales, occupancy, keep
+            )
             if agreed:
-                return total + offset, counts, arcs, posterior, len(alpha) + 1
+                _count_steps(chain, counts)
+                return total + offset, counts[: len(weight)], arcs, posterior, 2 * len(inside) + 1
             occupancy.fill(0.0)
-    return -np.inf, np.zeros(len(weight)), np.empty((0, COLUMNS), np.int32), np.empty(0), 1
+    return np.nan, weight, np.empty((0, COLUMNS), np.int32), np.empty(0), 1
 
 
 @njit(cache=True, nogil=True)
-def _plus(a: float, b: float, log: bool) -> float:
-    return log_add(a, b) if log else a + b
+def _chain(
+    sources: np.ndarray,
+    destinations: np.ndarray,
+    tokens: np.ndarray,
+    log_weight: np.ndarray,
+    places: np.ndarray,
+    modified: bool,
+) -> _Chain:
+    arcs = len(tokens)
+    blocks = (len(log_weight) - arcs + WIDTH - 1) // WIDTH + 2
+    size = blocks * WIDTH
+    token, place = np.zeros(size, np.uint32), np.zeros(size, np.uint32)
+    arc_splits, jump_splits = np.zeros(size + 1, np.uint32), np.zeros(size + 1, np.uint32)
+    step, direct_step, ending = np.zeros(size), np.zeros(size), np.zeros(size)
+    source, target, jumps = (
+        np.empty(arcs, np.uint32),
+        np.empty(arcs, np.uint32),
+        np.empty(arcs, np.uint32),
+    )
+    weight, direct, count = np.empty(arcs), np.empty(arcs), 0
+    reach, earliest = np.zeros(blocks, np.int64), np.full(blocks, size - WIDTH)
+    for arc in range(arcs):
+        j, i = sources[arc] + WIDTH, destinations[arc] + WIDTH
+        source[arc], target[arc], token[i], place[i] = j, i, tokens[arc], places[tokens[arc]]
+        weight[arc] = np.exp(log_weight[arc])
+        direct[arc] = weight[arc] if modified or token[j] != token[i] else 0.0
+        if j == i - 1 and step[i] == 0.0 < weight[arc]:
+            step[i], direct_step[i] = weight[arc], direct[arc]
+        else:
+            jumps[count], count = arc, count + 1
+        arc_splits[i + 1], jump_splits[i + 1] = arc + 1, count
+        reach[j // WIDTH] = (i // WIDTH + 1) * WIDTH
+        earliest[i // WIDTH] = min(earliest[i // WIDTH], j // WIDTH * WIDTH)
+    for node in range(len(log_weight) - arcs):
+        ending[WIDTH + node] = np.exp(log_weight[arcs + node])
+    for i in range(WIDTH + len(log_weight) - arcs, size):
+        arc_splits[i + 1], jump_splits[i + 1] = arcs, count
+    for block in range(1, blocks - 1):
+        reach[block] = max(reach[block], reach[block - 1], (block + 1) * WIDTH)
+        back = blocks - 1 - block
+        earliest[back] = min(earliest[back], earliest[back + 1], back * WIDTH)
+    return _Chain(
+        token, place, arc_splits, step, direct_step, ending, jump_splits, jumps[:count],
+        source, target, weight, direct, reach, earliest,
+    )  # fmt: skip
 
 
-@njit(cache=True, nogil=True)
-def _times(a: float, b: float, log: bool) -> float:
-    return a + b if log else a * b
-
-
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, inline="always")
 def _trim(
-    inside: np.ndarray, after: np.ndarray, low: int, high: int, least: float, zero: float
+    inside: np.ndarray, after: np.ndarray, low: int, high: int, least: float
 ) -> tuple[int, int]:
-    """Narrow the band from both ends to the nodes above `least`."""
-    while low < high - 1 and max(inside[low], after[low]) <= least:
-        inside[low] = after[low] = zero
-        low += 1
-    while low < high - 1 and max(inside[high - 1], after[high - 1]) <= least:
-        high -= 1
-        inside[high] = after[high] = zero
+    """Narrow the band from both ends to the blocks that hold more than `least`."""
+    zero = constant(inside, 0.0)
+    while low < high - WIDTH and summed(load(inside, low) + load(after, low)) <= least:
+        store(inside, low, zero)
+        store(after, low, zero)
+        low += WIDTH
+    while (
+        low < high - WIDTH
+        and summed(load(inside, high - WIDTH) + load(after, high - WIDTH)) <= least
+    ):
+        high -= WIDTH
+        store(inside, high, zero)
+        store(after, high, zero)
     return low, high
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _forward(
-    emission: np.ndarray,
-    token: np.ndarray,
-    arc_splits: np.ndarray,
-    source: np.ndarray,
-    weight: np.ndarray,
-    modified: bool,
-    log: bool,
-    floor: float,
-) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-    """The total; the bands' (inside, after) pairs end to end; each frame's band; its log scale.
+    emission: np.ndarray, chain: _Chain, floor: float
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The total; both states' bands, end to end; each frame's band; each frame's scale.
 
-    `bands[t]` is (low, high, base): node `i` before frame `t` is at `alpha[base + 2 * i]`.
+    `bands[t]` is (low, high, base): node `i` before frame `t` is kept at `base + i`. The last scale
+    makes the values of the nodes that end the chain sum to 1.
     """
-    frames, nodes = len(emission), len(token)
-    zero, one = (-np.inf, 0.0) if log else (0.0, 1.0)
-    reach = np.arange(nodes)
-    for i in range(nodes):
-        for arc in range(arc_splits[i], arc_splits[i + 1]):
-            reach[source[arc]] = i
-    for i in range(1, nodes):
-        reach[i] = max(reach[i], reach[i - 1])
-
+    _, place, _, step, direct_step, ending, jump_splits, jumps, source, target = chain[:10]
+    weight, direct, reach = chain.weight, chain.direct, chain.reach
+    frames, size = len(emission), len(place)
     # Room for every node; the pages past what the bands fill are never touched.
-    alpha = np.empty(2 * (frames + 1) * nodes)
-    bands, scales = np.empty((frames + 1, 3), np.int64), np.zeros(frames + 1)
-    inside, after = np.full(nodes, zero), np.full(nodes, zero)
-    after[0] = peak = one
-    low, high, used = 0, 1, 0
+    kept_inside, kept_after = np.empty((frames + 1) * size), np.empty((frames + 1) * size)
+    bands, scales = np.empty((frames + 1, 3), np.int64), np.empty(frames + 1)
+    inside, after, jumped = np.zeros(size), np.zeros(size), np.zeros(size)
+    after[WIDTH], zero = 1.0, constant(inside, 0.0)
+    low, high, used, mass = WIDTH, 2 * WIDTH, 0, 1.0
     for t in range(frames + 1):
-        bands[t, 0], bands[t, 1], bands[t, 2] = low, high, used - 2 * low
-        for i in range(low, high):
-            alpha[np.uint64(used)], alpha[np.uint64(used + 1)] = (
-                inside[np.uint64(i)],
-                after[np.uint64(i)],
-            )
-            used += 2
+        bands[t, 0], bands[t, 1], bands[t, 2] = low, high, used - low
+        for i in range(low, high, WIDTH):
+            store(kept_inside, used, load(inside, i))
+            store(kept_after, used, load(after, i))
+            used += WIDTH
         if t == frames:
             break
-        rescale = -peak if log else 1.0 / peak
-        scales[t + 1] = scales[t] + (peak if log else np.log(peak))
-        blank = _times(emission[t, 0], rescale, log)
-        high, peak = reach[high - 1] + 1, zero
-        # Downwards, so that a node's sources still hold the last frame's values. Unsigned indices
-        # spare numba its test for negative ones.
-        for node in range(high - 1, low - 1, -1):
-            i = _unsigned(node)
-            mass = inside[i]
-            after[i] = _times(_plus(after[i], mass, log), blank, log)
-            for arc in range(arc_splits[i], arc_splits[i + np.uint64(1)]):
-                j = source[arc]
-                ready = (
-                    _plus(after[j], inside[j], log)
-                    if modified or token[j] != token[i]
-                    else after[j]
-                )
-                mass = _plus(mass, _times(ready, weight[arc], log), log)
-            inside[i] = _times(mass, _times(emission[t, token[i]], rescale, log), log)
-            peak = max(peak, max(inside[i], after[i]))
-        if not peak > zero:
-            return -np.inf, alpha[:0], bands, scales
-        low, high = _trim(inside, after, low, high, _times(peak, floor, log), zero)
+        high, row, sums = reach[high // WIDTH - 1], emission[t], zero
+        scale = scales[t] = 1.0 / mass
+        for k in range(jump_splits[low], jump_splits[high]):
+            arc = jumps[k]
+            jumped[target[arc]] += (
+                weight[arc] * after[source[arc]] + direct[arc] * inside[source[arc]]
+            )
+        # Downwards, so that a node's source still holds the last frame's values.
+        for i in range(high - WIDTH, low - 1, -WIDTH):
+            stepped = load(step, i) * load(after, i - 1) + load(direct_step, i) * load(
+                inside, i - 1
+            )
+            held = (load(inside, i) + load(jumped, i) + stepped) * gather(row, place, i) * scale
+            idle = (load(inside, i) + load(after, i)) * (row[0] * scale)
+            store(inside, i, held)
+            store(after, i, idle)
+            store(jumped, i, zero)
+            sums += held + idle
+        mass = summed(sums)
+        low, high = _trim(inside, after, low, high, mass * floor)
 
-    total = zero
+    total = mass = 0.0
     for i in range(low, high):
-        total = _plus(
-            total, _times(_plus(inside[i], after[i], log), weight[len(source) + i], log), log
-        )
-    return (total if log else np.log(total)) + scales[frames], alpha[:used], bands, scales
+        mass += (inside[i] + after[i]) * ending[i]
+    scales[frames] = 1.0 / mass
+    for scale in scales:
+        total -= np.log(scale)
+    return total, kept_inside[:used], kept_after[:used], bands, scales
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _backward(
     emission: np.ndarray,
-    place: np.ndarray,
-    token: np.ndarray,
-    arc_splits: np.ndarray,
-    source: np.ndarray,
-    weight: np.ndarray,
-    modified: bool,
-    log: bool,
+    chain: _Chain,
     floor: float,
-    total: float,
-    alpha: np.ndarray,
+    came_inside: np.ndarray,
+    came_after: np.ndarray,
     bands: np.ndarray,
     scales: np.ndarray,
     occupancy: np.ndarray,
     keep: bool,
 ) -> tuple[bool, np.ndarray, np.ndarray, np.ndarray]:
-    """Whether both directions agreed, the counts, and the trellis, whose states index `alpha`."""
-    frames, nodes, ends = len(emission), len(token), len(source)
-    zero, one = (-np.inf, 0.0) if log else (0.0, 1.0)
-    earliest = np.arange(nodes)
-    for i in range(nodes - 1, -1, -1):
-        for arc in range(arc_splits[i], arc_splits[i + 1]):
-            earliest[i] = min(earliest[i], np.int64(source[arc]))
-        earliest[i] = min(earliest[i], earliest[min(i + 1, nodes - 1)])
+    """Whether both directions agreed, the counts of jumps and ends, and the trellis.
 
-    counts = np.zeros(len(weight))
-    most = 3 * nodes + 2 * ends  # arcs in one frame
+    The trellis state of a node that is kept at `k` is `2 * k` inside its token, and then the blank.
+    """
+    token, place, arc_splits, step, direct_step, ending, jump_splits, jumps, source, target = chain[
+        :10
+    ]
+    weight, direct, earliest = chain.weight, chain.direct, chain.earliest
+    frames, size, ends = len(emission), len(token), len(source)
+    counts, most = np.zeros(ends + size), 3 * size + 2 * ends  # the most arcs in one frame
     arcs, posterior, used = np.empty((most, COLUMNS), np.int32), np.empty(most), 0
-    inside, after = weight[ends:].copy(), weight[ends:].copy()
-    for state in range(2 * bands[frames, 0], 2 * bands[frames, 1]):
-        at, i = bands[frames, 2] + state, state // 2
-        mass = _times(alpha[at], inside[i], log)
-        share = np.exp((mass if log else np.log(mass)) + scales[frames] - total)
-        counts[ends + i] += share
-        if keep and share > NEGLIGIBLE:
-            put(arcs, used, frames, at, len(alpha), -1, 0, ends + i)
-            posterior[used] = share
-            used += 1
+    # A forward value times a backward one of the same frame, times `norm`, is a posterior.
+    first, last, base, norm = bands[frames, 0], bands[frames, 1], bands[frames, 2], scales[frames]
+    for i in range(first, last):
+        for state, came in enumerate((came_inside[base + i], came_after[base + i])):
+            share, origin = came * ending[i] * norm, ends + i - WIDTH
+            counts[origin] += share
+            link = frames, 2 * (base + i) + state, 2 * len(came_inside)
+            used = _record(arcs, posterior, used, share * keep, link, -1, origin)
 
-    low, high = _trim(inside, after, 0, nodes, zero, zero)
-    peak, scale = one, 0.0
-    # The forward values of this frame over all nodes, already divided by the total.
-    came_inside, came_after = np.full(nodes, zero), np.full(nodes, zero)
+    inside, after, entering, shares = ending.copy(), ending.copy(), np.zeros(size), np.empty(WIDTH)
+    low, high = _trim(inside, after, WIDTH, size - WIDTH, 0.0)
+    mass, zero = ending.sum(), constant(inside, 0.0)
     for t in range(frames - 1, -1, -1):
-        rescale = -peak if log else 1.0 / peak
-        scale += peak if log else np.log(peak)
-        norm = scales[t] + scale - total if log else np.exp(scales[t] + scale - total)
-        first, last, base = bands[t, 0], bands[t, 1], bands[t, 2]
-        for i in range(first, last):
-            came_inside[np.uint64(i)] = _times(alpha[np.uint64(base + 2 * i)], norm, log)
-            came_after[np.uint64(i)] = _times(alpha[np.uint64(base + 2 * i + 1)], norm, log)
+        row, scale, blanks, tokens = emission[t], 1.0 / mass, zero, zero
+        blank, later, later_norm = row[0] * scale, base, norm
+        both_low, both_high = max(low, first), min(high, last)
+        first, last, base, norm = bands[t, 0], bands[t, 1], bands[t, 2], norm * scales[t] * mass
+        for i in range(low, high, WIDTH):
+            store(entering, i, load(inside, i) * gather(row, place, i) * scale)
         if keep and used + most > len(posterior):
             arcs, posterior = reserve(arcs, posterior, used + most)
 
-        blank = _times(emission[t, 0], rescale, log)
-        blanks, tokens = 0.0, 0.0
-        for node in range(low, high):
-            i = _unsigned(node)
-            to_token = _times(inside[i], _times(emission[t, place[i]], rescale, log), log)
-            to_blank = _times(after[i], blank, log)
-            inside[i], after[i] = _plus(to_token, to_blank, log), to_blank
-            reading = _share(came_inside[i], to_token, log)
-            closing, waiting = (
-                _share(came_inside[i], to_blank, log),
-                _share(came_after[i], to_blank, log),
-            )
-            blanks += closing + waiting
-            recorded = keep and bands[t + 1, 0] <= node < bands[t + 1, 1]
-            here, there = base + 2 * node, bands[t + 1, 2] + 2 * node
-            if recorded:
-                used = _record(arcs, posterior, used, reading, t, here, there, token[i], -1)
-                used = _record(arcs, posterior, used, closing, t, here, there + 1, 0, -1)
-                used = _record(arcs, posterior, used, waiting, t, here + 1, there + 1, 0, -1)
-            for arc in range(arc_splits[i], arc_splits[i + np.uint64(1)]):
-                j = source[arc]
-                onward = _times(to_token, weight[arc], log)
-                after[j] = _plus(after[j], onward, log)
-                late, direct = _share(came_after[j], onward, log), 0.0
-                if modified or token[j] != token[i]:
-                    inside[j] = _plus(inside[j], onward, log)
-                    direct = _share(came_inside[j], onward, log)
-                counts[arc] += late + direct
-                reading += late + direct
-                if recorded:
-                    here = base + 2 * np.int64(j)
-                    used = _record(
-                        arcs, posterior, used, direct, t, here, there, token[i], _signed(arc)
-                    )
-                    used = _record(
-                        arcs, posterior, used, late, t, here + 1, there, token[i], _signed(arc)
-                    )
-            if reading > NEGLIGIBLE:
-                occupancy[t, token[i]] += reading
-                tokens += reading
-        occupancy[t, 0] = blanks
-        if not log and not abs(blanks + tokens - 1.0) < _AGREEMENT:
+        for block in range(both_low, both_high, WIDTH):
+            reading = load(came_inside, later + block) * load(inside, block) * later_norm
+            waiting = load(came_after, later + block) * load(after, block) * later_norm
+            tokens, blanks = tokens + reading, blanks + waiting
+            if summed(reading + waiting) <= NEGLIGIBLE:
+                continue
+            store(shares, 0, reading)
+            for k in range(WIDTH):
+                occupancy[t, token[np.uint64(block + k)]] += shares[k]
+            for i in range(block, block + WIDTH * keep):
+                there, idle = 2 * (later + i), after[i] * blank * norm
+                if first <= i < last:
+                    here, held = 2 * (base + i), came_inside[base + i]
+                    share = held * entering[i] * norm
+                    used = _record(arcs, posterior, used, share, (t, here, there), token[i], -1)
+                    used = _record(arcs, posterior, used, held * idle, (t, here, there + 1), 0, -1)
+                    share = came_after[base + i] * idle
+                    used = _record(arcs, posterior, used, share, (t, here + 1, there + 1), 0, -1)
+                for arc in range(arc_splits[i], arc_splits[i + 1]):
+                    if first <= source[arc] < last:
+                        at, onward = base + source[arc], entering[i] * norm
+                        for state, came in enumerate(
+                            (came_inside[at] * direct[arc], came_after[at] * weight[arc])
+                        ):
+                            link = t, 2 * at + state, there
+                            used = _record(
+                                arcs, posterior, used, came * onward, link, token[i], arc
+                            )
+        occupancy[t, 0] = summed(blanks)
+        if not abs(summed(blanks + tokens) - 1.0) < _AGREEMENT:
             return False, counts, arcs, posterior
 
-        for i in range(first, last):
-            came_inside[np.uint64(i)] = came_after[np.uint64(i)] = zero
-        low, peak = earliest[low], zero
-        for i in range(low, high):
-            peak = max(peak, inside[np.uint64(i)], after[np.uint64(i)])
-        low, high = _trim(inside, after, low, high, _times(peak, floor, log), zero)
+        jumping, low, sums = (
+            range(jump_splits[low], jump_splits[high]),
+            earliest[low // WIDTH],
+            zero,
+        )
+        for i in range(low, high, WIDTH):
+            ahead, resting = load(entering, i + 1), load(after, i) * blank
+            from_inside = load(entering, i) + resting + load(direct_step, i + 1) * ahead
+            from_after = resting + load(step, i + 1) * ahead
+            store(inside, i, from_inside)
+            store(after, i, from_after)
+            sums += from_inside + from_after
+        mass = summed(sums)
+        for k in jumping:
+            arc = jumps[k]
+            j, going = source[arc], entering[target[arc]]
+            inside[j] += direct[arc] * going
+            after[j] += weight[arc] * going
+            mass += weight[arc] * going
+            if first <= j < last:
+                came = came_inside[base + j] * direct[arc] + came_after[base + j] * weight[arc]
+                counts[arc] += came * going * norm
+        for i in range(low, high, WIDTH):
+            store(entering, i, zero)
+        low, high = _trim(inside, after, low, high, mass * floor)
     return True, counts, arcs[:used], posterior[:used]
 
 
 @njit(cache=True, nogil=True)
-def _share(came: float, going: float, log: bool) -> float:
-    if not log:
-        return came * going
-    return np.exp(came + going) if came + going > -40.0 else 0.0
+def _count_steps(chain: _Chain, counts: np.ndarray) -> None:
+    """A node is entered as often as it is left, which gives each step's count from the others."""
+    source, target, ends = chain.source, chain.target, len(chain.source)
+    balance, is_step = np.zeros(len(chain.token)), np.ones(ends, np.bool_)
+    for arc in chain.jumps:
+        is_step[arc] = False
+        balance[source[arc]] += counts[arc]
+        balance[target[arc]] -= counts[arc]
+    for arc in range(ends - 1, -1, -1):
+        if is_step[arc]:
+            counts[arc] = balance[target[arc]] + counts[ends + target[arc] - WIDTH]
+            balance[source[arc]] += counts[arc]
 
 
 @njit(cache=True, nogil=True)
@@ -348,14 +377,13 @@ def _record(
     posterior: np.ndarray,
     used: int,
     share: float,
-    frame: int,
-    source: int,
-    target: int,
+    link: tuple[int, int, int],
     token: int,
     origin: int,
 ) -> int:
-    if share <= NEGLIGIBLE:
+    """Add an arc unless it is negligible. `link` is its frame, source and target."""
+    if not share > NEGLIGIBLE:
         return used
-    put(arcs, used, frame, source, target, token, token if origin >= 0 else 0, origin)
+    put(arcs, used, link[0], link[1], link[2], token, max(token, 0) if origin >= 0 else 0, origin)
     posterior[used] = share
     return used + 1

@@ -12,11 +12,13 @@ from numba import njit
 
 @njit(cache=True, nogil=True)
 def paced_weights(
-    scores: np.ndarray, arc_splits: np.ndarray, source: np.ndarray, weight: np.ndarray
+    scores: np.ndarray, source: np.ndarray, destination: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """New weights for the arcs and ends of `numerator_sweep`, and what they add to its total."""
-    nodes, arcs = len(arc_splits) - 1, len(source)
-    depth = np.zeros(nodes)
+    """New weights for the arcs and ends of a transcript, and what they add to its total."""
+    nodes, arcs = len(weight) - len(source), len(source)
+    arc_splits, depth = np.zeros(nodes + 1, np.int64), np.zeros(nodes)
+    for arc in range(arcs):
+        arc_splits[destination[arc] + 1] = arc + 1
     for i in range(1, nodes):
         depth[i] = depth[source[arc_splits[i]]] + 1
     step = _step_weight(scores[:, 0].mean() - scores[:, 1:].mean(), depth[-1] / len(scores))
@@ -30,7 +32,8 @@ def paced_weights(
         potential[i] = potential[source[first]] + step - np.log(mass)
         for arc in range(first, last):
             paced[arc] += potential[i] - potential[source[arc]]
-    paced[arcs:] += potential[-1] - potential
+    for i in range(nodes):
+        paced[arcs + i] += potential[-1] - potential[i]
     return paced, potential[-1]
 
 

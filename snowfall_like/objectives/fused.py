@@ -180,13 +180,15 @@ class FusedPaths:
 
     def _chain(self, graph: Expansion, n: int) -> None:
         arcs = graph.token_graph
-        self._totals[n], counts, trellis = numerator_sweep(
+        sweep = numerator_sweep(
             *(self._frames(n), arcs.sources, arcs.destinations, arcs.tokens, self._scored(arcs)),
             *(graph.ctc == "modified", self._occupancy[n], self._has_arcs),
         )
-        self._trellises[n] = trellis, arcs
+        if sweep is None:
+            return self._slow(n)
+        self._totals[n], self._trellises[n] = sweep.total, (sweep.trellis, arcs)
         if self._learns:
-            self._counts[n] = _cells(arcs), counts
+            self._counts[n] = _cells(arcs), sweep.counts
 
     def _pruned(self, graph: Expansion, n: int) -> None:
         assert self._beams

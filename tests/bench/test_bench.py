@@ -1,5 +1,6 @@
 """The benchmark's plumbing and agreement figures. No time is asserted on."""
 
+import importlib.util
 import json
 
 import numpy as np
@@ -14,22 +15,26 @@ from snowfall_like.scoring.markdown import markdown_table
 SMALL = "--utterances", 2, "--rounds", 1
 
 
+@pytest.mark.old_torch
 def test_every_job_runs_on_a_recipe(demo_run, cli):
-    results = json.loads(cli("bench", demo_run, "--json", *SMALL).stdout)
+    results = json.loads(cli("bench", demo_run, "--json", *SMALL, "--seconds", 1).stdout)
     rows = {(row["job"], row["output"]): row for row in results["losses"]}
-    assert set(rows["MMI", "flat"]["seconds"]) == {"fused", "k2", "ctc"}
-    assert len(rows) == 6 and all(row["least_cosine"] > 0.9 for row in rows.values())
-    assert {row["ten_times_the"] for row in results["scaling"]} == {"frames", "batch"}
     searches = results["search"][0]["searches"]
-    assert searches["k2"]["wer"] == pytest.approx(searches["fused"]["wer"], abs=1)
+    assert {"fused", "ctc"} <= set(rows["MMI", "flat"]["seconds"])
+    assert ("the recipe's loss", "peaked") in rows and any("4-gram" in job for job, _ in rows)
+    if importlib.util.find_spec("k2"):
+        assert all(row["least_cosine"] > 0.9 for row in rows.values())
+        assert searches["k2"]["wer"] == pytest.approx(searches["fused"]["wer"], abs=1)
+    assert searches["kaldi-decoder"]["wer"] == pytest.approx(searches["fused"]["wer"], abs=1)
+    assert {row["ten_times_the"] for row in results["scaling"]} == {"frames", "batch"}
     assert 0 < results["loss_share"]["MMI + MBR"] < 1
-    assert as_text(results).count("\n| ---") == 4
+    assert as_text(results).count("\n| ---") >= 5
 
 
 def test_generated_workload_needs_no_recipe(cli, monkeypatch):
     monkeypatch.setattr(workload, "_SENTENCE_WORDS", (2, 3))
     text = cli("bench", "--only", "pieces", *SMALL).stdout
-    assert "generated" in text and text.count("MMI, 500 tokens") == 2
+    assert "generated" in text and text.count("MMI, 500 tokens") == 4
     assert "need RUN" in cli("bench", "--only", "search", status=2).stderr
 
 

@@ -6,7 +6,15 @@ import random
 import pytest
 import torch
 
-from snowfall_like import GraphCompiler, InputError, Lexicon, LossConfig, MmiMbrLoss, create_sparse
+from snowfall_like import (
+    GraphCompiler,
+    InputError,
+    Lexicon,
+    LossConfig,
+    MmiMbrLoss,
+    Topology,
+    create_sparse,
+)
 from snowfall_like.objectives.ctc import ctc_loss, ctc_targets
 
 
@@ -119,6 +127,23 @@ def test_pacing_flat_scores_changes_no_result(language, monkeypatch):
     plain = run(criterion, x, lengths, texts)
     assert paced[0].dropped_indices == plain[0].dropped_indices == (3,)
     torch.testing.assert_close((paced[0].total, *paced[1:]), (plain[0].total, *plain[1:]))
+
+
+@pytest.mark.parametrize("topology", ["standard", "modified"])
+@pytest.mark.parametrize(("peak", "noise"), [(0, 0.5), (12, 2), (60, 5)])
+def test_a_transcripts_fast_path_equals_the_general_kernel(peak, noise, topology, language):
+    class General(Topology):
+        pass
+
+    compiler, sentence = language
+    texts, lengths = [sentence(40, 1), sentence(3, 2), "", "W0 W4 W4"], [400, 30, 9, 150]
+    x = speech_like(compiler.lexicon, texts, lengths, peak, noise).double()
+    config, found = LossConfig(competitors="bigram", den_scale=0), []
+    for kind in Topology, General:
+        criterion = MmiMbrLoss(GraphCompiler(compiler.lexicon, texts, kind(topology)), config)
+        out, *gradients = run(criterion.double(), x, lengths, texts)
+        found.append((out.mmi_terms, out.mbr_terms, *gradients))
+    torch.testing.assert_close(*found, atol=1e-6, rtol=1e-6)
 
 
 def test_many_tokens_in_single_precision_equal_double():
