@@ -23,6 +23,7 @@ COMMANDS = {
     "score": "Word error rate of hypotheses against references.",
     "compare": "Whether two systems' WERs really differ.",
     "transcribe": "Turn audio into words with times and confidences.",
+    "find": "Find keywords in audio, with their times and scores.",
     "align": "Find the times of a known transcript's words and phones.",
     "export": "Write ONNX and OpenFst files for sherpa-onnx.",
     "report": "Write one HTML page about a run.",
@@ -36,6 +37,7 @@ _HOSTS = {
     "compare": "score",
     "report": "score",
     "graph": "export",
+    "find": "transcribe",
 }
 
 

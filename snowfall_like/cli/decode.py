@@ -5,9 +5,7 @@ from typing import Any
 
 import click
 
-from snowfall_like.cli.options import unit_option
-
-_PATH = click.Path(path_type=Path)
+from snowfall_like.cli.options import PATH, encoding_option, unit_option
 
 
 def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> list[float]:
@@ -19,7 +17,7 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
 
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="EXP DIR [KEY=VALUE]...")
-@click.option("--out", required=True, type=_PATH, help="Folder for hyp.txt, ref.txt and wer.json.")
+@click.option("--out", required=True, type=PATH, help="Folder for hyp.txt, ref.txt and wer.json.")
 @click.option(
     "--method",
     "methods",
@@ -29,8 +27,8 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
     "lexicon-free or oracle. Several share the network's pass and the lattices.",
 )
 @click.option("--search", type=click.Choice(["fused", "k2"]), help="[default: fused]")
-@click.option("--lang", type=_PATH, help="Decode with this lang folder, not the model's own.")
-@click.option("--rescore-lm", type=_PATH, help="A larger ARPA language model for rescoring.")
+@click.option("--lang", type=PATH, help="Decode with this lang folder, not the model's own.")
+@click.option("--rescore-lm", type=PATH, help="A larger ARPA language model for rescoring.")
 @click.option("--neural-lm", metavar="NAME", help="A Hugging Face causal LM: its name or folder.")
 @click.option(
     "--lm-scale", "lm_scales", callback=_numbers, metavar="X[,X]", help="Several: a sweep."
@@ -40,14 +38,15 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
 )
 @click.option("--sweep", is_flag=True, help="Try a grid around the present scale and penalty.")
 @click.option("--save-best", is_flag=True, help="Store each method's best values with the model.")
-@click.option("--speakers", type=_PATH, help="Decode only the speakers listed in this file.")
-@click.option("--words", type=_PATH, help="New words: lines of `WORD` or `WORD PH O NES`.")
-@click.option("--boost", type=_PATH, help="Phrases to favour, one a line.")
+@click.option("--speakers", type=PATH, help="Decode only the speakers listed in this file.")
+@click.option("--words", type=PATH, help="New words: lines of `WORD` or `WORD PH O NES`.")
+@click.option("--boost", type=PATH, help="Phrases to favour, one a line.")
 @click.option("--save-lattices", is_flag=True, help="Write OUT/lattices/ID.fst.txt for OpenFst.")
-@click.option("--log-probs", type=_PATH, help="Decode this folder of ID.npy from any CTC model.")
-@click.option("--tokens", type=_PATH, help="The token table of --log-probs.")
-@click.option("--ref", type=_PATH, help="Lines of `ID WORDS` to score against, in place of DIR's.")
+@click.option("--log-probs", type=PATH, help="Decode this folder of ID.npy from any CTC model.")
+@click.option("--tokens", type=PATH, help="The token table of --log-probs.")
+@click.option("--ref", type=PATH, help="Lines of `ID WORDS` to score against, in place of DIR's.")
 @unit_option
+@encoding_option
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 def command(arguments: tuple[str, ...], methods: tuple[str, ...], **options: Any) -> None:
     """Decode the prepared set DIR with the model EXP, and print the word error rate.

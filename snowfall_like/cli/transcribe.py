@@ -1,25 +1,50 @@
-"""`snowfall-like transcribe`."""
+"""`snowfall-like transcribe` and `find`."""
 
+import json
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.cli.options import encoding_option
 from snowfall_like.recognition import output_formats
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from snowfall_like.decoding.transcript import Transcript
     from snowfall_like.recognition.recognizer import Recognizer
 
 logger = logging.getLogger(__name__)
 
 _PATH = click.Path(path_type=Path, readable=False)
 _CHUNK_BYTES = 5120  # 160 ms
+
+
+def _recognizer_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option("--words", type=_PATH, help="New words, one a line, perhaps with phones."),
+        click.option("--rescore-lm", type=_PATH, help="A larger ARPA model for rescoring."),
+        click.option(
+            "--neural-lm", metavar="NAME", help="A Hugging Face causal LM, or its folder."
+        ),
+        encoding_option,
+        click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto"),
+        click.option(
+            "--set",
+            "settings",
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="A setting, such as lm_scale=0.8.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @click.command("transcribe")
@@ -34,22 +59,10 @@ _CHUNK_BYTES = 5120  # 160 ms
     help="text and json print one line a file; json and ctm have times and confidences.",
 )
 @click.option("--stream", is_flag=True, help="Read 16 kHz 16-bit mono PCM from standard input.")
-@click.option("--words", type=_PATH, help="New words, one a line, each perhaps with its phones.")
 @click.option("--boost", type=_PATH, help="Phrases to favour, one a line.")
-@click.option("--rescore-lm", type=_PATH, help="A larger ARPA language model for rescoring.")
-@click.option("--neural-lm", metavar="NAME", help="A Hugging Face causal LM: its name or folder.")
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
-@click.option(
-    "--set", "settings", multiple=True, metavar="KEY=VALUE", help="A setting, such as lm_scale=0.8."
-)
-def command(
-    exp: Path,
-    audio: tuple[Path, ...],
-    form: str,
-    stream: bool,
-    settings: tuple[str, ...],
-    **options: Any,
-) -> None:
+@click.option("--grammar", type=_PATH, help="The only phrases to recognise: one a line, or JSGF.")
+@_recognizer_options
+def command(exp: Path, audio: tuple[Path, ...], form: str, stream: bool, **options: Any) -> None:
     """Turn AUDIO files into words with the model in EXP.
 
     A file that cannot be read is named and skipped, and the exit status is then 1.
@@ -58,27 +71,11 @@ def command(
         raise click.UsageError("give either AUDIO files or --stream")
     if stream and form not in ("text", "json"):
         raise click.UsageError("--stream prints text or json")
-
-    from snowfall_like.base.config import read_settings
-    from snowfall_like.recognition.recognizer import Recognizer
-
-    # `--set words=F` is then the same as `--words F`, and not a clash of keywords.
-    recognizer = Recognizer.load(exp, **options | read_settings(None, settings))
+    recognizer = _load(exp, **options)
     if stream:
         _stream(recognizer, form)
         return
-    skipped = 0
-    for path in audio:
-        try:
-            transcript = recognizer.transcribe(path, confidence=form in ("json", "ctm"))
-        except InputError as error:
-            # A fault of the model or the graph would come again with every file.
-            if len(audio) == 1 or error.path != path:
-                raise
-            logger.warning("skipped %s", error)
-            skipped += 1
-            continue
-        name = click.format_filename(path)
+    for name, transcript in _transcripts(recognizer, audio, form in ("json", "ctm")):
         match form:
             case "text":
                 click.echo(transcript.text)
@@ -88,6 +85,66 @@ def command(
                 click.echo(output_formats.ctm(transcript, Path(name).stem), nl=False)
             case "srt":
                 click.echo(output_formats.srt(transcript), nl=False)
+
+
+@click.command("find", context_settings={"show_default": True})
+@click.argument("exp", type=_PATH)
+@click.argument("audio", type=_PATH, nargs=-1, required=True)
+@click.option("--keywords", type=_PATH, required=True, help="Words or phrases, one a line.")
+@click.option(
+    "--threshold", type=click.FloatRange(0, 1), default=0.5, help="The lowest score to print."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a hit.")
+@_recognizer_options
+def find(
+    exp: Path,
+    audio: tuple[Path, ...],
+    keywords: Path,
+    threshold: float,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Find keywords in AUDIO files with the model in EXP.
+
+    Each hit is a line of FILE, START, END, SCORE and KEYWORD, with tabs between them. A file that
+    cannot be read is named and skipped, and the exit status is then 1.
+    """
+    from snowfall_like.decoding.vocabulary.keywords import Keywords
+
+    wanted = Keywords(keywords, options["encoding"])
+    for name, transcript in _transcripts(_load(exp, boost=keywords, **options), audio, True):
+        for hit in (hit for hit in wanted.hits(transcript) if hit.score >= threshold):
+            if as_json:
+                head = {"format_version": output_formats.FORMAT_VERSION, "file": name}
+                click.echo(json.dumps(head | hit._asdict(), ensure_ascii=False))
+            else:
+                click.echo(
+                    f"{name}\t{hit.start:.2f}\t{hit.end:.2f}\t{hit.score:.3f}\t{hit.keyword}"
+                )
+
+
+def _load(exp: Path, settings: Sequence[str], **options: Any) -> "Recognizer":
+    from snowfall_like.base.config import read_settings
+    from snowfall_like.recognition.recognizer import Recognizer
+
+    # `--set words=F` is then the same as `--words F`, and not a clash of keywords.
+    return Recognizer.load(exp, **options | read_settings(None, settings))
+
+
+def _transcripts(
+    recognizer: "Recognizer", audio: Sequence[Path], confidence: bool
+) -> Iterator[tuple[str, "Transcript"]]:
+    """Each file's name and words. If any file was skipped, the program exits after the last."""
+    skipped = 0
+    for path in audio:
+        try:
+            yield click.format_filename(path), recognizer.transcribe(path, confidence=confidence)
+        except InputError as error:
+            # A fault of the model or the graph would come again with every file.
+            if len(audio) == 1 or error.path != path:
+                raise
+            logger.warning("skipped %s", error)
+            skipped += 1
     if skipped == len(audio):
         raise InputError(f"none of the {skipped} files could be read; see the warnings above")
     if skipped:

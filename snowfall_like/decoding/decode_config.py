@@ -25,6 +25,9 @@ Method = Literal[
 # Compiled code counts in 32 bits.
 Count = Annotated[int, Ge(1), Lt(2**31)]
 CountOrZero = Annotated[int, Ge(0), Lt(2**31)]
+# The weights that were tuned for the LM do not apply, and every pause may end a phrase. A phrase
+# that matches leads the refusal by more than any beam, yet further speech must still undo it.
+_UNDER_A_GRAMMAR = {"lm_scale": 1.0, "word_penalty": 0.0, "whole_seconds": 0.0, "min_active": 500}
 
 
 class Trial(NamedTuple):
@@ -76,6 +79,9 @@ class DecodeConfig(SearchConfig):
     )
     words: str | None = None  # a file of new words
     boost: str | None = None  # a file of phrases to favour
+    grammar: str | None = None  # a file of the only phrases to recognise
+    reject_cost: NonNegative = 2.0  # for each frame with a token, in speech outside the grammar
+    encoding: str | None = None  # of these files and of `rescore_lm`
 
     rescore_lm: str | None = None
     nbest: Count = 100
@@ -147,6 +153,8 @@ class DecodeConfig(SearchConfig):
                 given.setdefault("method", method)
         if given.keys() & {"window_seconds", "pause_seconds", "segment_seconds"}:
             given.setdefault("whole_seconds", 0.0)
+        if "grammar" in given:
+            given = _UNDER_A_GRAMMAR | given
         base = build(cls, {name: v for name, v in stored.items() if name != "format_version"})
         methods = {
             method: {name: value for name, value in weights.items() if name not in given}

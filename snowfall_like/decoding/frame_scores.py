@@ -40,11 +40,17 @@ class ScoreReader:
     are in the order that `lang` was built with.
     """
 
-    def __init__(self, lang: Lang, tokens: Tokens | None = None, blank: int | None = None) -> None:
+    def __init__(
+        self,
+        lang: Lang,
+        tokens: Tokens | None = None,
+        blank: int | None = None,
+        encoding: str | None = None,
+    ) -> None:
         count = len(lang.tokens)
         self._is_named, self._places = tokens is not None, list(range(count))
         if tokens is not None:
-            self._table = token_table(tokens, blank, like=lang.tokens)
+            self._table = token_table(tokens, blank, like=lang.tokens, encoding=encoding)
             source = tokens if isinstance(tokens, str | os.PathLike) else "tokens"
             self._places = _places(lang.tokens, self._table, source)
         elif blank is None:

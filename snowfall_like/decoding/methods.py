@@ -15,6 +15,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import DecodeConfig, Trial
 from snowfall_like.decoding.lexicon_free import TokenSpeller, bigram_graph
 from snowfall_like.decoding.search import BestPath, Search
+from snowfall_like.decoding.vocabulary.adapt import AdaptConfig, adapt_lang
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.lang_dir import Lang
 from snowfall_like.graphs.open_vocabulary import SPELT
@@ -65,13 +66,19 @@ class Methods:
             if not config.neural_lm:
                 raise InputError("neural-rescore needs a model; give one with --neural-lm NAME")
             self._neural_lm = NeuralLm(config.neural_lm, config.neural_batch_tokens, device)
-        self.lang = lang
-        if config.words is not None or config.boost is not None:
-            from snowfall_like.decoding.vocabulary.adapt import adapt_lang
+        if config.grammar is None:
+            files = AdaptConfig(encoding=config.encoding)
+            self.lang = adapt_lang(lang, config.words, config.boost, config=files)
+        elif self.names == ["best-path"] and config.boost is None:
+            from snowfall_like.decoding.vocabulary.grammar_lang import grammar_lang
 
-            self.lang = adapt_lang(lang, config.words, config.boost)
+            self.lang = grammar_lang(lang, config)
+        else:
+            message = "a grammar takes the place of the LM"
+            raise InputError(f"{message}; leave out --boost, other LMs and other methods")
         if any(self.stages(method)[1:] for method in self.names):
-            model = read_arpa_cached(config.rescore_lm) if config.rescore_lm else None
+            path = config.rescore_lm
+            model = read_arpa_cached(path, config.encoding) if path else None
             # The G that is taken out is the one before new words and boosts, which so remain.
             known = ["" if word == SPELT else word for word in lang.words]
             self._rescorer = Rescorer(self.lang.words, lang.grammar, known, model)

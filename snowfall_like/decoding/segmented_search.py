@@ -14,6 +14,8 @@ from snowfall_like.decoding.search import BestPath, Search
 from snowfall_like.decoding.word_times import Span, word_spans
 from snowfall_like.graphs.lang_dir import Lang
 
+_PAUSES_IN_A_PHRASE = 3
+
 
 class SegmentedSearch:
     """Each sentence comes with its best path. How the stream is split changes nothing."""
@@ -23,6 +25,8 @@ class SegmentedSearch:
         self._capacity = max(round(config.segment_seconds / frame_seconds), 2)
         self._lookahead = round(config.lookahead_seconds / frame_seconds)
         self._pause = round(config.pause_seconds / frame_seconds)
+        # Half of a grammar's phrase waits a while for its rest.
+        self._longest_pause = self._pause * (1 if config.grammar is None else _PAUSES_IN_A_PHRASE)
         self._blanks: int | None = None  # frames since the network last chose a token
         self._search = Search(lang.search_graph(), config)
         self.settled_frames = 0
@@ -35,10 +39,13 @@ class SegmentedSearch:
                 self._blanks = 0
             elif self._blanks is not None:
                 self._blanks += 1
-                if self._blanks == self._pause:
+                if self._blanks in (self._pause, self._longest_pause):
                     settled += self._fill(log_probs[start:frame])
                     start = frame
-                    if (path := self._search.best_path()).complete:
+                    path, may_wait = self._search.best_path(), self._blanks < self._longest_pause
+                    if may_wait and self._search.best_path(final=False).score > path.score:
+                        continue
+                    if path.complete:
                         settled.append(self._settle(path, self._search.frames))
         return settled + self._fill(log_probs[start:])
 

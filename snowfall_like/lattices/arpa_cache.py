@@ -21,12 +21,12 @@ _KEPT = 2
 _SUMMARY, _ARRAYS = "model.json", "levels.safetensors"
 
 
-def read_arpa_cached(path: StrPath) -> NgramModel:
+def read_arpa_cached(path: StrPath, encoding: str | None = None) -> NgramModel:
     """`read_arpa`. A cache that is damaged or cannot be written costs only time."""
     path = Path(path)
     if not path.is_file() or path.stat().st_size < SMALLEST_BYTES:
-        return read_arpa(path)
-    digest = hashlib.sha256(__version__.encode())
+        return read_arpa(path, encoding)
+    digest = hashlib.sha256(f"{__version__} {encoding or 'utf-8'}".encode())
     with open(path, "rb") as file:
         while block := file.read(1 << 20):
             digest.update(block)
@@ -35,7 +35,7 @@ def read_arpa_cached(path: StrPath) -> NgramModel:
         if is_cached(entry, _SUMMARY):
             return _load(entry)
     logger.info("reading %s", path)
-    model = read_arpa(path)
+    model = read_arpa(path, encoding)
     try:
         _save(model, entry)
         logger.info("kept its arrays in %s, for a quick start next time", entry)

@@ -14,6 +14,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import exclusive
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.decoding.decode_config import DecodeConfig, check_method, with_weights
+from snowfall_like.decoding.frame_scores import ScoreReader
 from snowfall_like.decoding.methods import Methods
 from snowfall_like.decoding.pipeline import Pipeline
 from snowfall_like.experiment.model_folder import DECODING, WEIGHTS, Experiment, check_lang
@@ -59,6 +60,7 @@ class DecodeJob:
     ref: Path | None
     device: str
     unit: str
+    encoding: str
 
     def __post_init__(self) -> None:
         for method in self.methods:
@@ -89,7 +91,8 @@ class DecodeJob:
 
         utterances: Iterable[Scored]
         if self.log_probs and self.tokens:
-            utterances = saved = SavedScores(self.log_probs, self.tokens, lang, left_out)
+            reader = ScoreReader(lang, self.tokens, encoding=config.encoding)
+            utterances = saved = SavedScores(self.log_probs, reader, left_out)
             ids, skipped, frame_seconds = [*saved.files], saved.skipped, 0.0
             model = _digest(saved.files.values())
         else:
@@ -134,7 +137,7 @@ class DecodeJob:
             "lm_scale": self.lm_scales[0] if len(self.lm_scales) == 1 else None,
             "word_penalty": self.word_penalties[0] if len(self.word_penalties) == 1 else None,
         }
-        given = read_settings(None, self.settings)
+        given = {"encoding": self.encoding} | read_settings(None, self.settings)
         given |= {name: value for name, value in flags.items() if value is not None}
         if experiment:
             return stored_config(experiment, given)
@@ -149,12 +152,13 @@ class DecodeJob:
         if self.ref:
             # The file cannot hold an id's spaces as they are.
             names = {as_field(name): name for name in speakers}
-            references = {names.get(k, k): v for k, v in read_transcripts(self.ref).items()}
+            written = read_transcripts(self.ref, self.encoding)
+            references = {names.get(name, name): words for name, words in written.items()}
         elif prepared and prepared.transcribed:
             references = {name: text.split() for name, _, text in rows}
         left_out = set()
         if self.speakers:
-            chosen = read_speaker_list(self.speakers, set(speakers.values()))
+            chosen = read_speaker_list(self.speakers, set(speakers.values()), self.encoding)
             left_out = {name for name, speaker in speakers.items() if speaker not in chosen}
         for name in left_out:
             del speakers[name]

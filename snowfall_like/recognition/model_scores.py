@@ -13,7 +13,6 @@ from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.decoding.frame_scores import ScoreReader
-from snowfall_like.graphs.lang_dir import Lang
 from snowfall_like.recognition.audio_scores import AudioScorer
 from snowfall_like.scoring.transcripts import as_field
 
@@ -46,7 +45,7 @@ class SavedScores:
     """A folder of ID.npy, each (frames, tokens): log-probabilities, logits or probabilities."""
 
     def __init__(
-        self, folder: StrPath, tokens: StrPath, lang: Lang, leave_out: Collection[str] = ()
+        self, folder: StrPath, reader: ScoreReader, leave_out: Collection[str] = ()
     ) -> None:
         self.files = {
             as_field(file.stem): file
@@ -55,7 +54,7 @@ class SavedScores:
         }
         if not self.files:
             raise InputError("holds no .npy files; save one ID.npy for each utterance", folder)
-        self._arranged = ScoreReader(lang, tokens)
+        self._arranged = reader
         self.skipped: list[str] = []
 
     def __iter__(self) -> Iterator[Scored]:
@@ -80,10 +79,12 @@ class SavedScores:
         return torch.tensor(self._arranged(array)).log_softmax(1).numpy()
 
 
-def read_speaker_list(path: StrPath, known: Collection[str]) -> set[str]:
+def read_speaker_list(
+    path: StrPath, known: Collection[str], encoding: str | None = None
+) -> set[str]:
     """Those of the `known` speakers that the file lists, one a line or between spaces."""
     listed: set[str] = set()
-    for _, line in read_lines(path):
+    for _, line in read_lines(path, encoding=encoding):
         listed.update([line.strip()] if line.strip() in known else line.split())
     strangers = listed.difference(known)
     if strangers == listed:

@@ -1,12 +1,12 @@
 """New words and boosted phrases in a lang's graph, with no retraining."""
 
-import functools
 import hashlib
 import logging
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -40,6 +40,7 @@ class AdaptConfig(Settings):
     boost: Positive = 2.0  # natural log, for each word of a phrase that has no weight of its own
     max_boost: Positive = 100.0
     cached_graphs: PositiveInt = 8
+    encoding: str | None = None  # of the files
 
 
 class Phrase(NamedTuple):
@@ -66,7 +67,8 @@ def adapt_lang(
     phrases = [] if boost_file is None else read_phrases(boost_file, config)
     if not isinstance(lang, LangDir):
         return _adapted(lang, words_file, phrases, boost_file, config)
-    lines = [] if words_file is None else [line.split() for _, line in read_lines(words_file)]
+    rows = () if words_file is None else read_lines(words_file, encoding=config.encoding)
+    lines = [line.split() for _, line in rows]
     key = (__version__, lang.digest, config, words_file is None, lines, [p[:2] for p in phrases])
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:NAME_LENGTH]
     folder = Path(cache or cache_folder("adapted")) / name
@@ -91,13 +93,10 @@ def _adapted(
     boost_file: StrPath | None,
     config: AdaptConfig,
 ) -> Lang:
-    guess = _guesser(lang.lexicon)
-    entries = [] if words_file is None else read_new_words(words_file, lang.lexicon, guess)
-    lexicon = lang.lexicon.extended(entries)
-    lexicon = lexicon.extended(_guessed(phrases, lexicon, guess, boost_file))
-    phrases = [p._replace(words=[lexicon.resolve(word) for word in p.words]) for p in phrases]
+    new = NewWords(lang.lexicon, words_file, config.encoding)
+    phrases = [p._replace(words=[new.add(w, boost_file, p.line) for w in p.words]) for p in phrases]
     ids = {word: index for index, word in enumerate(lang.words)}
-    listed = [lexicon.resolve(word) for word, *_ in entries]
+    listed = [new.known.resolve(word) for word, *_ in new.listed]
     listed += [word for phrase in phrases for word in phrase.words if word not in ids]
     for word in listed:
         ids.setdefault(word, len(ids))
@@ -106,13 +105,14 @@ def _adapted(
     grammar = lang.grammar.with_unigrams(np.unique([ids[word] for word in listed]), floor)
     weights = {tuple(ids[word] for word in phrase.words): phrase.weight for phrase in phrases}
     grammar = _with_boosts(grammar, weights, len(ids))
-    return Lang(lexicon, list(ids), grammar, lang.lm, lang.topology, lang.separator, lang.columns)
+    layout = lang.topology, lang.separator, lang.columns
+    return Lang(new.lexicon(), list(ids), grammar, lang.lm, *layout)
 
 
 def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
     """A phrase a line, with `:WEIGHT` or a tab and a weight after it if wanted."""
     phrases = []
-    for number, line in read_lines(path):
+    for number, line in read_lines(path, encoding=config.encoding):
         text, weight = line.strip(), config.boost
         if text.split()[0] in ("#", ";;;"):
             continue
@@ -131,47 +131,51 @@ def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
     return phrases
 
 
-def _guesser(lexicon: Lexicon) -> Callable[[str], list[str]]:
-    """New words are spelt as `lang --tokens` spelt the others, if it did. Else they are guessed."""
-    table = TokenTable(lexicon.tokens, list(range(len(lexicon.tokens))))
-    spelt = all(
-        [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word)
-        for word in lexicon.words
-        if word not in (lexicon.unknown, SPELT)
-        for variant in lexicon.pronunciations(word)
-    )
-    trained = functools.cache(
-        functools.partial(guesser, lexicon)
-    )  # slow for phones, and often not needed
+class NewWords:
+    """A lexicon that gains the words of a file, and then any others that are asked for."""
 
-    def guess(word: str) -> list[str]:
-        tokens = table.spelling(word) if spelt else trained()(word)
-        if not tokens:
+    def __init__(self, lexicon: Lexicon, path: StrPath | None, encoding: str | None) -> None:
+        self._original = lexicon
+        self._guessed: dict[str, Entry] = {}
+        self.listed = [] if path is None else read_new_words(path, lexicon, self._guess, encoding)
+        self.known = lexicon.extended(self.listed) if self.listed else lexicon
+
+    def add(self, word: str, path: StrPath | None, line: int) -> str:
+        """Returns the spelling under which `lexicon()` has `word`."""
+        if word in self.known and self.known.pronunciations(word):
+            return self.known.resolve(word)
+        if word.casefold() not in self._guessed:
+            try:
+                entry = Entry(word, self._guess(word), line=line)
+            except InputError as error:
+                raise InputError(f"{error} (in a --words file)", path, line) from None
+            check_entry(entry, self.known.tokens, path)
+            logger.info("guessed a pronunciation: %s %s", word, " ".join(entry.tokens))
+            self._guessed[word.casefold()] = entry
+        return (
+            self.known.resolve(word) if word in self.known else self._guessed[word.casefold()].word
+        )
+
+    def lexicon(self) -> Lexicon:
+        return self.known.extended(self._guessed.values()) if self._guessed else self.known
+
+    def _guess(self, word: str) -> list[str]:
+        if not (tokens := self._guesser(word)):
             raise InputError(f"the model's tokens cannot spell {word!r}; give its tokens after it")
         return tokens
 
-    return guess
-
-
-def _guessed(
-    phrases: Sequence[Phrase],
-    lexicon: Lexicon,
-    guess: Callable[[str], list[str]],
-    path: StrPath | None,
-) -> list[Entry]:
-    entries: dict[str, Entry] = {}
-    for phrase in phrases:
-        for word in phrase.words:
-            if word in lexicon and lexicon.pronunciations(word):
-                continue
-            try:
-                entry = Entry(word, guess(word), line=phrase.line)
-            except InputError as error:
-                raise InputError(f"{error} (in a --words file)", path, phrase.line) from None
-            check_entry(entry, lexicon.tokens, path)
-            if entries.setdefault(word.casefold(), entry) is entry:
-                logger.info("guessed a pronunciation: %s %s", word, " ".join(entry.tokens))
-    return list(entries.values())
+    @cached_property
+    def _guesser(self) -> Callable[[str], list[str]]:
+        """New words are spelt as `lang --tokens` spelt the others, if it did."""
+        lexicon = self._original
+        table = TokenTable(lexicon.tokens, list(range(len(lexicon.tokens))))
+        spelt = all(
+            [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word)
+            for word in lexicon.words
+            if word not in (lexicon.unknown, SPELT)
+            for variant in lexicon.pronunciations(word)
+        )
+        return table.spelling if spelt else guesser(lexicon)
 
 
 def _with_boosts(grammar: Grammar, weights: dict[tuple[int, ...], float], size: int) -> Grammar:
