@@ -5,7 +5,7 @@ export VENV
 RECIPE ?= $(patsubst %/exp/model.json,%,$(wildcard egs/librispeech/out/mini/exp/model.json))
 RUN = $(VENV)/bin/python
 
-.PHONY: help venv demo test lint bench scaling install-check
+.PHONY: help venv demo test lint bench scaling install-check gpu-check gpu-wheels
 
 help:
 	@echo "make demo           train and decode on generated speech, in out/demo"
@@ -14,6 +14,8 @@ help:
 	@echo "make bench          time the engines (ARGS is passed to snowfall-like bench)"
 	@echo "make scaling        time and memory of four stages at two sizes (ARGS=--help)"
 	@echo "make install-check  install from a wheel and from git, and run the demo in each"
+	@echo "make gpu-check      check and time everything on a GPU (ARGS='--device cpu' rehearses)"
+	@echo "make gpu-wheels     gather what gpu-check needs on a machine with no network"
 	@echo "make venv           only build $(VENV)"
 
 venv:
@@ -43,3 +45,9 @@ scaling: venv
 
 install-check:
 	local/install_check.sh $(ARGS)
+
+gpu-check:
+	@local/gpu_check.sh $(ARGS)
+
+gpu-wheels:
+	@python=$$(local/find_python.sh 3.12) && "$$python" local/gpu_wheels.py $(ARGS)

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from snowfall_like.cli import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 os.environ["SNOWFALL_LIKE_K2_INDEX"] = ""  # no test may reach the real one
+if shutil.which("nvidia-smi") is None:
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when it is imported
 
 OLD_TORCH_FOLDERS = "compatibility", "models", "objectives", "training"
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

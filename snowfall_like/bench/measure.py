@@ -14,10 +14,10 @@ Result = TypeVar("Result")
 
 
 def timed(call: Callable[[], Result], device: torch.device) -> tuple[float, Result]:
-    _wait_for(device)
+    wait_for(device)
     start = time.perf_counter()
     result = call()
-    _wait_for(device)
+    wait_for(device)
     return time.perf_counter() - start, result
 
 
@@ -47,6 +47,6 @@ def _high_water_mark() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _wait_for(device: torch.device) -> None:
+def wait_for(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)

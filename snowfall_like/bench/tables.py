@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from snowfall_like.bench.loader import loader_table
+from snowfall_like.bench.step import step_table
 from snowfall_like.scoring.markdown import markdown_table
 
 
@@ -65,5 +66,6 @@ _TABLES: dict[str, Any] = {
     "scaling": _scaling,
     "search": _searches,
     "loader": loader_table,
+    "step": step_table,
     "loss_share": _shares,
 }

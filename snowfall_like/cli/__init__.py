@@ -29,6 +29,7 @@ COMMANDS = {
     "report": "Write one HTML page about a run.",
     "graph": "Draw the numerator graph of some words.",
     "bench": "Time the engines against each other and their peers.",
+    "gpu-check": "Check and time the kernels and training on a GPU.",
 }
 # These stand, under their own names, in the module of a related command.
 _HOSTS = {
@@ -38,6 +39,7 @@ _HOSTS = {
     "report": "score",
     "graph": "export",
     "find": "transcribe",
+    "gpu-check": "doctor",
 }
 
 
@@ -47,7 +49,8 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _HOSTS:
-            return getattr(import_module(f"{__name__}.{_HOSTS[cmd_name]}"), cmd_name)
+            host = import_module(f"{__name__}.{_HOSTS[cmd_name]}")
+            return getattr(host, cmd_name.replace("-", "_"))
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 _LOSS_JOBS = ("mmi", "mbr", "recipe", "pieces", "graph")
-_JOBS = (*_LOSS_JOBS, "scaling", "search", "loader")
+_JOBS = (*_LOSS_JOBS, "scaling", "search", "loader", "step")
 _COUNT = click.IntRange(min=1)
 _SEARCH_BATCHES = 16
 
@@ -32,7 +32,7 @@ def command(
     """Time the fused engine beside k2 and torch's CTC loss, and the searches beside each other.
 
     RUN is the --out folder of a finished recipe. Without it the losses are timed on generated
-    transcripts and scores, and the jobs `recipe` and `search` are left out.
+    transcripts and scores, and the jobs `recipe`, `search` and `step` are left out.
     """
     import torch
 
@@ -40,12 +40,13 @@ def command(
     from snowfall_like.bench import recipe_run
     from snowfall_like.bench.loader import loader_rows
     from snowfall_like.bench.loss import LossBench
+    from snowfall_like.bench.step import step_rows
     from snowfall_like.bench.tables import as_text
     from snowfall_like.bench.workload import generated_workload, recipe_workload
 
-    if run is None and {"recipe", "search"}.intersection(only):
+    if run is None and {"recipe", "search", "step"}.intersection(only):
         raise click.UsageError(
-            "the jobs `recipe` and `search` need RUN, a finished recipe's folder"
+            "the jobs `recipe`, `search` and `step` need RUN, a finished recipe's folder"
         )
     jobs, where = only or _JOBS, choose_device(device)
     torch.set_num_threads(threads or torch.get_num_threads())
@@ -66,6 +67,8 @@ def command(
         results["search"] = recipe_run.search_rows(run, _SEARCH_BATCHES * bench.utterances)
     if "loader" in jobs:
         results["loader"] = loader_rows(run, sizes["seconds"])
+    if run and "step" in jobs:
+        results["step"] = step_rows(run, 2 * bench.rounds, device)
     if run and "recipe" in jobs:
         results["loss_share"] = recipe_run.loss_shares(run)
     click.echo(json.dumps(results) if as_json else as_text(results))

@@ -73,6 +73,18 @@ def small_problems() -> dict[str, Problem]:
     }
 
 
+def hard_problems(frames: int = 1500, tokens: int = 500) -> dict[str, Problem]:
+    """Where float32 could lose a path, or its rounding could add up."""
+    long, short = [frames, frames // 3], [min(frames, 40), min(frames // 2, 25)]
+    return {
+        "a long utterance": graph_problem(long, 12, 40),
+        "very peaked scores": graph_problem(short, 12, 30, spread=300.0),
+        "a long utterance's bigram": bigram_problem(long, 9)._replace(labels="tokens"),
+        "a pruned bigram, very peaked": bigram_problem(short, 7, kept=0.4, spread=100.0),
+        f"a bigram of {tokens} tokens": bigram_problem(short, tokens, topology="modified"),
+    }
+
+
 def results(engine: Engine, device: torch.device, problem: Problem) -> list[Tensor]:
     """The totals and posteriors, and the gradients of random sums of each."""
     rng = np.random.default_rng(1)
