@@ -8,9 +8,7 @@ from annotated_types import Ge
 
 from snowfall_like.base.config import build, read_settings
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.settings import (
-    Settings,
-)
+from snowfall_like.base.settings import Settings
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.data_config import DataConfig
 from snowfall_like.data.front_end import Fbank

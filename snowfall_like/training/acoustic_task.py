@@ -11,11 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from snowfall_like.base.settings import (
-    NonNegative,
-    Settings,
-    Share,
-)
+from snowfall_like.base.settings import NonNegative, Settings, Share
 from snowfall_like.data.batch import Batch, select_segments
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.experiment import model_folder as experiment

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.training.config import OptimizerConfig
 from snowfall_like.training.muon import Muon, hidden_matrices
-from snowfall_like.training.schedules import SCHEDULES
+from snowfall_like.training.schedules import Schedule
 
 _UNUSABLE = {
     "lbfgs": "it needs the same batch many times a step",
@@ -28,7 +28,7 @@ class Optimizer:
         undecayed: Iterable[nn.Parameter] = (),
     ) -> None:
         self.config = config
-        self.schedule = SCHEDULES[config.schedule](config)
+        self.schedule = Schedule(config)
         self._names = {weight: name for name, weight in named_parameters if weight.requires_grad}
         self.parameters = list(self._names)
         if not self.parameters:

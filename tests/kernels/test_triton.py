@@ -43,6 +43,8 @@ def quicker_interpreter(monkeypatch):
 
 
 def error(problem):
+    inputs = torch.tensor(problem.scores), *problem[1:3], torch.tensor(problem.weights)
+    assert agreement.FusedEngine().intersect(*inputs).totals.isfinite().any()
     return agreement.largest_error(TritonEngine(), DEVICE, problem)
 
 

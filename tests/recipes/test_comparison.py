@@ -1,4 +1,4 @@
-from snowfall_like.recipes.comparison_table import Arm, as_text
+from snowfall_like.recipes.comparison import Arm, as_text
 
 
 def arm(folder, name, seed, wrong):

@@ -8,7 +8,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.training.config import OptimizerConfig
 from snowfall_like.training.muon import hidden_matrices, orthogonalise
 from snowfall_like.training.optimizer import Optimizer
-from snowfall_like.training.schedules import SCHEDULES, NoSchedule
+from snowfall_like.training.schedules import Schedule
 
 
 def network():
@@ -45,7 +45,7 @@ def descend(module, optimizer, steps):
     ],
 )
 def test_schedules_by_step(name, corners):
-    schedule = SCHEDULES[name](OptimizerConfig(lr=2.0, schedule=name))
+    schedule = Schedule(OptimizerConfig(lr=2.0, schedule=name))
     rates = {count: schedule(count - 1)[1] / 2 for count in corners}
     assert rates == pytest.approx(corners)
 
@@ -63,13 +63,13 @@ def test_schedules_by_progress(name, floor, corners):
     config = OptimizerConfig(
         lr=1.0, schedule=name, warmup_share=0.2, decay_share=0.3, final_lr_scale=floor
     )
-    schedule = SCHEDULES[name](config)
+    schedule = Schedule(config)
     assert {share: schedule(7, share)[1] for share in corners} == pytest.approx(corners)
 
 
 def test_a_schedule_returns_the_old_and_the_new_rate():
-    assert NoSchedule(OptimizerConfig(lr=0.3))(5) == (0.3, 0.3)
-    warmup = SCHEDULES["warmup"](OptimizerConfig(lr=1.0, warmup_steps=4))
+    assert Schedule(OptimizerConfig(schedule="none", lr=0.3))(5) == (0.3, 0.3)
+    warmup = Schedule(OptimizerConfig(schedule="warmup", lr=1.0, warmup_steps=4))
     assert [warmup(1), warmup(3)] == [(0.25, 0.5), (0.5, 1.0)]
 
 

@@ -10,12 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.settings import (
-    NonNegativeInt,
-    Positive,
-    PositiveInt,
-    Settings,
-)
+from snowfall_like.base.settings import NonNegativeInt, Positive, PositiveInt, Settings
 from snowfall_like.data.front_end import FrontEnd, build_front_end
 from snowfall_like.models.acoustic_model import Dropout
 from snowfall_like.models.attention import HIDDEN, attend, attention_weights

@@ -12,10 +12,7 @@ from torch.nn import functional
 from snowfall_like.base import config
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.settings import (
-    NonNegativeInt,
-    Settings,
-)
+from snowfall_like.base.settings import NonNegativeInt, Settings
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.models.acoustic_model import Dropout
 from snowfall_like.models.encoders.encoder import (
