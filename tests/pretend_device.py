@@ -180,6 +180,8 @@ class _Operators(TorchDispatchMode):
 
     def _check(self, name, args, inputs):
         gpu, local = self.gpu, [tensor for tensor in inputs if place(tensor) in (HOST, PINNED)]
+        if lengths := {"_ctc_loss": args[2:4], "_ctc_loss_backward": args[3:5]}.get(name):
+            local = [t for t in local if not any(t is given for given in lengths)]  # as CUDA allows
         masked = name in INDEXING and any(t.dtype == torch.bool for t in _tensors(args[1]))
         if name == "index_put_" and args[2].dim() == 0 and len(args[1]) == 1:
             masked = False  # torch makes a masked_fill of it

@@ -29,7 +29,7 @@ from snowfall_like.bench.workload import LossBatch, Utterance, Workload, generat
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.experiment.build_lang import build_lang
+from snowfall_like.graphs.lang_dir import from_ngrams
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.objectives import agreement
 from snowfall_like.objectives.loss import MmiMbrLoss
@@ -131,7 +131,7 @@ class GpuCheck:
         utterances = self._workload.draw(self.sizes.utterances * (2 * self.sizes.steps + 6))
         train, lexicon = _noise_set(utterances, self.folder), self._workload.compiler.lexicon
         words = train_ngram([utterance.text.split() for utterance in utterances], 1)
-        task = build_task(config, train, build_lang(self.folder / "lang", lexicon, words))
+        task = build_task(config, train, from_ngrams(lexicon, words).save(self.folder / "lang"))
         # MBR starts late in a run, so the untrained network is given a trained one's peaks.
         peaks = {text: outputs["peaked"].to(self.device) for text, outputs in utterances}
 

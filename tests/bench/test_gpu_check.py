@@ -1,0 +1,90 @@
+"""`gpu-check`'s jobs on the pretend device, its table, and the wheels that go with it."""
+
+import json
+import time
+import zipfile
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import torch
+
+from local import gpu_wheels
+from snowfall_like.bench import gpu_check, step, workload
+from snowfall_like.objectives import agreement, engine
+from tests.pretend_device import CUDA, PretendDevice
+
+
+class Event:
+    def __init__(self, enable_timing):
+        self.time = None
+
+    def record(self):
+        self.time = time.perf_counter()
+
+    def elapsed_time(self, later):
+        return 1e3 * (later.time - self.time)
+
+
+def test_the_jobs_run_as_on_a_gpu(tmp_path, monkeypatch):
+    for name, value in dict(_WORDS=100, _SENTENCES=20, _SENTENCE_WORDS=(2, 3)).items():
+        monkeypatch.setattr(workload, name, value)
+    monkeypatch.setattr(engine, "_on_gpu", lambda *_: "cpu")
+    for name in "reset_peak_memory_stats", "memory_allocated", "max_memory_allocated":
+        monkeypatch.setattr(torch.cuda, name, lambda _: 0)
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    hour = SimpleNamespace(start=0, end=3.6e9)
+    kernel = SimpleNamespace(device_type=torch.autograd.DeviceType.CUDA, time_range=hour)
+    profile = nullcontext(SimpleNamespace(events=lambda: [kernel]))
+    monkeypatch.setattr(torch.profiler, "profile", lambda activities: profile)
+    short = "data.batch_seconds=2", "training.precision=float32"
+    sizes = gpu_check.REHEARSAL._replace(settings=(*gpu_check.REHEARSAL.settings, *short))
+    with PretendDevice():
+        check = gpu_check.GpuCheck(CUDA, tmp_path, sizes)
+        rows = check.run(("loss", "ctc", "step"))
+        assert check.as_text(rows).startswith("pretend, sm_90")
+    found = {row.check: row for row in rows}
+    assert gpu_check.FAILED not in {row.verdict for row in rows}, rows
+    assert "times CTC" in found["MMI, 2 peaked utterances"].result
+    assert 0 < int(found["the loss's share of it"].result.rstrip("%")) < 100
+    assert found["the GPU is busy"].verdict == "met"
+
+
+def test_a_wrong_result_or_a_crash_is_a_row_and_a_status(cli, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    errors = iter([1e-7, 0.5, float("nan")])
+    monkeypatch.setattr(agreement, "largest_error", lambda *_: next(errors))
+    monkeypatch.setattr(gpu_check, "generated_workload", lambda: 1 / 0)
+    text = cli("gpu-check", "--device=cpu", "--only=loss", "--only=kernels", status=1).stdout
+    assert "rehearsal" in text and "ZeroDivisionError" in text
+    verdicts = [line.split("|")[4].strip() for line in text.splitlines() if line.startswith("|")]
+    assert verdicts[2:-1] == ["FAILED", "ok", "FAILED", "FAILED"]
+
+
+def test_without_a_gpu_it_does_not_rehearse_in_silence(cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "no CUDA device" in cli("gpu-check", status=2).stderr
+
+
+def test_kernels_that_overlap_count_once():
+    assert step.covered([(5, 6), (0, 3), (1, 2), (2, 4)]) == 5
+
+
+def test_bench_times_a_whole_step(cli, demo_run):
+    arguments = "--only", "step", "--rounds", 1, "--json"
+    (row,) = json.loads(cli("bench", demo_run, *arguments).stdout)["step"]
+    assert 0 < row["loss_share"] < 1 and row["cpu_seconds"] > 0
+    assert f"{1e3 * row['seconds']:.0f}" in step.step_table([row])
+
+
+def test_wheels_come_with_their_requirements_but_without_torch(tmp_path, monkeypatch):
+    needs = {"top": ["torch", "Low.Level", 'absent; extra == "all"'], "low_level": ["top"]}
+    for name, requirements in needs.items():
+        with zipfile.ZipFile(tmp_path / f"{name}-1-py3-none-any.whl", "w") as wheel:
+            lines = ["Metadata-Version: 2.1", f"Name: {name}", "Version: 1"]
+            lines += [f"Requires-Dist: {requirement}" for requirement in requirements]
+            wheel.writestr(f"{name}-1.dist-info/METADATA", "\n".join(lines))
+            wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    gpu_wheels.gather(["top>=1", "av"], tmp_path / "out", "3.12")
+    assert {path.name.split("-")[0] for path in (tmp_path / "out").iterdir()} == set(needs)
