@@ -88,10 +88,14 @@ def _rows(path: StrPath, encoding: str | None) -> list[tuple[int, list[str]]]:
 
 
 class _Tabs:
-    """In many files a tab ends the word, or its figures. In others it is just a space."""
+    """In many files a tab ends the word, or its figures. In others it is just a space.
+
+    Likewise a no-break space is inside the word, unless it is the file's usual separator.
+    """
 
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
+        self._joins_word = 2 * sum(map(_has_joined_word, lines)) < len(lines)
         tabbed = [line for line in lines if "\t" in line]
         self._ends_word = 2 * sum(" " not in x.partition("\t")[0] for x in tabbed) > len(lines)
         self._ends_figures = any(" " in line.rpartition("\t")[2] for line in tabbed)
@@ -104,17 +108,26 @@ class _Tabs:
 
     def fields(self, line: str) -> list[str]:
         """With a phrase joined by _, and figures that could pass for phones made plain."""
+        ends_word = self._ends_word and "\t" in line
         if "\t" not in line:
-            return line.split()
+            if not (self._joins_word and _has_joined_word(line)):
+                return line.split()
+            line = line.replace(" ", "\t", 1)
         head, *middle, tail = line.split("\t")
         word, *rest = head.split()
-        is_phrase = rest and not (_NUMBER.fullmatch(rest[0]) or rest[0].startswith("["))
-        if is_phrase and not _may_be_comment(word) and (self._ends_word or {*rest} - self._phones):
+        second = "".join(rest[:1])
+        is_figure = _DECIMAL.fullmatch(second) or (second == "1" and not ends_word)
+        is_phrase = rest and not is_figure and not second.startswith("[")
+        if is_phrase and not _may_be_comment(word) and (ends_word or {*rest} - self._phones):
             word, rest = "_".join([word, *rest]), []
         figures = " ".join(middle).split()
         if self._ends_figures and len(figures) in (1, 4) and all(map(_NUMBER.fullmatch, figures)):
             figures = ["1.0" if figures[0] == "1" else figures[0]]
         return [word, *rest, *figures, *tail.split()]
+
+
+def _has_joined_word(line: str) -> bool:
+    return not line.isascii() and " " in line and len(line.partition(" ")[0].split()) > 1
 
 
 def _may_be_comment(word: str) -> bool:

@@ -22,7 +22,7 @@ _LINES = {
     ),
     ".stm": re.compile(
         rf"(?P<file>\S+) (?P<channel>\S+) (?P<speaker>\S+) (?P<start>{_TIME}) (?P<end>{_TIME})"
-        r"(?: <\S*>)?(?P<words>(?: .*)?)"
+        r"(?: <(?!unk>|UNK>)\S*>)?(?P<words>(?: .*)?)"
     ),
 }
 _LAYOUTS = {

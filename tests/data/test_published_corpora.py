@@ -1,6 +1,7 @@
 """Corpora in the forms in which other toolkits publish them."""
 
 import io
+import json
 import shutil
 
 import lhotse
@@ -35,11 +36,46 @@ def test_ljspeech(run_prepare, tmp_path, write_audio):
         "LJ1-2": ("LJ1-2", "IT ENDS"),
     }
     assert "metadata.csv:3" in run.result.stderr
-    voices = write(tmp_path / "LJ", {"voices.txt": "wavs/LJ1-1.wav|ann|a b\nLJ1-2|bob|file"})
-    assert said(run_prepare(voices / "voices.txt")) == {
-        "LJ1-1": ("ann", "A B"),
-        "LJ1-2": ("bob", "FILE"),
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("ann|a b", "bob|file", [("ann", "A B"), ("bob", "FILE")]),
+        ("a b|ann", "file|bob", [("ann", "A B"), ("bob", "FILE")]),
+        ("yes|0", "no|12", [("0", "YES"), ("12", "NO")]),
+        ("ann|你好", "bob|世界", [("ann", "你好"), ("bob", "世界")]),
+        ("你好|ann", "世界|bob", [("ann", "你好"), ("bob", "世界")]),
+        ("Dr.|Doctor", "Yes|Yes", [("a", "DOCTOR"), ("b", "YES")]),
+        ("1|one", "22|twenty two", [("1", "ONE"), ("22", "TWENTY TWO")]),
+    ],
+)
+def test_a_speaker_between_bars(run_prepare, tmp_path, write_audio, first, second, expected):
+    write_audio(tmp_path / "wavs" / "a.wav"), write_audio(tmp_path / "wavs" / "b.wav")
+    write(tmp_path, {"list.txt": f"wavs/a.wav|{first}\nb|{second}"})
+    assert said(run_prepare(tmp_path / "list.txt")) == dict(zip("ab", expected, strict=True))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_speechbrains_json(run_prepare, tmp_path, write_audio, indent):
+    write_audio(tmp_path / "a.wav")
+    row = {"wav": "{data_root}/a.wav", "length": 0.5, "spk_id": "ann"}
+    rows = {"u1": row | {"words": "one"}, "u2": row | {"words": "two"}}
+    run = run_prepare(write(tmp_path, {"train.json": json.dumps(rows, indent=indent)}))
+    assert said(run) == {"u1": ("ann", "ONE"), "u2": ("ann", "TWO")}
+
+
+def test_times_by_other_names_are_read_or_named(run_prepare, tmp_path, write_audio):
+    write_audio(tmp_path / "a.wav", 2.0)
+    files = {
+        "seconds.csv": "id,audio,text,begin_time,end_time\nu,a.wav,x,1.25,2",
+        "other.csv": "id,audio,text,Start (ms),end_ms\nu,a.wav,x,1250,2000",
+        "other.jsonl": '{"id": "u", "audio": "a.wav", "text": "x", "channel": 1}',
     }
+    exact, table, lines = (run_prepare(write(tmp_path, files) / name) for name in files)
+    assert exact.found["u"].length == 75 and "not read" not in exact.result.stderr
+    assert "Start (ms), end_ms are not read" in table.result.stderr
+    assert "channel are not read" in lines.result.stderr
 
 
 def test_speechbrains_times_are_samples_at_the_files_rate(run_prepare, tmp_path):

@@ -108,6 +108,22 @@ def test_a_tab_ends_an_entry_that_holds_a_space(others, write):
     assert said(lexicon, "the_cat") == {"DH AH K AE T": 1} and "cat" not in lexicon.tokens
 
 
+@pytest.mark.parametrize(
+    ("word", "gap"),
+    [
+        ("route 66", "\t"),
+        ("act 1", "\t"),
+        ("10\xa0000", "\t"),
+        ("10\xa0000", " "),
+        ("a\xa0la", " "),
+    ],
+)
+def test_a_number_or_a_no_break_space_may_be_part_of_an_entry(word, gap, write):
+    lexicon = Lexicon.read(write(f"{word}{gap}A B\nab{gap}A B\nba{gap}B A\nb{gap}B\nbb\xa0B B\n"))
+    assert lexicon.tokens == ["<blk>", "A", "B", "SPN"]
+    assert said(lexicon, "_".join(word.split())) == {"A B": 1} and said(lexicon, "bb") == {"B B": 1}
+
+
 def test_a_few_undecodable_lines_are_named_and_skipped_and_many_are_an_error(write, caplog):
     latin = "DÉJÀ D EY ZH AA\n".encode("latin-1")
     assert Lexicon.read(write(CLEAN.encode() + latin)) == Lexicon.read(write(CLEAN))

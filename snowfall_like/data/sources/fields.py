@@ -68,19 +68,23 @@ def find_audio(written: str, folders: Sequence[Path], *, any_suffix: bool = Fals
 def json_objects(
     path: Path, encoding: str | None = None
 ) -> Iterator[tuple[dict[str, Any], Origin]]:
-    """The objects of a JSON Lines file, or of a file that holds one JSON array."""
+    """The objects of a JSON Lines file, of one JSON array, or of SpeechBrain's object by id."""
     lines = read_lines(path, encoding=encoding, compose=False)
     for number, line in lines:
         origin = Origin(str(path), number)
-        if line.lstrip().startswith("["):
-            rest = (later for _, later in lines)
-            values = _parse(_join(chain([line], rest), origin), origin)
-        else:
-            values = [_parse(line, origin)]
-        for value in values:
+        if line.lstrip().startswith("[") or (number == 1 and line.strip() == "{"):
+            line = _join(chain([line], (later for _, later in lines)), origin)
+        values = _parse(line, origin)
+        if number == 1 and isinstance(values, dict) and _is_by_id(values):
+            values = [{"id": name, **value} for name, value in values.items()]
+        for value in values if isinstance(values, list) else [values]:
             if not isinstance(value, dict):
                 raise InputError("not a JSON object; write one {...} on each line", *origin)
             yield value, origin
+
+
+def _is_by_id(content: dict[str, Any]) -> bool:
+    return bool(content) and all(isinstance(value, dict) for value in content.values())
 
 
 def _join(lines: Iterator[str], origin: Origin) -> str:
@@ -89,7 +93,7 @@ def _join(lines: Iterator[str], origin: Origin) -> str:
         parts.append(line)
         size += len(line)
         if size > _MAX_ARRAY_CHARACTERS:
-            message = f"a JSON array is limited to {_MAX_ARRAY_CHARACTERS:,} characters"
+            message = f"a JSON file is limited to {_MAX_ARRAY_CHARACTERS:,} characters"
             raise InputError(f"{message}; convert it to JSON Lines", *origin)
     return "\n".join(parts)
 

@@ -2,6 +2,7 @@
 SpeechBrain and LJSpeech."""
 
 import csv
+import logging
 import os
 import re
 from collections import deque
@@ -28,6 +29,9 @@ from snowfall_like.data.sources.fields import (
 )
 from snowfall_like.data.sources.reading import Reading, name_by_file
 from snowfall_like.data.utterance import Audio, Utterance
+from snowfall_like.lang.spelling import is_unspaced
+
+logger = logging.getLogger(__name__)
 
 # The names that each field goes by, best first, in lower case without spaces or punctuation.
 _COLUMNS = {
@@ -36,22 +40,18 @@ _COLUMNS = {
         *("path", "filepath", "filename", "file"),
     ),
     "text": (
-        "text",
-        "sentence",
-        "transcript",
-        "transcription",
-        "txt",
-        "wrd",
-        "words",
+        *("text", "sentence", "transcript", "transcription", "txt", "wrd", "words"),
         "normalizedtext",
     ),
     "id": ("id", "uttid", "utteranceid", "key"),
     "speaker": ("speaker", "speakerid", "spkid", "spk", "clientid"),
-    "start": ("offset", "start", "starttime"),
+    "start": ("offset", "start", "starttime", "begin", "begintime"),
     "end": ("end", "endtime"),
     "stop": ("stop",),
     "duration": ("duration",),
 }
+# Columns that may say which part of a file is meant, but in a way that would be a guess.
+_UNREAD = re.compile(r"(start|begin|offset|end|stop)(time)?(ms|sec|sample|frame).*|channel")
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 30
 _LINES_IN_A_ROW = 20
@@ -75,6 +75,7 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[Utterance]:
 
 
 def read_json_lines(path: Path, reading: Reading) -> Iterator[Utterance]:
+    _note_unread(next(json_objects(path, reading.encoding), ({},))[0], path)
     rows = (
         ({field: row[key] for field, key in match_columns(row).items()}, origin)
         for row, origin in json_objects(path, reading.encoding)
@@ -156,41 +157,65 @@ def _in_seconds(given: dict[str, Any], path: str, origin: Origin) -> dict[str, A
 
 def match_columns(names: Iterable[str]) -> dict[str, str]:
     """Each field that is present, and the name it has here."""
-    plain = {re.sub(r"[\W_]", "", name.casefold()): name for name in reversed(list(names))}
+    plain = {_plain(name): name for name in reversed(list(names))}
     present = {field: [plain[n] for n in known if n in plain] for field, known in _COLUMNS.items()}
     return {field: found[0] for field, found in present.items() if found}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _note_unread(names: Iterable[str], path: Path) -> None:
+    if unread := ", ".join(name for name in names if _UNREAD.fullmatch(_plain(name))):
+        way_out = "times need `start` and `end` in seconds, and a channel Kaldi's `segments`"
+        logger.warning("%s: the column(s) %s are not read; %s", path, unread, way_out)
 
 
 def _ljspeech_rows(
     path: Path, top: Lines, rest: Iterator[tuple[int, str]]
 ) -> Iterator[Fields] | None:
-    """`FILE|TEXT`, `FILE|TEXT|TEXT AS SPOKEN` or `FILE|SPEAKER|TEXT`, if the file has that form.
+    """`FILE|TEXT` or `FILE|TEXT|TEXT AS SPOKEN`, if the file has that form.
 
-    It has no header and no quoting, and FILE may lack its suffix and its folder `wavs`.
+    It has no header and no quoting, and FILE may lack its suffix and its folder `wavs`. A speaker
+    may stand before or after the only text.
     """
     find = partial(find_audio, folders=[path.parent / "wavs", path.parent, Path()], any_suffix=True)
     rows = [[cell.strip() for cell in line.split("|")] for _, line in top if "|" in line]
     has_header = any("audio" in match_columns(row) and not isfile(find(row[0])) for row in rows)
     if has_header or not any(isfile(find(row[0])) for row in rows):
         return None
-    pairs = [(row[1], row[2]) for row in rows if len(row) == 3]
-    has_speakers = any(" " in text for _, text in pairs) and not any(" " in s for s, _ in pairs)
+    first_cells, last_cells = ([row[place] for row in rows if len(row) == 3] for place in (1, 2))
+    names = None
+    if _are_speakers(last_cells, first_cells):
+        names = "text", "speaker"
+    elif _are_speakers(first_cells, last_cells):
+        names = "speaker", "text"
 
     def fields(number: int, line: str) -> Fields:
         file, *texts = (cell.strip() for cell in line.split("|"))
         if len(texts) not in (1, 2):
             raise InputError(f"{len(texts) + 1} cell(s); write `FILE|TEXT`", path, number)
         row = {"audio": find(file), "text": texts[-1] or texts[0]}
-        if has_speakers and len(texts) == 2:
-            row |= {"speaker": texts[0], "text": texts[1]}
+        if names and len(texts) == 2:
+            row.update(zip(names, texts, strict=True))
         return row, Origin(str(path), number)
 
     first = next(number for number, line in top if "|" in line)  # a title may stand above
     return (fields(number, line) for number, line in chain(top, rest) if number >= first)
 
 
+def _are_speakers(cells: list[str], texts: list[str]) -> bool:
+    """Whether `cells` are single words or numbers, beside `texts` that are more than that."""
+    if not all(len(cell.split()) == 1 for cell in cells) or all(map(str.isdecimal, texts)):
+        return False
+    is_longer = any(" " in text or is_unspaced(text) for text in texts)
+    return all(map(str.isdecimal, cells)) or (is_longer and not any(map(is_unspaced, cells)))
+
+
 def _delimited_rows(path: Path, top: Lines, encoding: str | None) -> Iterator[Fields]:
     header_line, delimiter, header = _find_header(path, top)
+    _note_unread(header, path)
     places = {field: header.index(name) for field, name in match_columns(header).items()}
     width = max(place for place, name in enumerate(header) if name) + 1
     every = read_lines(path, encoding=encoding, keep_blank=True, compose=False)
