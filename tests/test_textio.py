@@ -147,6 +147,8 @@ def test_a_lexicon_may_have_an_encoding_of_its_own(cli, tmp_path, monkeypatch):
     files = "--lexicon", "lexicon", "--arpa", "arpa"
     cli("lang", *files, "--lexicon-encoding", "latin-1", "--out", "out")
     assert "CAFÉ" in Path("out/words.txt").read_text("utf-8")
+    warnings = cli("lang", *files, "--encoding", "latin-1", "--out", "out").stderr
+    assert "arpa looks like UTF-8" in warnings and "lexicon looks like" not in warnings
 
 
 def test_line_numbers_hold_across_blocks(tmp_path):

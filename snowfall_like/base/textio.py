@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import logging
 import os
 import re
 import unicodedata
@@ -12,6 +13,8 @@ from typing import Any, BinaryIO
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 
@@ -111,7 +114,14 @@ def _open_text(path: StrPath, encoding: str | None) -> Iterator[io.TextIOWrapper
         marked: str = json.detect_encoding(stream.peek(4)[:4])
         if marked not in ("utf-8-sig", "utf-16", "utf-32"):
             marked = encoding or "utf-8"
+            if codecs.lookup(marked).name != "utf-8" and _looks_like_utf8(stream.peek()):
+                logger.warning("%s looks like UTF-8, but is read as %s", path, marked)
         yield io.TextIOWrapper(stream, encoding=marked, errors="snowfall_like.mark")
+
+
+def _looks_like_utf8(head: bytes) -> bool:
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head)
+    return not text.isascii() and "\ufffd" not in text
 
 
 class _PackedFile(io.BufferedReader):

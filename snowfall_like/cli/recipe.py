@@ -111,7 +111,8 @@ def librispeech(
 )
 @click.option("--test", type=SOURCE, metavar="SOURCE", help="Speech to score.  [default: --valid]")
 @click.option("--lexicon", type=SOURCE, metavar="FILE", help="[default: letters are the tokens]")
-@click.option("--encoding", metavar="NAME", help="Of the lexicon, such as latin-1 or gbk.")
+@click.option("--encoding", metavar="NAME", help="Of all the text files, such as latin-1 or gbk.")
+@click.option("--lexicon-encoding", metavar="NAME", help="If the lexicon's is another.")
 @click.option("--lm-text", type=SOURCE, metavar="FILE", help="[default: the training transcripts]")
 @click.option("--arpa", type=SOURCE, metavar="FILE", help="A finished LM, in place of --lm-text.")
 @click.option("--config", type=SOURCE, metavar="YAML", help="[default: the shipped custom/default]")
@@ -122,6 +123,7 @@ def librispeech(
 def custom(
     config: Path | None,
     encoding: str | None,
+    lexicon_encoding: str | None,
     out: Path | None,
     unit: str | None,
     egs: Path | None,
@@ -138,7 +140,8 @@ def custom(
     from snowfall_like.recipes.custom import CONFIG, custom_stages
 
     out = out or (egs / "out" if egs else Path("out", "custom"))
-    overrides += _as_settings({"unit": unit, "lang.lexicon_encoding": encoding})
+    overrides += _as_settings({"unit": unit, "prepare.encoding": encoding, "lm_encoding": encoding})
+    overrides += _as_settings({"lang.lexicon_encoding": lexicon_encoding or encoding})
     recipe = Recipe.read(out, config or CONFIG, overrides, config is None, device)
     run_stages(custom_stages(recipe, **sources), recipe.out, stage, stop_stage)
 

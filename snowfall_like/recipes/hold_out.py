@@ -54,8 +54,10 @@ def main(source: str, folder: str, share: str, most: str, encoding: str) -> None
 
     speakers = dict(list_utterances(Path(source), encoding))
     valid = held_out(speakers, float(share), int(most))
+    # `prepare` reads the lists in the corpus's encoding, unless a byte order mark overrules it.
+    mark = "" if encoding == "utf-8" else "\ufeff"
     for name, ids in ("train.txt", speakers.keys() - valid), ("valid.txt", valid):
-        write_text(Path(folder, name), "".join(f"{one}\n" for one in sorted(ids)))
+        write_text(Path(folder, name), mark + "".join(f"{one}\n" for one in sorted(ids)))
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ def test_one_corpus_a_latin_1_lexicon_and_characters(corpus, python):
     text = (corpus / "lm_text.txt").read_text() + "THE CAFÉ\n"
     (corpus / "lm_text.txt").write_text(text, encoding="utf-8")
     language = "--lexicon", "corpus/lexicon.txt", "--lm-text", "corpus/lm_text.txt"
-    options = "--encoding", "latin-1", "--unit", "char"
+    options = "--lexicon-encoding", "latin-1", "--unit", "char"
     result = python(CUSTOM, "--train", "corpus/train", *language, *options, *SMALL)
 
     train, valid = (

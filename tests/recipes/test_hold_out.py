@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.recipes.hold_out import held_out
 
 
@@ -41,3 +44,14 @@ def test_neither_set_is_ever_empty(sizes, share):
             held_out(corpus(sizes), share, 2000)
     else:
         assert 0 < len(held_out(corpus(sizes), share, 2000)) < sum(sizes)
+
+
+def test_a_corpus_in_another_encoding_is_split_and_prepared(tmp_path, python):
+    soundfile.write(tmp_path / "a.wav", np.zeros(1600), 16000)
+    rows = "".join(f"é{number},a.wav,café\n" for number in range(4))
+    (tmp_path / "list.csv").write_text("id,audio,text\n" + rows, "latin-1")
+    options = "--encoding", "latin-1", "--out", tmp_path / "out", "--stop-stage", "1"
+    python("snowfall_like recipe custom", "--train", tmp_path / "list.csv", *options)
+    sets = (PreparedSet(tmp_path / "out" / "data" / name) for name in ("train", "valid"))
+    found = [(name, text) for one in sets for name, _, text in one.supervisions(perturbed=False)]
+    assert sorted(found) == [(f"é{number}", "CAFÉ") for number in range(4)]
