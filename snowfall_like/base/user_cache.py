@@ -8,8 +8,8 @@ from pathlib import Path
 
 from snowfall_like.base.storage import digest
 
-NAME_LENGTH = 32
-_ENTRY = re.compile(f"[0-9a-f]{{{NAME_LENGTH}}}")
+_NAME_LENGTH = 32
+_ENTRY = re.compile(f"[0-9a-f]{{{_NAME_LENGTH}}}")
 
 
 def cache_folder(kind: str) -> Path:
@@ -18,7 +18,7 @@ def cache_folder(kind: str) -> Path:
 
 
 def entry_name(key: str, *files: Path) -> str:
-    return digest(files, key)[:NAME_LENGTH]
+    return digest(files, key)[:_NAME_LENGTH]
 
 
 def is_cached(entry: Path, summary: str) -> bool:

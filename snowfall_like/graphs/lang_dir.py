@@ -1,6 +1,5 @@
 """`Lang`: tokens, words, lexicon, language model and decoding graph, in memory or in a folder."""
 
-import hashlib
 import logging
 import math
 import os
@@ -17,6 +16,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import (
     atomic_path,
     check_replaceable,
+    digest,
     read_json,
     write_json,
     write_text,
@@ -145,7 +145,8 @@ class Lang:
                 write_arpa(self.lm, new / ARPA_FILE)
             self.grammar.save(new / GRAMMAR_FILE)
             graph.save(new / GRAPH_FILE)
-            summary["digest"] = _digest(new, repr(summary))
+            sources = "tokens.txt", "lexicon.txt", WORDS_FILE, GRAMMAR_FILE
+            summary["digest"] = digest((new / name for name in sources), repr(summary))
             write_json(new / SUMMARY_FILE, summary, FORMAT_VERSION)
         return LangDir(folder)
 
@@ -303,15 +304,6 @@ def _lexicon_fst(lexicon: Lexicon, words: Sequence[str]) -> Iterator[str]:
         for place in range(1, len(labels)):
             yield f"{path[place]} {path[place + 1]} {labels[place]} 0\n"
     yield "0\n"
-
-
-def _digest(folder: Path, settings: str) -> str:
-    digest = hashlib.sha256(settings.encode())
-    for name in ("tokens.txt", "lexicon.txt", WORDS_FILE, GRAMMAR_FILE):
-        with open(folder / name, "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

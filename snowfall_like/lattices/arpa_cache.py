@@ -1,6 +1,5 @@
 """Large ARPA files are parsed once: reading one takes longer than rescoring hours of speech."""
 
-import hashlib
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +8,7 @@ from snowfall_like import __version__
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path, read_arrays, read_json, write_arrays, write_json
 from snowfall_like.base.textio import StrPath
-from snowfall_like.base.user_cache import NAME_LENGTH, cache_folder, forget_oldest, is_cached
+from snowfall_like.base.user_cache import cache_folder, entry_name, forget_oldest, is_cached
 from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.ngram_model import Level, NgramModel
 
@@ -26,11 +25,7 @@ def read_arpa_cached(path: StrPath, encoding: str | None = None) -> NgramModel:
     path = Path(path)
     if not path.is_file() or path.stat().st_size < SMALLEST_BYTES:
         return read_arpa(path, encoding)
-    digest = hashlib.sha256(f"{__version__} {encoding or 'utf-8'}".encode())
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    entry = cache_folder("arpa") / digest.hexdigest()[:NAME_LENGTH]
+    entry = cache_folder("arpa") / entry_name(f"{__version__} {encoding or 'utf-8'}", path)
     with suppress(InputError, KeyError, OSError):
         if is_cached(entry, _SUMMARY):
             return _load(entry)

@@ -1,9 +1,8 @@
 """One run of `decode`: its inputs, checked against each other, and the steps from them to a WER."""
 
-import hashlib
 import logging
+import os
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from snowfall_like.base.config import read_settings
 from snowfall_like.base.device import choose_device
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import exclusive
+from snowfall_like.base.storage import digest, exclusive
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.decoding.decode_config import DecodeConfig, check_method, with_weights
 from snowfall_like.decoding.frame_scores import ScoreReader
@@ -94,13 +93,14 @@ class DecodeJob:
             reader = ScoreReader(lang, self.tokens, encoding=config.encoding)
             utterances = saved = SavedScores(self.log_probs, reader, left_out)
             ids, skipped, frame_seconds = [*saved.files], saved.skipped, 0.0
-            model = _digest(saved.files.values())
+            # An unreadable file is named later.
+            model = digest(p for p in saved.files.values() if p.is_file() and os.access(p, os.R_OK))
         else:
             assert experiment and prepared
             scorer = AudioScorer(experiment.model, len(lang.tokens), config, device)
             utterances = model_scores(scorer, prepared, set(speakers.values()))
             ids, skipped, frame_seconds = [*speakers], [], scorer.frame_seconds
-            model = _digest([experiment.folder / WEIGHTS])
+            model = digest([experiment.folder / WEIGHTS])
         if references is None and (trials[len(names) :] or "oracle" in names or self.save_best):
             message = "a sweep, --save-best and the oracle need reference transcripts"
             raise InputError(f"{message}; give them with --ref FILE")
@@ -164,12 +164,3 @@ class DecodeJob:
             del speakers[name]
             (references or {}).pop(name, None)
         return speakers, references, left_out
-
-
-def _digest(files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with suppress(OSError), open(path, "rb") as file:  # an unreadable one is named later
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()

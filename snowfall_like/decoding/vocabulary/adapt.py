@@ -1,6 +1,5 @@
 """New words and boosted phrases in a lang's graph, with no retraining."""
 
-import hashlib
 import logging
 import math
 import re
@@ -18,7 +17,7 @@ from snowfall_like import __version__
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import Positive, PositiveInt, Settings
 from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.base.user_cache import NAME_LENGTH, cache_folder, forget_oldest, is_cached
+from snowfall_like.base.user_cache import cache_folder, entry_name, forget_oldest, is_cached
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import SUMMARY_FILE, Lang, LangDir
 from snowfall_like.graphs.open_vocabulary import SPELT
@@ -70,7 +69,7 @@ def adapt_lang(
     rows = () if words_file is None else read_lines(words_file, encoding=config.encoding)
     lines = [line.split() for _, line in rows]
     key = (__version__, lang.digest, config, words_file is None, lines, [p[:2] for p in phrases])
-    name = hashlib.sha256(repr(key).encode()).hexdigest()[:NAME_LENGTH]
+    name = entry_name(repr(key))
     folder = Path(cache or cache_folder("adapted")) / name
     if not is_cached(folder, SUMMARY_FILE):
         adapted = _adapted(lang, words_file, phrases, boost_file, config)
