@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -121,6 +122,22 @@ def test_cuts_that_cannot_be_used_are_counted_each_time(folder, caplog):
         PreparedSet(folder)
     (folder / "cuts.jsonl.gz").unlink()
     assert len(trained_on(folder)) == 4
+
+
+def test_the_manuals_front_end_and_edit(cli, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "data.md").read_text(encoding="utf-8")
+    front_end, editing = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("my_spectrum.py").write_text(front_end)
+    Path("corpus").mkdir()
+    for seconds in 1, 21:
+        soundfile.write(f"corpus/{seconds}.wav", np.zeros(16000 * seconds), 16000)
+        Path(f"corpus/{seconds}.txt").write_text("word")
+    cli("prepare", "corpus", "--out", "data/train", "--front-end", "my_spectrum:Spectrum")
+    exec(editing, {})
+    monkeypatch.setenv("SNOWFALL_LIKE_TRUST_FRONT_END", "my_spectrum:Spectrum")
+    assert {name: x.shape for name, (x, _) in trained_on("data/train").items()} == {"1": (100, 81)}
 
 
 def test_training_runs_no_command_of_a_manifest(folder, tmp_path):
