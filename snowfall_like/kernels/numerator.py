@@ -74,7 +74,7 @@ def numerator_sweep(
     """Sum over all paths for (T, V) `scores`, and fill the zeroed (T, V) `occupancy`.
 
     Node 0 is the start, and the arcs are in order of destination. `weight` holds the log weight of
-    each arc, then that of ending in each node. None if no path was found, or the sum is not certain.
+    each arc, then that of ending in each node. None if there is no path, or no certain sum.
     """
     arcs = (np.asarray(column, np.int32) for column in (sources, destinations, tokens))
     total, counts, *trellis = _sweep(

@@ -17,6 +17,7 @@ from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion, check_token_graph
 from snowfall_like.objectives.compiler import GraphCompiler, GraphSource
 from snowfall_like.objectives.engine import check_graph
+from snowfall_like.objectives.faulty import faulty_chain
 
 
 class Weighted(NamedTuple):
@@ -62,7 +63,7 @@ class BatchGraphs:
         texts: Sequence[str],
         numerators: Sequence[Graph | TokenGraph] | None,
     ) -> None:
-        self._compiler, self._bigram = compiler, bigram
+        self._compiler, self._bigram, self._texts = compiler, bigram, texts
         self.source = source = compiler._graphs
         weights = bigram.flatten() if own is None else own.weights(bigram.device)
         graphs: list[Graph | Expansion] = []
@@ -89,6 +90,17 @@ class BatchGraphs:
 
     def numerators(self, lm_scale: float) -> Weighted:
         return self._numerators.scaled(lm_scale)
+
+    def faulty_numerators(self, lengths: list[int], rate: float) -> tuple[Weighted, list[int]]:
+        """The texts' graphs with a filler, and their numbers of words."""
+        source, lexicon = self.source, self.source.lexicon
+        texts = [[lexicon.words[i - 1] for i in source.packed.word_ids(t)] for t in self._texts]
+        chains = (
+            faulty_chain(lexicon, words, frames, rate, source.first_bigram)
+            for words, frames in zip(texts, lengths, strict=True)
+        )
+        graphs = [Expansion(source.topology, chain) for chain in chains]
+        return Weighted(graphs, self._bigram.flatten()), list(map(len, texts))
 
     def denominators(self, lm_scale: float) -> Weighted:
         return self._denominators.scaled(lm_scale)

@@ -18,6 +18,7 @@ from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph, word_loop
 from snowfall_like.graphs.topology import Expansion, Topology, TopologyName
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.objectives.bigram import smoothed
 
 if TYPE_CHECKING:
     import k2
@@ -58,6 +59,8 @@ class GraphSource:
             for spelling in spellings:
                 for pair in pairwise(spelling):
                     self.pair_counts[pair] += count / len(spellings)
+
+        self.first_bigram = smoothed(self.pair_counts)
 
         # With no training words, G is flat over the lexicon.
         counts = np.append(0, np.full(len(lexicon.words), 0.0 if words else 1.0))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from annotated_types import Gt
+from annotated_types import Ge, Gt, Lt
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import NonNegative, NonNegativeInt, Positive, PositiveInt, Settings
@@ -27,6 +27,7 @@ class LossConfig(Settings):
     boost: NonNegative = 0.0
     denominator: Literal["bigram", "decoding"] = "bigram"  # "decoding" is known to be unstable
     pruned_bigram: bool = False  # the denominator holds only the transcripts' token pairs
+    transcript_errors: Annotated[float, Ge(0), Lt(1)] = 0.0  # the share of words expected wrong
     # The risk term
     risk: Literal["posterior", "smbr", "mpe", "mwer"] = "posterior"
     competitors: Literal["auto", "bigram", "decoding"] = "auto"  # auto: bigram for smbr and mpe

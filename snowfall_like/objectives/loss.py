@@ -19,6 +19,7 @@ from snowfall_like.objectives.bigram import TokenBigram
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.engine import EngineName, check_engine_name, choose_engine
+from snowfall_like.objectives.faulty import with_filler
 from snowfall_like.objectives.output import LossOutput, UsableBatch
 
 logger = logging.getLogger(__name__)
@@ -47,10 +48,12 @@ class MmiMbrLoss(nn.Module):
         check_engine_name(engine)
         self.config = LossConfig() if config is None else config
         self.engine = engine
-        self.bigram = TokenBigram(compiler._graphs.pair_counts)
+        self.bigram = TokenBigram(compiler._graphs.first_bigram)
         self._compiler, self._own_risk = compiler, risk
         if denominator is not None and self.config.denominator != "bigram":
             raise InputError("give a denominator or config.denominator='decoding', not both")
+        if self.config.transcript_errors and (denominator or not compiler._graphs.full.ctc):
+            raise InputError("transcript_errors needs the bigram P and one of CTC's topologies")
         self._denominator = denominator and OwnDenominator(denominator, compiler._graphs)
 
     def forward(
@@ -72,6 +75,8 @@ class MmiMbrLoss(nn.Module):
         """
         if texts is None and numerators is None:
             raise ValueError("give the texts, or numerators=")
+        if numerators is not None and self.config.transcript_errors:
+            raise ValueError("transcript_errors needs the texts, and no numerators=")
         batch = UsableBatch.of(log_probs, lengths, texts, self._compiler._graphs.columns)
         if numerators is not None and len(numerators) != len(batch.lengths):
             count = len(batch.lengths)
@@ -124,7 +129,12 @@ class _Terms:
         return self._intersect(scores, self._graphs.decoding(lm_scale), beams)
 
     def mmi(self) -> Tensor:
-        mmi = self._config.den_scale * self._denominator.totals - self._numerator.totals
+        numerator = self._numerator
+        if rate := self._config.transcript_errors:
+            graphs, counts = self._graphs.faulty_numerators(self._lengths, rate)
+            scores = with_filler(self._scores, self._lengths, counts, self._denominator)
+            numerator = self._intersect(scores, graphs)
+        mmi = self._config.den_scale * self._denominator.totals - numerator.totals
         error = mmi.detach()
         return mmi - error.masked_fill(~((error < 0) & (error > -_ROUNDING)), 0.0)
 

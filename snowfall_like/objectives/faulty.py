@@ -1,0 +1,90 @@
+"""A numerator for transcripts with errors: it may skip a word, or take speech that has no text.
+
+The arcs are those of omni-temporal classification (Gao and others, 2023). Their penalties follow
+from a model of the transcriber, who at each word substitutes, adds or omits one with a third of
+`rate` each, and draws a wrong word from the token bigram. So a word gives way only to evidence, and
+an untrained network, which has none, learns from the text as it stands.
+
+Speech with no text is read by one more token, the filler. It stands for any token sequence, so its
+score at a frame is the denominator's, and MMI has no gradient there.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snowfall_like.base.device import to_device
+from snowfall_like.graphs.paths import Paths
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.lang.lexicon import Lexicon
+
+
+def word_frames(frames: int, words: int) -> float:
+    """The mean of the geometric distribution of a filler's length."""
+    return max(frames / max(words, 1), 2.0)
+
+
+def faulty_chain(
+    lexicon: Lexicon, words: Sequence[str], frames: int, rate: float, bigram: np.ndarray
+) -> TokenGraph:
+    """The chain of `words` with a filler after each, and with the cells of P.
+
+    `bigram` holds the (V, V) log-probabilities with which a wrong word is spelt.
+    """
+    filler = size = len(lexicon.tokens)
+    slip = math.log(rate / 3)
+    speech = slip - math.log(word_frames(frames, len(words)))
+    arcs: list[tuple[int, int, int, float, int]] = []
+    rows = [0]  # each state's row of P; after a filler, a word begins as a sentence does
+
+    def add_state(
+        ways: list[tuple[int, float]], token: int, score: float
+    ) -> list[tuple[int, float]]:
+        for source, penalty in ways:
+            cell = -1 if token == filler else rows[source] * size + token
+            arcs.append((source, len(rows), token, score + penalty, cell))
+        rows.append(0 if token == filler else token)
+        return [(len(rows) - 1, 0.0)]
+
+    # The ways to have dealt with the words so far, as (state, penalty): by reading or replacing
+    # the last one, or by skipping it.
+    read = [(0, 0.0), *add_state([(0, 0.0)], filler, speech)]
+    skipped: list[tuple[int, float]] = []
+    for word in words:
+        variants, ends = lexicon.pronunciations(word), []
+        for tokens, log_prob in variants:
+            ways = add_state(read + skipped, tokens[0], log_prob)
+            for token in tokens[1:]:
+                ways = add_state(ways, token, 0.0)
+            ends += ways
+        invented = sum(bigram[pair] for pair in pairwise((0, *variants[0].tokens)))
+        replaced = [(state, invented) for state, _ in read]
+        skipped = [(state, invented + slip) for state, _ in read]
+        read = ends + add_state(ends + replaced, filler, speech)
+    final_scores = np.full(len(rows), -np.inf)
+    for state, penalty in read + skipped:
+        final_scores[state] = penalty
+    sources, destinations, tokens, scores, cells = map(np.array, zip(*arcs, strict=True))
+    final_cells = np.array(rows) * size
+    return TokenGraph(
+        sources, destinations, tokens, scores, final_scores, cells=cells, final_cells=final_cells
+    )
+
+
+def with_filler(
+    scores: Tensor, lengths: list[int], word_counts: list[int], denominator: Paths
+) -> Tensor:
+    """`scores` and a column for the filler, in which the denominator's total is spread over time.
+
+    A frame gets the score that the denominator expects there, and an even share of the rest.
+    """
+    expected = (denominator.occupancy() * scores).sum(2)
+    sizes = [(t, word_frames(t, n)) for t, n in zip(lengths, word_counts, strict=True)]
+    frames, mean = to_device(torch.tensor(sizes, dtype=scores.dtype), scores.device).T
+    share = ((denominator.totals - expected.sum(1)) / frames).detach().nan_to_num(0.0, 0.0, 0.0)
+    filler = expected + (share.to(scores.dtype) + torch.log1p(-1 / mean))[:, None]
+    return torch.cat([scores, filler[..., None]], dim=2)

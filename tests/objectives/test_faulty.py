@@ -1,0 +1,96 @@
+"""The numerator for transcripts with errors."""
+
+import math
+import random
+from itertools import product
+
+import pytest
+import torch
+
+from snowfall_like import (
+    GraphCompiler,
+    InputError,
+    Lexicon,
+    LossConfig,
+    MmiMbrLoss,
+    TokenGraph,
+    Topology,
+)
+from snowfall_like.objectives.ctc import ctc_targets
+from snowfall_like.objectives.faulty import faulty_chain
+
+WORDS = ["AB", "CD", "EFA", "DB", "FC"]
+LEXICON = Lexicon.from_entries(
+    [(word, list(word.lower())) for word in WORDS] + [("CD", ["c", "e"])]
+)
+SIZE = len(LEXICON.tokens)
+COMPILER = GraphCompiler(LEXICON, [" ".join(pair) for pair in product(WORDS, WORDS)])
+STRICT, LOOSE = (LossConfig(mbr_weight=0, transcript_errors=rate) for rate in (0, 0.3))
+
+
+def heard(text):
+    """Each token for a frame, and then two blanks."""
+    tokens = [label for token in ctc_targets(LEXICON, text) for label in (token, 0, 0)]
+    return torch.eye(SIZE)[tokens]
+
+
+def loss_and_gradient(config, spoken, written, engine="fused", sureness=20):
+    x = (sureness * heard(spoken)).log_softmax(1)[None].requires_grad_()
+    mmi = MmiMbrLoss(COMPILER, config, engine)(x, [x.shape[1]], [written]).mmi
+    return mmi.item(), torch.autograd.grad(mmi, x)[0][0]
+
+
+def test_the_paths_and_their_penalties_are_the_transcribers():
+    graph = faulty_chain(LEXICON, ["AB", "DB"], 20, 0.3, -torch.ones(SIZE, SIZE).numpy())
+    names, found, open_paths = [*LEXICON.tokens, "*"], {}, [(0, "", 0.0)]
+    while open_paths:
+        state, read, score = open_paths.pop()
+        found[read] = found.get(read, 0) + math.exp(score + graph.final_scores[state])
+        for arc in (graph.sources == state).nonzero()[0]:
+            token = names[graph.tokens[arc]]
+            open_paths.append((graph.destinations[arc], read + token, score + graph.scores[arc]))
+    omitted, added = 0.1 / 10, 0.1 * math.exp(-2)
+    replaced = omitted * math.exp(-2)
+    assert found["abdb"] == pytest.approx(1)
+    assert found["ab*db"] == found["*abdb"] == found["abdb*"] == pytest.approx(omitted)
+    assert found["ab"] == found["db"] == pytest.approx(added)
+    assert found["ab*"] == pytest.approx(replaced + omitted * added)
+    assert found[""] == 0
+
+
+@pytest.mark.parametrize("written", ["AB FC EFA", "AB EFA", "AB CD FC EFA", "FC CD EFA DB"])
+def test_a_wrong_word_no_longer_pulls_against_what_was_said(written, engine):
+    strict, loose = (loss_and_gradient(c, "AB CD EFA", written, engine) for c in (STRICT, LOOSE))
+    assert strict[1].abs().sum() > 3 and loose[1].abs().sum() < strict[1].abs().sum() / 5
+    assert 0 < loose[0] < strict[0]
+
+
+def test_an_untrained_network_learns_from_the_text_as_it_stands():
+    gradients = [
+        loss_and_gradient(config, "AB CD EFA", "AB CD EFA", sureness=0)[1].flatten()
+        for config in (STRICT, LOOSE)
+    ]
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.9
+
+
+def test_a_batch_gives_each_utterance_its_own_loss_and_the_risk_keeps_the_text():
+    rng, texts = random.Random(0), ["AB CD EFA DB", "", "FC"]
+    lengths = [rng.randint(12, 30) for _ in texts]
+    x = 3 * torch.randn(3, 30, SIZE, generator=torch.Generator().manual_seed(0)).double()
+    criterion = MmiMbrLoss(COMPILER, LossConfig(transcript_errors=0.2))
+    together = criterion(x, lengths, texts)
+    alone = [criterion(x[n : n + 1, :t], [t], [texts[n]]).mmi for n, t in enumerate(lengths)]
+    torch.testing.assert_close(together.mmi_terms, torch.stack(alone))
+    torch.testing.assert_close(together.mbr, MmiMbrLoss(COMPILER)(x, lengths, texts).mbr)
+
+
+def test_what_has_no_filler_is_refused():
+    loop = TokenGraph([0], [0], [1], [0.0], [0.0])
+    with pytest.raises(InputError, match="needs the bigram"):
+        MmiMbrLoss(COMPILER, LOOSE, denominator=loop)
+    with pytest.raises(InputError, match="CTC's topologies"):
+        MmiMbrLoss(GraphCompiler(LEXICON, [], Topology.from_arcs([(0, 0, 1, 1)])), LOOSE)
+    with pytest.raises(ValueError, match="needs the texts"):
+        MmiMbrLoss(COMPILER, LOOSE)(torch.zeros(1, 2, SIZE), [2], numerators=[loop])
+    with pytest.raises(InputError, match="transcript_errors"):
+        LossConfig(transcript_errors=30)
