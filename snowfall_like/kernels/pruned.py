@@ -91,7 +91,9 @@ def _search(
     splits, cutoffs = np.zeros(frames + 2, np.int64), np.empty(frames)
     active[0, 0], value[0], splits[1] = 0, 0.0, 1
     reached, touched = np.full(size, -np.inf), np.empty(size + 1, np.uint32)
-    # The nodes with an active state: each one's place among them, two best scores and best token.
+    # The nodes with an active state get places from 1 on. A place has the two best scores of its
+    # node's states, and in `barred[place, 0]` the token that the best one holds, which cannot be
+    # begun again from there. Column 1 of `barred` is a bin for the other states' tokens.
     place, nodes = np.zeros(size, np.uint32), np.empty(size + 1, np.uint32)
     tops, barred = np.full((size + 1, 2), -np.inf), np.zeros((size + 1, 2), held.dtype)
     beam, one, modified = search_beam, np.uint32(1), graph.modified
@@ -105,7 +107,8 @@ def _search(
         else:
             beam = 0.8 * beam + 0.2 * search_beam
 
-        # This loop and the next have no branch to mispredict: each writes, and then counts or not.
+        # A branch here would be hard to predict. So each list gets an entry in any case, and its
+        # count goes up only if the entry is wanted.
         best, row, count, found = -np.inf, scores[t], np.uint64(0), np.uint64(0)
         for slot in range(np.uint64(first), np.uint64(last)):
             state, here = active[slot, 0], value[slot]
@@ -114,7 +117,6 @@ def _search(
             found += np.uint64(is_new)
             at = found if is_new else np.uint64(place[node])
             place[node], nodes[at], top = at, node, tops[at, 0]
-            # Only the better state's token lands in the column that is read.
             barred[at, np.uint64(here <= top)] = own
             tops[at, 0], tops[at, 1] = max(top, here), max(tops[at, 1], min(top, here))
             # A repeat. A blank state's loop is among its node's ways into the blank, below.
