@@ -1,6 +1,7 @@
 """`gpu-check`'s jobs on the pretend device, its table, and the wheels that go with it."""
 
 import json
+import sys
 import time
 import zipfile
 from contextlib import nullcontext
@@ -28,6 +29,8 @@ class Event:
 def test_the_jobs_run_as_on_a_gpu(tmp_path, monkeypatch):
     for name, value in dict(_WORDS=100, _SENTENCES=20, _SENTENCE_WORDS=(2, 3)).items():
         monkeypatch.setattr(workload, name, value)
+    for name in gpu_wheels.UNUSED:
+        monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.setattr(engine, "_on_gpu", lambda *_: "cpu")
     for name in "reset_peak_memory_stats", "memory_allocated", "max_memory_allocated":
         monkeypatch.setattr(torch.cuda, name, lambda _: 0)

@@ -6,6 +6,7 @@ MP3, FLAC and a WAV with a wrong header go to FFmpeg, as does all that libsndfil
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -184,8 +185,6 @@ def _streams(path: StrPath) -> list[Stream]:
 
 @contextmanager
 def _decoder(stream: Stream, path: StrPath) -> Iterator[_Sndfile | _Ffmpeg]:
-    import av
-
     try:
         with ExitStack() as stack:
             decoder: _Sndfile | _Ffmpeg | None = None
@@ -199,10 +198,16 @@ def _decoder(stream: Stream, path: StrPath) -> Iterator[_Sndfile | _Ffmpeg]:
             decoder = decoder or _Ffmpeg(stream, stack)
             _check_rate(decoder.info.rate, path)
             yield decoder
-    except (soundfile.SoundFileError, av.FFmpegError) as error:
+    except _decoding_errors() as error:
         cause = getattr(error, "error_string", None) or getattr(error, "strerror", error)
         message = f"cannot be read as audio ({str(cause).strip(' .')})"
         raise InputError(f"{message}; restore it, or convert it to WAV or FLAC", path) from None
+
+
+def _decoding_errors() -> tuple[type[Exception], ...]:
+    # PyAV is loaded only for a file that needs it: `gpu-check` runs without it.
+    av = sys.modules.get("av")
+    return (soundfile.SoundFileError, av.FFmpegError) if av else (soundfile.SoundFileError,)
 
 
 @lru_cache(maxsize=4096)
