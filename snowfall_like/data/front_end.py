@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, is_dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,7 @@ class Fbank(FrontEnd):
         if not 0 <= self.low_hz < self.high_hz <= SAMPLE_RATE / 2:
             raise InputError(f"low_hz must be below high_hz, and both from 0 to {SAMPLE_RATE // 2}")
 
-    @property
+    @cached_property
     def centre_mels(self) -> np.ndarray:
         """(dim,): where each filter peaks, as log(1 + Hz / 700)."""
         low, high = np.log1p(self.low_hz / 700), np.log1p(self.high_hz / 700)

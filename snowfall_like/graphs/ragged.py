@@ -10,7 +10,7 @@ from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 
 # The least that a build takes at its peak for each arc of the HLG.
-_BYTES_PER_ARC = 80
+_BYTES_PER_ARC = 40
 _REMEDY = "use a pruned language model (`lm train --max-ngrams`), and rescore with this one"
 
 

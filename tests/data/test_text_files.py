@@ -20,6 +20,8 @@ PACKINGS = st.sampled_from([bytes, gzip.compress, bz2.compress, lzma.compress])
 def test_any_bytes_give_valid_text_or_a_clear_error(tmp_path_factory, encoding, pack, place, junk):
     path, content = tmp_path_factory.getbasetemp() / "damaged", pack(TEXT.encode(encoding))
     path.write_bytes(content[:place] + junk + content[place:])
+    if not junk:
+        assert list(read_lines(path)) == list(enumerate(TEXT.splitlines(), 1))
     with suppress(InputError):
         for _, line in read_lines(path):
             assert line.encode().strip() and not set(line) & set("\0\r\n")
