@@ -12,13 +12,14 @@ import click
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import write_text
 from snowfall_like.base.textio import read_lines
+from snowfall_like.cli.options import encoding_option
 from snowfall_like.decoding.transcript import Transcript
 from snowfall_like.recognition import output_formats
 
 logger = logging.getLogger(__name__)
 
 _PATH = click.Path(path_type=Path, readable=False)
-_SUFFIXES = {"ctm": ".ctm", "json": ".json", "textgrid": ".TextGrid"}
+_SUFFIXES = {"ctm": ".ctm", "json": ".json", "srt": ".srt", "textgrid": ".TextGrid", "vtt": ".vtt"}
 
 
 @click.command("align")
@@ -32,10 +33,17 @@ _SUFFIXES = {"ctm": ".ctm", "json": ".json", "textgrid": ".TextGrid"}
     default="ctm",
     show_default=True,
 )
-@click.option("--phones", is_flag=True, help="A CTM of phones; the other formats always have them.")
+@click.option(
+    "--loose",
+    is_flag=True,
+    default=None,
+    help="The text may skip, add or get words wrong. JSON lists what does not match.",
+)
+@click.option("--phones", is_flag=True, help="A CTM of phones; JSON and TextGrid always have them.")
 @click.option("--out", type=_PATH, help="Write one file an utterance in this folder.")
 @click.option("--words", type=_PATH, help="New words, one a line, each perhaps with its phones.")
 @click.option("--max-mismatch", type=float, help="How badly a transcript may fit, in nats a token.")
+@encoding_option
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 @click.option(
     "--set",
@@ -59,9 +67,9 @@ def command(
     Give AUDIO and its TEXT (a file, or the words in quotes), or a DIR: a prepared set or any corpus
     that `prepare` reads. A transcript that does not fit is named and skipped, with exit status 1.
     """
-    if text is None and form == "textgrid" and out is None:
-        raise click.UsageError("a TextGrid holds one utterance; give --out for a corpus")
-    spoken = None if text is None else _read_text(text)
+    if text is None and form not in ("ctm", "json") and out is None:
+        raise click.UsageError(f"--format {form} holds one utterance; give --out for a corpus")
+    spoken = None if text is None else _read_text(text, options["encoding"])
 
     from tqdm import tqdm
 
@@ -81,7 +89,8 @@ def command(
     if source.is_file() and source.suffix.lower() in AUDIO_SUFFIXES:
         raise click.UsageError("give the TEXT of this audio file after it")
     aligned = skipped = 0
-    for name, job in tqdm(alignment_jobs(recognizer, source), unit=" utterances", disable=None):
+    jobs = alignment_jobs(recognizer, source, options["encoding"])
+    for name, job in tqdm(jobs, unit=" utterances", disable=None):
         try:
             transcript = job()
         except InputError as error:
@@ -97,20 +106,28 @@ def command(
         sys.exit(1)
 
 
-def _read_text(text: str) -> str:
+def _read_text(text: str, encoding: str) -> str:
     # A mistyped file name must not be aligned as if it were the words.
     if os.path.exists(text) or text.lower().endswith((".txt", ".lab")):
-        return " ".join(line for _, line in read_lines(text))
+        return " ".join(line for _, line in read_lines(text, encoding=encoding))
     return text
 
 
 def _write(transcript: Transcript, name: str, form: str, phones: bool, out: Path | None) -> None:
+    if transcript.unspoken or transcript.untranscribed:
+        missed = sum(len(passage.text.split()) for passage in transcript.unspoken)
+        seconds = sum(passage.end - passage.start for passage in transcript.untranscribed)
+        logger.info(
+            "%s: %d word(s) not found, and %.1f s of speech without text", name, missed, seconds
+        )
     if form == "ctm":
         content = output_formats.ctm(transcript, name, phones)
     elif form == "json":
-        content = output_formats.json_line(transcript, phones=True, id=name)
-    else:
+        content = output_formats.json_line(transcript.as_written(), aligned=True, id=name)
+    elif form == "textgrid":
         content = output_formats.textgrid(transcript)
+    else:
+        content = getattr(output_formats, form)(transcript.as_written())
     if out is None:
         click.echo(content, nl=False)
     else:

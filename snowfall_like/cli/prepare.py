@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from snowfall_like.cli.options import FILE, encoding_option
+from snowfall_like.cli.options import FILE, PATH, encoding_option
 
 
 @click.command()
@@ -26,6 +26,15 @@ from snowfall_like.cli.options import FILE, encoding_option
     help="What to store: fbank, waveform, or '{name: fbank, options: {dim: 40}}'.",
 )
 @click.option("--utterances", type=FILE, help="Keep only the ids that begin this file's lines.")
+@click.option(
+    "--align-with",
+    type=PATH,
+    metavar="EXP",
+    help="Cut long recordings with this model, and keep the stretches that match their text.",
+)
+@click.option(
+    "--set", "aligning", multiple=True, metavar="KEY=VALUE", help="A setting for --align-with."
+)
 @encoding_option
 @click.option("--jobs", type=click.IntRange(min=1), help="Threads.  [default: one a core]")
 def command(
@@ -34,6 +43,8 @@ def command(
     jobs: int | None,
     front_end: str,
     utterances: Path | None,
+    align_with: Path | None,
+    aligning: tuple[str, ...],
     **settings: Any,
 ) -> None:
     """Turn a corpus into cuts and features, and print a summary.
@@ -44,6 +55,9 @@ def command(
 
     The exit status is 1 if the set was written but some audio could not be read.
     """
+    if aligning and not align_with:
+        raise click.UsageError("--set is for --align-with")
+
     from snowfall_like.base.config import read_settings
     from snowfall_like.data.front_end import build_front_end
     from snowfall_like.data.prepare import PrepareConfig, prepare
@@ -51,7 +65,15 @@ def command(
 
     given = read_settings(None, [f"front_end={front_end}"])["front_end"]
     stored = build_front_end({"name": given} if isinstance(given, str) else given, trust_code=True)
-    summary = prepare(source, out, PrepareConfig(**settings, front_end=stored), jobs, utterances)
-    click.echo(summary)
+    config, cutter = PrepareConfig(**settings, front_end=stored), None
+    if align_with:
+        from snowfall_like.recognition.cut_corpus import Cutter
+        from snowfall_like.recognition.recognizer import Recognizer
+
+        cutter = Cutter(
+            Recognizer.load(align_with, **read_settings(None, [*aligning, "loose=true"]))
+        )
+    summary = prepare(source, out, config, jobs, utterances, cutter)
+    click.echo(f"{summary}\n{cutter}" if cutter else summary)
     if UNREADABLE in summary.left_out:
         raise SystemExit(1)

@@ -53,7 +53,7 @@ def _recognizer_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["text", "json", "ctm", "srt"]),
+    type=click.Choice(["text", "json", "ctm", "srt", "vtt"]),
     default="text",
     show_default=True,
     help="text and json print one line a file; json and ctm have times and confidences.",
@@ -85,6 +85,8 @@ def command(exp: Path, audio: tuple[Path, ...], form: str, stream: bool, **optio
                 click.echo(output_formats.ctm(transcript, Path(name).stem), nl=False)
             case "srt":
                 click.echo(output_formats.srt(transcript), nl=False)
+            case "vtt":
+                click.echo(output_formats.vtt(transcript), nl=False)
 
 
 @click.command("find", context_settings={"show_default": True})

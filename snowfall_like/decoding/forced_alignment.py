@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,47 @@ from snowfall_like.graphs.open_vocabulary import spell_out
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.lexicon import Pronunciation
-from snowfall_like.lang.normalise import normalise_text
+from snowfall_like.lang.normalise import written_words
 
 logger = logging.getLogger(__name__)
 
 # The ways to say each word of a sentence.
 Spellings = Sequence[Sequence[Pronunciation]]
+# Source, destination, token, score and word. State n is the boundary after the first n words.
+Arc = tuple[int, int, int, float, int]
+_WORDS_NAMED = 20
+
+
+class TextWord(NamedTuple):
+    word: str
+    written: str  # as in `Word`
+    spellings: Sequence[Pronunciation]
+    known: bool
+
+
+def text_words(text: str, lang: Lang) -> list[TextWord]:
+    """A word without a pronunciation is spelt with one more token, which is to match any sound.
+
+    The unknown word's own token is of no use: models hardly ever emit it.
+    """
+    lexicon, pairs = lang.lexicon, [(word, word) for word in text.split()]
+    if not all(word in lexicon for word, _ in pairs):
+        pairs = written_words(text)
+    if not pairs:
+        raise InputError("the transcript has no words; give the words that are spoken")
+    if unknown := list(dict.fromkeys(word for word, _ in pairs if word not in lexicon)):
+        logger.warning(
+            "not in the lexicon, so without phone times (--words adds them): %s%s",
+            " ".join(unknown[:_WORDS_NAMED]),
+            f" and {len(unknown) - _WORDS_NAMED} more" if unknown[_WORDS_NAMED:] else "",
+        )
+    wildcard = [Pronunciation((len(lang.tokens),))]
+    return [
+        TextWord(word, written, wildcard, False)
+        if lexicon.resolve(word) == lexicon.unknown
+        else TextWord(word, written, lexicon.pronunciations(word), True)
+        for word, written in pairs
+    ]
 
 
 def force_alignment(
@@ -30,43 +66,27 @@ def force_alignment(
     frame_seconds: float,
     config: DecodeConfig,
 ) -> list[Span]:
-    """Align `text` to blocks of (frames, tokens) scores, or say why it does not fit.
-
-    A word without a pronunciation is spelt with one more token, the last id, that matches any
-    sound at a small cost. The unknown word's own token is of no use: models hardly ever emit it.
-    """
-    lexicon, words = lang.lexicon, text.split()
-    if not all(word in lexicon for word in words):
-        words = normalise_text(text).split()
-    if not words:
-        raise InputError("the transcript has no words; give the words that are spoken")
-    if unknown := " ".join(word for word in dict.fromkeys(words) if word not in lexicon):
-        logger.warning(
-            "not in the lexicon, so without phone times (--words adds them): %s", unknown
-        )
-    wildcard = [Pronunciation((len(lang.tokens),))]
-    spellings = [
-        wildcard if lexicon.resolve(word) == lexicon.unknown else lexicon.pronunciations(word)
-        for word in words
-    ]
+    """Align `text` to blocks of (frames, tokens) scores, or say why it does not fit."""
+    words = text_words(text, lang)
     scores = np.concatenate(
         [np.column_stack([b, b.max(axis=1) - config.unknown_word_cost]) for b in log_probs]
     )
-    path = best_alignment(scores, spellings, lang, config)
+    path = best_alignment(scores, [word.spellings for word in words], lang, config)
     if not path.complete:
         raise InputError(
             f"the transcript does not fit: only {len(path.words)} of its {len(words)} words have "
             f"room in the {len(scores) * frame_seconds:.1f} s of audio; check that they belong "
-            "together"
+            "together, or use --loose"
         )
     mismatch, first, end = _worst_stretch(path, scores, config.mismatch_tokens)
     if mismatch > config.max_mismatch:
         raise InputError(
             f"the transcript does not fit the audio from {first * frame_seconds:.1f} s to "
             f"{end * frame_seconds:.1f} s (mismatch {mismatch:.1f} a token, over the limit of "
-            f"{config.max_mismatch:g}); correct it, or raise --max-mismatch"
+            f"{config.max_mismatch:g}); correct it, use --loose, or raise --max-mismatch"
         )
-    return word_spans(path, words, lang)
+    spans = word_spans(path, [word.word for word in words], lang)
+    return [span._replace(written=word.written) for span, word in zip(spans, words, strict=True)]
 
 
 def best_alignment(
@@ -75,12 +95,13 @@ def best_alignment(
     lang: Lang,
     config: DecodeConfig,
     spelt: Sequence[int] = (),
+    more_arcs: Iterable[Arc] = (),
 ) -> BestPath:
     """The best path through these words, whose ids count them from 1.
 
     Those whose ids are in `spelt` may have any spelling.
     """
-    tokens = transcript_graph(spellings, lang.separator)
+    tokens = transcript_graph(spellings, lang.separator, more_arcs)
     if spelt:
         tokens = spell_out(tokens, spelt, lang.tokens, lang.separator)
     graph = dataclasses.replace(
@@ -91,22 +112,19 @@ def best_alignment(
     return Search(graph, beams).advance(log_probs).best_path()
 
 
-def transcript_graph(spellings: Spellings, separator: int) -> TokenGraph:
+def transcript_graph(spellings: Spellings, separator: int, more_arcs: Iterable[Arc]) -> TokenGraph:
     """Word after word, by any of its pronunciations, with any number of separators around each."""
-    arcs: list[tuple[int, int, int, float, int]] = []
-    boundaries, nodes = [0], 1
+    arcs, nodes = list(more_arcs), len(spellings) + 1
     for number, options in enumerate(spellings, 1):
-        boundaries.append(nodes)
-        nodes += 1
         for spelling, log_prob in options:
-            source, tokens = boundaries[-2], [t for t in spelling if t != separator]
+            source, tokens = number - 1, [t for t in spelling if t != separator]
             for token in tokens[:-1]:
                 arcs.append((source, nodes, token, 0.0, 0))
                 source, nodes = nodes, nodes + 1
-            arcs.append((source, boundaries[-1], tokens[-1], log_prob, number))
-    arcs += [(node, node, separator, 0.0, 0) for node in boundaries if separator]
+            arcs.append((source, number, tokens[-1], log_prob, number))
+    arcs += [(node, node, separator, 0.0, 0) for node in range(len(spellings) + 1) if separator]
     sources, targets, labels, scores, words = map(np.array, zip(*arcs, strict=True))
-    final = np.where(np.arange(nodes) == boundaries[-1], 0.0, -np.inf).astype(np.float32)
+    final = np.where(np.arange(nodes) == len(spellings), 0.0, -np.inf).astype(np.float32)
     return TokenGraph(sources, targets, labels, scores.astype(np.float32), final, words)
 
 

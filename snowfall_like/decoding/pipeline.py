@@ -14,6 +14,7 @@ import numpy as np
 from snowfall_like.decoding.confidence import with_confidences
 from snowfall_like.decoding.decode_config import Trial
 from snowfall_like.decoding.forced_alignment import best_alignment, force_alignment
+from snowfall_like.decoding.loose_alignment import align_loosely
 from snowfall_like.decoding.methods import Methods, Sentence
 from snowfall_like.decoding.segmented_search import SegmentedSearch
 from snowfall_like.decoding.transcript import Transcript
@@ -103,6 +104,9 @@ class Pipeline:
         yield True, final
 
     def align(self, scores: Iterable[np.ndarray], text: str, clock: Clock) -> Transcript:
+        if self.config.loose:
+            whole = np.concatenate(list(scores))
+            return align_loosely(whole, text, self.lang, self.frame_seconds, clock(), self.config)
         spans = force_alignment(scores, text, self.lang, self.frame_seconds, self.config)
         return self._timed(spans, clock(), True, keep_unknown=True)
 

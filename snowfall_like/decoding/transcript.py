@@ -1,6 +1,6 @@
 """What recognition and alignment return. Times are seconds from the start of the audio."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,15 @@ class Word:
     end: float
     confidence: float | None = None  # from 0 to 1; None where it was not computed
     phones: tuple[Phone, ...] = ()
+    # From alignment, the word as the text has it. Of "well-known," WELL has all, and KNOWN "".
+    written: str | None = None
+
+
+@dataclass(frozen=True)
+class Passage:
+    text: str
+    start: float
+    end: float
 
 
 @dataclass(frozen=True)
@@ -24,10 +33,23 @@ class Transcript:
     words: tuple[Word, ...]
     duration: float
     complete: bool = True  # false if the search reached no final state, or has not ended yet
+    # From loose alignment: text that was not found, with the times between its neighbours,
+    unspoken: tuple[Passage, ...] = ()
+    untranscribed: tuple[Passage, ...] = ()  # and speech for which no text was found
 
     @property
     def text(self) -> str:
         return " ".join(word.word for word in self.words)
+
+    def as_written(self) -> "Transcript":
+        """With an aligned text's own words, in their spelling, case and punctuation."""
+        words: list[Word] = []
+        for word in self.words:
+            if word.written == "":
+                words[-1] = replace(words[-1], end=word.end, phones=words[-1].phones + word.phones)
+            else:
+                words.append(replace(word, word=word.written or word.word))
+        return replace(self, words=tuple(words))
 
     def __str__(self) -> str:
         return self.text

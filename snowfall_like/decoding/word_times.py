@@ -21,6 +21,7 @@ class Span(NamedTuple):
     onsets: tuple[int, ...]
     end: int
     confidence: float | None = None
+    written: str | None = None
 
     @property
     def start(self) -> int:
@@ -75,6 +76,7 @@ def timed_words(
     for span, end in zip(spans, ends.tolist(), strict=True):
         names = [token_names[token] for token in span.tokens]
         phones = tuple(map(Phone, names, seconds[first:end], seconds[first + 1 : end + 1]))
-        words.append(Word(span.word, seconds[first], seconds[end], span.confidence, phones))
+        edges = seconds[first], seconds[end]
+        words.append(Word(span.word, *edges, span.confidence, phones, span.written))
         first = end + 1
     return tuple(words)

@@ -37,8 +37,37 @@ _REPLACEMENTS = _Replacements()
 
 def normalise_text(text: str) -> str:
     """Upper-case words without punctuation, separated by single spaces."""
+    return unicodedata.normalize("NFC", " ".join(_unquote(_words(_plain(text)))))
+
+
+def written_words(text: str) -> list[tuple[str, str]]:
+    """Each word of `normalise_text`, with what the text has there from one space to the next.
+
+    Where that gives several words, the later ones get "". A lone dash or bracket joins a neighbour.
+    """
+    written: list[str] = []
+    head, waiting = -1, ""
+    for match in re.finditer(rf"(?:{_TAG.pattern}|\S)+", _plain(text)):
+        piece = " ".join(match[0].split())
+        if count := len(_unquote(_words(piece))):
+            head = len(written)
+            written += [waiting + piece] + [""] * (count - 1)
+            waiting = ""
+        elif waiting or head < 0 or unicodedata.category(piece[0]) in ("Ps", "Pi"):
+            waiting += f"{piece} "
+        else:
+            written[head] += f" {piece}"
+    if waiting and written:
+        written[head] += f" {waiting.rstrip()}"
+    return list(zip(normalise_text(text).split(), written, strict=True))
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", _without_markup(without_sample_numbers(text)))
+
+
+def _words(text: str) -> list[str]:
     words = []
-    text = unicodedata.normalize("NFC", _without_markup(without_sample_numbers(text)))
     for place, part in enumerate(_TAG.split(text)):
         if place % 2:
             words.append(part[0] + "_".join(part[1:-1].split()) + part[-1])
@@ -46,7 +75,7 @@ def normalise_text(text: str) -> str:
             pieces = _INSIDE_NUMBER.split(part)
             pieces[::2] = [piece.translate(_REPLACEMENTS) for piece in pieces[::2]]
             words += "".join(pieces).split()
-    return unicodedata.normalize("NFC", " ".join(_unquote(words)))
+    return words
 
 
 def is_tag(word: str) -> bool:

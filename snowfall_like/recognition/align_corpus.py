@@ -15,13 +15,13 @@ from snowfall_like.recognition.recognizer import Recognizer
 Job = tuple[str, Callable[[], Transcript]]
 
 
-def alignment_jobs(recognizer: Recognizer, source: Path) -> Iterator[Job]:
+def alignment_jobs(recognizer: Recognizer, source: Path, encoding: str) -> Iterator[Job]:
     """Each utterance's id, and a call that aligns it or raises InputError.
 
     Times count from the utterance's own start, also where it is a segment of a longer recording.
     """
     if not (source / SUMMARY_FILE).is_file():
-        for utterance in read_source(source, LeftOut()):
+        for utterance in read_source(source, LeftOut(), encoding):
             for segment in utterance.segments:
                 yield segment.id, partial(_align_segment, recognizer, utterance, segment)
         return

@@ -1,6 +1,8 @@
-"""Transcripts as JSON, CTM, SubRip subtitles and Praat TextGrids. Each text ends with a newline."""
+"""Transcripts as JSON, CTM, SubRip, WebVTT and Praat TextGrids. Each text ends with a newline."""
 
+import html
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,15 +11,17 @@ from snowfall_like.decoding.transcript import Transcript, Word
 FORMAT_VERSION = 1
 # Usual limits of a one-line subtitle, and a pause that is worth a new one.
 _CUE_CHARACTERS, _CUE_SECONDS, _CUE_PAUSE_SECONDS = 42, 6.0, 0.7
+# After the end of a sentence a shorter one will do. There is none after "Mr."
+_SENTENCE_END, _SENTENCE_PAUSE_SECONDS = re.compile(r"[.?!…。？！]\W*$"), 0.2
 
 
-def json_line(transcript: Transcript, phones: bool = False, **identity: Any) -> str:
+def json_line(transcript: Transcript, aligned: bool = False, **identity: Any) -> str:
     words = []
     for word in transcript.words:
         entry: dict[str, Any] = {"word": word.word, "start": word.start, "end": word.end}
         if word.confidence is not None:
             entry["confidence"] = round(word.confidence, 4)
-        if phones:
+        if aligned:
             entry["phones"] = [vars(phone) for phone in word.phones]
         words.append(entry)
     content = {
@@ -28,6 +32,11 @@ def json_line(transcript: Transcript, phones: bool = False, **identity: Any) -> 
         "complete": transcript.complete,
         "words": words,
     }
+    if aligned:
+        content["unspoken"] = [vars(passage) for passage in transcript.unspoken]
+        content["untranscribed"] = [
+            {"start": passage.start, "end": passage.end} for passage in transcript.untranscribed
+        ]
     return json.dumps(content, ensure_ascii=False) + "\n"
 
 
@@ -45,28 +54,32 @@ def ctm(transcript: Transcript, name: str, phones: bool = False) -> str:
 
 
 def srt(transcript: Transcript) -> str:
-    cues: list[list[Word]] = []
-    for word in transcript.words:
-        if cues and _fits(cues[-1], word):
-            cues[-1].append(word)
-        else:
-            cues.append([word])
-    return "".join(
-        f"{number}\n{_clock(cue[0].start)} --> {_clock(cue[-1].end)}\n"
-        f"{' '.join(word.word for word in cue)}\n\n"
-        for number, cue in enumerate(cues, 1)
-    )
+    cues = enumerate(_cues(transcript), 1)
+    return "".join(f"{n}\n{times.replace('.', ',')}\n{text}\n\n" for n, (times, text) in cues)
+
+
+def vtt(transcript: Transcript) -> str:
+    cues = (f"{times}\n{html.escape(text, quote=False)}\n\n" for times, text in _cues(transcript))
+    return "WEBVTT\n\n" + "".join(cues)
 
 
 def textgrid(transcript: Transcript) -> str:
-    """Praat's long text form, with the tiers `words` and `phones`."""
+    """Praat's long text form, with the tiers `words`, `phones` and perhaps `untranscribed`."""
     duration = round(transcript.duration, 3)
     tiers = {
         "words": [(word.start, word.end, word.word) for word in transcript.words],
         "phones": [(p.start, p.end, p.phone) for word in transcript.words for p in word.phones],
     }
+    if transcript.untranscribed:
+        tiers["untranscribed"] = [(p.start, p.end, "speech") for p in transcript.untranscribed]
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
-    lines += ["xmin = 0", f"xmax = {duration}", "tiers? <exists>", "size = 2", "item []:"]
+    lines += [
+        "xmin = 0",
+        f"xmax = {duration}",
+        "tiers? <exists>",
+        f"size = {len(tiers)}",
+        "item []:",
+    ]
     for number, (name, labelled) in enumerate(tiers.items(), 1):
         intervals = _without_gaps(labelled, duration)
         fields = ['class = "IntervalTier"', f'name = "{name}"', "xmin = 0", f"xmax = {duration}"]
@@ -79,17 +92,32 @@ def textgrid(transcript: Transcript) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _cues(transcript: Transcript) -> list[tuple[str, str]]:
+    """Each subtitle's line of times, and its text."""
+    cues: list[list[Word]] = []
+    for word in transcript.words:
+        if cues and _fits(cues[-1], word):
+            cues[-1].append(word)
+        else:
+            cues.append([word])
+    return [
+        (f"{_clock(cue[0].start)} --> {_clock(cue[-1].end)}", " ".join(word.word for word in cue))
+        for cue in cues
+    ]
+
+
 def _fits(cue: Sequence[Word], word: Word) -> bool:
+    pause = _SENTENCE_PAUSE_SECONDS if _SENTENCE_END.search(cue[-1].word) else _CUE_PAUSE_SECONDS
     return (
         sum(len(other.word) + 1 for other in cue) + len(word.word) <= _CUE_CHARACTERS
         and word.end - cue[0].start <= _CUE_SECONDS
-        and word.start - cue[-1].end < _CUE_PAUSE_SECONDS
+        and word.start - cue[-1].end < pause
     )
 
 
 def _clock(seconds: float) -> str:
     whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d},{milliseconds:03d}"
+    return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}.{milliseconds:03d}"
 
 
 def _without_gaps(

@@ -1,7 +1,8 @@
 import re
+from dataclasses import replace
 
-from snowfall_like.decoding.transcript import Phone, Transcript, Word
-from snowfall_like.recognition.output_formats import ctm, srt, textgrid
+from snowfall_like.decoding.transcript import Passage, Phone, Transcript, Word
+from snowfall_like.recognition.output_formats import ctm, srt, textgrid, vtt
 
 SAY = Word("SAY", 0.5, 0.75, 0.9, (Phone("S", 0.5, 0.6), Phone("EY", 0.6, 0.75)))
 QUOTED = Word('"A"', 3661.007, 3661.5, None, (Phone("EY", 3661.007, 3661.5),))
@@ -23,6 +24,14 @@ def test_a_subtitle_ends_at_a_pause_or_when_its_line_is_full():
     assert [len(line.split()) for line in srt(fast).splitlines()[2::4]] == [8, 8, 4]
 
 
+def test_webvtt_has_its_header_keeps_markup_as_text_and_breaks_after_a_sentence():
+    texts = {"Mr.": 0, "<b>": 0.5, "--> &c.”": 1, "So": 1.8}
+    assert vtt(Transcript(tuple(Word(w, t, t + 0.5) for w, t in texts.items()), 3)) == (
+        "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\nMr. &lt;b&gt; --&gt; &amp;c.”\n\n"
+        "00:00:01.800 --> 00:00:02.300\nSo\n\n"
+    )
+
+
 def test_textgrid_tiers_cover_the_audio_and_double_their_quotes():
     _, words, phones = textgrid(TRANSCRIPT).split("    item [")
     interval = r'xmin = (\S+)\s+xmax = (\S+)\s+text = "(.*)"'
@@ -34,3 +43,5 @@ def test_textgrid_tiers_cover_the_audio_and_double_their_quotes():
         (3661.5, 3662, ""),
     ]
     assert "intervals: size = 6" in phones
+    marked = textgrid(replace(TRANSCRIPT, untranscribed=(Passage("", 2, 9),)))
+    assert "\nsize = 3\n" in marked and re.findall(interval, marked)[-2] == ("2", "9", "speech")

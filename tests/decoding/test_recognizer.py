@@ -100,6 +100,7 @@ def test_every_format_has_the_spoken_words_at_their_true_times(cli, demo_run, ex
         assert [float(row[i]) for i in (2, 3, 5)] == pytest.approx(in_json, abs=1e-3)
     subtitles = printed("srt").splitlines()
     assert " ".join(subtitles[2::4]) == text
+    assert printed("vtt").splitlines()[3::3] == subtitles[2::4]
     assert subtitles[1].startswith(f"00:00:{record['words'][0]['start']:06.3f}".replace(".", ","))
 
 

@@ -1,7 +1,7 @@
 """`prepare`: a corpus of any kind to a prepared folder, whole or not at all."""
 
 import unicodedata
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -76,10 +76,12 @@ def prepare(
     config: PrepareConfig | None = None,
     jobs: int | None = None,
     only: StrPath | None = None,
+    cut: Callable[[Iterator[Utterance], LeftOut], Iterator[Utterance]] | None = None,
 ) -> Summary:
     """Write the prepared folder `out`. The result does not depend on `jobs`, the thread count.
 
-    `only` is a file whose lines begin with the ids of the utterances to keep.
+    `only` is a file whose lines begin with the ids of the utterances to keep. `cut` puts
+    utterances of its own in the place of those.
     """
     config, home, left_out = config or PrepareConfig(), Path(out).resolve(), LeftOut()
     ours = CUTS_FILE, LABELS_FILE, INDEX_FILE, UNPACKED_FOLDER, "features-[0-9]*.h5"
@@ -88,9 +90,8 @@ def prepare(
         folder.mkdir()
         reading = Reading(left_out, folder, config.encoding, not config.allow_untranscribed)
         found = read_corpus(Path(source), reading)
-        _gather(
-            found if only is None else _listed(found, only, reading), config, utterances, left_out
-        )
+        found = found if only is None else _listed(found, only, reading)
+        _gather(found if cut is None else cut(found, left_out), config, utterances, left_out)
         _check_some(len(utterances), source, left_out)
         _check_audio(utterances, folder, home)
         with (

@@ -75,7 +75,7 @@ def check_length(utterance: Utterance) -> None:
 
 def _too_long(utterance: Utterance, verb: str = "is") -> InputError:
     limit = f"over the limit of {limits.MAX_UTTERANCE_SECONDS:.0f} s for an utterance"
-    way_out = "split it with a Kaldi `segments` file or `start` and `end` columns, or remove it"
+    way_out = "split it with --align-with, a Kaldi `segments` file or `start` and `end` columns"
     return InputError(f"{utterance.id} {verb} {limit}; {way_out}", *utterance.origin)
 
 
