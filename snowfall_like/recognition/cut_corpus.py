@@ -38,9 +38,9 @@ class Cutter:
             if whole.audio.commands:
                 message = "--align-with runs no shell commands; name the audio file itself"
                 raise InputError(message, *whole.origin)
-            if not any(segment.text for segment in whole.segments):
-                yield whole
-            for segment in (segment for segment in whole.segments if segment.text):
+            if untranscribed := [each for each in whole.segments if each.text is None]:
+                yield whole._replace(segments=untranscribed)
+            for segment in (each for each in whole.segments if each.text is not None):
                 for number, kept in enumerate(self._cut(whole, segment, left_out)):
                     name, start = f"{segment.id}-{number:05d}", whole.start + segment.start
                     times = round(start + kept.start, 3), round(kept.end - kept.start, 3)

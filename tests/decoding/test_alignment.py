@@ -91,6 +91,16 @@ def test_a_written_word_is_found_whole_or_not_at_all(lang):
     assert "".join(phone.phone for phone in found.words[0].phones) == said[0] + said[1]
 
 
+def test_letters_with_a_word_separator_and_the_modified_topology():
+    tokens, said = ["<pad>", "|", *"abcdefgh"], drawn(120, 0)
+    lang = Lang.build(tokens, NAMES, topology="modified")
+    scores = np.eye(len(tokens))[[tokens.index(each) for each in "|" + "|".join(said)]] * 12
+    text = [*said[:50], *drawn(5, 1), *said[50:80], *said[90:]]
+    found = Decoder(lang, loose=True).align(scores, " ".join(text))
+    assert places(found.words) == [*range(80), *range(90, 120)]
+    assert places(found.unspoken) == [50] and places(found.untranscribed) == [80]
+
+
 def test_the_work_for_a_frame_does_not_grow_with_the_length(lang, monkeypatch):
     searches, advance = [], Search.advance
     monkeypatch.setattr(Search, "advance", lambda s, x: searches.append(s) or advance(s, x))
