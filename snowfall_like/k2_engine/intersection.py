@@ -21,6 +21,14 @@ _WIDEST_BEAM = 1e10
 _shared: "WeakKeyDictionary[Graph | Expansion, dict[torch.device, k2.Fsa]]" = WeakKeyDictionary()
 
 
+def runs_on(device: torch.device) -> bool:
+    try:
+        k2.arc_sort(k2.ctc_topo(1).to(device))
+    except RuntimeError:
+        return False
+    return True
+
+
 class K2Engine:
     def __init__(self, lattice_beam: float) -> None:
         self._lattice_beam = min(lattice_beam, _WIDEST_BEAM)

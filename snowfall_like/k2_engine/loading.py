@@ -1,6 +1,6 @@
 """`from snowfall_like.k2_engine.loading import k2`: k2, or an error that says how to get it."""
 
-import torch  # k2 links against torch's libraries, so torch loads first
+import torch  # noqa: F401  k2 links against torch's libraries, so torch loads first
 
 from snowfall_like.base.errors import InputError
 
@@ -14,12 +14,4 @@ except (ImportError, OSError) as error:
     )
     raise InputError(f"k2 {state}; run `snowfall-like doctor --fix`") from None
 
-__all__ = ["k2", "runs_on"]
-
-
-def runs_on(device: torch.device) -> bool:
-    try:
-        k2.arc_sort(k2.ctc_topo(1).to(device))
-    except RuntimeError:
-        return False
-    return True
+__all__ = ["k2"]

@@ -51,7 +51,7 @@ def _on_gpu(name: EngineName, device: torch.device) -> str:
     if (fault := self_check(device)) is None:
         return "triton"
     if name == "auto" and importlib.util.find_spec("k2"):
-        from snowfall_like.k2_engine.loading import runs_on
+        from snowfall_like.k2_engine.intersection import runs_on
 
         if runs_on(device):
             logger.warning("the GPU kernels cannot be used (%s), so the loss runs on k2", fault)
