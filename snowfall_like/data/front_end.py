@@ -62,7 +62,7 @@ class FrontEnd(ABC):
         """The JSON from which `build_front_end` makes an equal front end."""
         kind = type(self)
         name = next((name for name, known in FRONT_ENDS.items() if known is kind), None)
-        options = asdict(self) if is_dataclass(self) else {}
+        options: dict[str, Any] = asdict(self) if is_dataclass(self) else {}
         return {"name": name or f"{kind.__module__}:{kind.__name__}", "options": options}
 
 

@@ -64,7 +64,7 @@ def _trace(model: Any) -> bytes:
             torch.onnx.export(
                 model,
                 _example(model.front_end, _TRACED_SECONDS),
-                buffer,
+                buffer,  # type: ignore[arg-type]
                 input_names=INPUTS,
                 output_names=OUTPUTS,
                 dynamic_axes=axes,

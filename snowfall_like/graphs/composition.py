@@ -28,7 +28,9 @@ class Side(NamedTuple):
     ) -> "Side":
         order = np.lexsort((symbols, sources))
         starts = row_starts(np.bincount(sources, minlength=states))
-        return cls(starts, *(c[order].astype(np.int64) for c in (symbols, destinations)), order)
+        return cls(
+            starts, symbols[order].astype(np.int64), destinations[order].astype(np.int64), order
+        )
 
 
 class Product(NamedTuple):
@@ -48,7 +50,7 @@ def compose(left: Side, right: Side) -> Product:
     while (found := _compose(left, right, room))[0].shape[1] == room:
         room *= 4
         check_arcs(room)
-    return Product(*found[0], *np.divmod(found[1], len(right.starts) - 1))
+    return Product._make((*found[0], *np.divmod(found[1], len(right.starts) - 1)))
 
 
 def picked(values: np.ndarray | None, index: np.ndarray, default: int) -> np.ndarray:

@@ -50,7 +50,8 @@ class Transitions(NamedTuple):
         exp_shifted(weights, 0.0, 1.0, probabilities)
         matrices = zero_blocks(size, dtype), zero_blocks(size, dtype), np.zeros(size, dtype)
         _fill(sources, tokens, probabilities, *matrices)
-        direct, end = matrices[2] * dtype(modified), probabilities[len(tokens) :]
+        direct = matrices[2] if modified else np.zeros(size, dtype)
+        end = probabilities[len(tokens) :]
         return cls(*matrices, direct, end, np.array(_LEAKS[dtype], dtype))
 
 

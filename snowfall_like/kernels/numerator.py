@@ -76,11 +76,13 @@ def numerator_sweep(
     Node 0 is the start, and the arcs are in order of destination. `weight` holds the log weight of
     each arc, then that of ending in each node. None if there is no path, or no certain sum.
     """
-    arcs = (np.asarray(column, np.int32) for column in (sources, destinations, tokens))
-    total, counts, *trellis = _sweep(
-        scores, *arcs, weight, modified, occupancy, keep_trellis, _FLAT_SPREAD
+    source, target, token = (np.asarray(c, np.int32) for c in (sources, destinations, tokens))
+    total, counts, arcs, posterior, states = _sweep(
+        scores, source, target, token, weight, modified, occupancy, keep_trellis, _FLAT_SPREAD
     )
-    return None if np.isnan(total) else NumeratorSweep(total, counts, Trellis(*trellis))
+    if np.isnan(total):
+        return None
+    return NumeratorSweep(total, counts, Trellis(arcs, posterior, states))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -53,7 +53,7 @@ class PrunedGraph(NamedTuple):
         arcs = graph.arc_starts.astype(np.uint32), graph.sources().astype(np.uint32), target, token
         weights = (scores.astype(np.float64) for scores in (graph.scores, graph.final_scores))
         states = target[token == 0], held, incoming, splits
-        return cls(*arcs, token * graph.onsets, *weights, *states, modified)
+        return cls._make((*arcs, token * graph.onsets, *weights, *states, modified))
 
 
 def pruned_sweep(

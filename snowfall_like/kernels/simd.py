@@ -1,7 +1,6 @@
 """Inner loops in a form that compiles to vector instructions: exp, and a matrix product."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numba import extending, njit, types
 from numba.core import cgutils
 
 # Callers leave out an intrinsic's first argument, which its type does not say.
-intrinsic: Callable[[Any], Any] = extending.intrinsic
+intrinsic: Any = extending.intrinsic
 # A product keeps its sums for a few rows and a block of columns in registers.
 _REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 _ROWS, _REGISTERS = 4, 3
@@ -111,7 +110,7 @@ def multiply(vectors: np.ndarray, count: int, blocks: np.ndarray, out: np.ndarra
             _multiply_rows(vectors, count - 3, blocks, block, out, 3)
 
 
-@extending.intrinsic(prefer_literal=True)
+@intrinsic(prefer_literal=True)
 def _multiply_rows(
     context: Any, vectors: Any, first: Any, blocks: Any, block: Any, out: Any, count: Any
 ) -> Any:

@@ -88,7 +88,7 @@ class GraphSource:
                 "%d of the %d words given to the loss are not in the lexicon, and are read as %s; "
                 "for example in %r",
                 *(self._unknown, self._read, self.lexicon.unknown),
-                texts[np.argmax([ids.count(self.packed.unknown) for ids in sentences])][:80],
+                texts[int(np.argmax([ids.count(self.packed.unknown) for ids in sentences]))][:80],
             )
         return [self.chain(ids) for ids in sentences]
 

@@ -29,7 +29,9 @@ class Optimizer:
     ) -> None:
         self.config = config
         self.schedule = Schedule(config)
-        self._names = {weight: name for name, weight in named_parameters if weight.requires_grad}
+        self._names: dict[Tensor, str] = {
+            w: name for name, w in named_parameters if w.requires_grad
+        }
         self.parameters = list(self._names)
         if not self.parameters:
             raise InputError("every parameter is frozen, so there is nothing to train")

@@ -60,7 +60,11 @@ def stored_blocks(path: StrPath, start: float, duration: float | None) -> Iterat
     """The samples of a stretch in seconds, up to the file's real end."""
     left, parts = math.inf if duration is None else duration, _streams(path)
     for stream in parts:
-        if start > 0 and stream is not parts[-1] and start >= (seconds := _seconds(stream, path)):
+        if (
+            start > 0
+            and stream is not parts[-1]
+            and start >= (seconds := _seconds(stream, str(path)))
+        ):
             start -= seconds
             continue
         with _decoder(stream, path) as decoder:

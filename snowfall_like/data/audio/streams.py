@@ -70,7 +70,8 @@ def streams(path: bytes) -> list[Stream]:
 
 @lru_cache(maxsize=1024)  # a long recording is opened for each of its segments
 def _streams(path: bytes, stamp: tuple[int, int, int]) -> list[Stream]:
-    size, marks = stamp[0], set()
+    size = stamp[0]
+    marks: set[int] = set()
     with open(path, "rb") as file:
         head = file.read(_LONGEST_MARK)
         kinds = (name for name, mark in _MARKS.items() if re.match(mark, head, re.S))

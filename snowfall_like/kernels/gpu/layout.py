@@ -88,7 +88,8 @@ def _with_end_state(graph: Arcs) -> Arcs:
     final = np.flatnonzero(graph.final_scores > -np.inf)
     end, nothing = np.full(len(final), len(graph.final_scores)), np.zeros(len(final), np.int16)
     added = (final, end, nothing, nothing, graph.final_scores[final], graph.final_cells[final])
-    return Arcs._make((*map(np.concatenate, zip(graph, added, strict=False)), *graph[6:]))
+    joined = (np.concatenate(pair) for pair in zip(graph[:6], added, strict=True))
+    return Arcs._make((*joined, *graph[6:]))
 
 
 def _tile(

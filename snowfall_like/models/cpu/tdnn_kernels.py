@@ -138,7 +138,7 @@ def bias_and_relu(hidden: Array, bias: Array) -> int:
         count = np.int32(0)
         for c in range(len(bias)):
             count = np.int32(count + np.int32(load(row, c) != 0))
-        nonzeros += count
+        nonzeros += int(count)
     return nonzeros
 
 
