@@ -19,8 +19,8 @@ from snowfall_like.graphs.paths import Beams
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lang.lexicon import first_pronunciations
 from snowfall_like.objectives.config import LossConfig
-from snowfall_like.objectives.ctc import ctc_targets
 from snowfall_like.objectives.engine import EngineName, choose_engine
 from snowfall_like.objectives.loss import MmiMbrLoss
 
@@ -90,7 +90,7 @@ class LossBench:
         Ours is summed in full. k2 gets the reference beams, in both of its intersections.
         """
         lexicon = self.workload.compiler.lexicon
-        texts = [ctc_targets(lexicon, text) for text in self.workload.transcripts]
+        texts = [first_pronunciations(lexicon, text) for text in self.workload.transcripts]
         spelt = [[lexicon.tokens[token] for token in text] for text in texts]
         beams = Beams(*(getattr(REFERENCE, name) for name in Beams._fields))
         for ngrams in _GRAPH_NGRAMS:
@@ -208,7 +208,9 @@ class LossBench:
 
     def _ctc(self, batch: LossBatch) -> Tensor:
         scores = batch.log_probs.detach().requires_grad_()
-        targets = [ctc_targets(self.workload.compiler.lexicon, text) for text in batch.texts]
+        targets = [
+            first_pronunciations(self.workload.compiler.lexicon, text) for text in batch.texts
+        ]
         total = torch.nn.functional.ctc_loss(
             scores.transpose(0, 1),
             torch.tensor([token for tokens in targets for token in tokens], device=self.device),

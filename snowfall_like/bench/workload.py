@@ -15,12 +15,11 @@ from snowfall_like.data.batch import select_segments
 from snowfall_like.data.loader import training_batches
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.experiment.model_folder import Experiment
-from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.lexicon import Lexicon, first_pronunciations
 from snowfall_like.lang.spelling import bpe_lexicon
 from snowfall_like.models.registry import build_model
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
-from snowfall_like.objectives.ctc import ctc_targets
 from snowfall_like.training.acoustic import TrainConfig
 
 # The generated workload has about the sizes of Mini LibriSpeech at 25 frames a second.
@@ -96,7 +95,7 @@ def generated_workload() -> Workload:
     """CMUdict's words at Zipf's frequencies, the short ones commonest, and drawn scores."""
     rng, dictionary = random.Random(0), Lexicon.cmudict()
     words = rng.sample([word for word in dictionary.words if word.isalpha()], _WORDS)
-    words.sort(key=lambda word: len(ctc_targets(dictionary, word)))
+    words.sort(key=lambda word: len(first_pronunciations(dictionary, word)))
     lexicon = dictionary.restricted(words)
     weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
 
@@ -105,7 +104,7 @@ def generated_workload() -> Workload:
 
     def utterances() -> Iterator[Utterance]:
         for text in iter(sentence, None):
-            frames = round(_FRAMES_PER_TOKEN * len(ctc_targets(lexicon, text)))
+            frames = round(_FRAMES_PER_TOKEN * len(first_pronunciations(lexicon, text)))
             yield _simulate(lexicon, text, frames)
 
     transcripts = [sentence() for _ in range(_SENTENCES)]
@@ -120,7 +119,7 @@ def _drawing(source: Iterator[Utterance]) -> Callable[[int], list[Utterance]]:
 
 def _simulate(lexicon: Lexicon, text: str, frames: int) -> Utterance:
     """Peaked scores are noise, a raised blank, and a spike for each token at an even pace."""
-    tokens = torch.tensor(ctc_targets(lexicon, text), dtype=torch.int64)
+    tokens = torch.tensor(first_pronunciations(lexicon, text), dtype=torch.int64)
     noise = torch.randn(frames, len(lexicon.tokens))
     peaked = 2 * noise
     peaked[:, 0] += 9

@@ -1,21 +1,13 @@
 """L composed with one transcript, built straight into arrays."""
 
-from functools import lru_cache
-
 import numpy as np
 from numba import njit
 
-from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.normalise import normalise_text
+from snowfall_like.lang.lexicon import Lexicon, transcript_words
 
 
 class PackedLexicon:
     """A lexicon as flat arrays. Word `i` of `lexicon.words` has the id `i + 1`."""
-
-    @staticmethod
-    @lru_cache(maxsize=2)
-    def of(lexicon: Lexicon) -> "PackedLexicon":
-        return PackedLexicon(lexicon)
 
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
@@ -31,19 +23,7 @@ class PackedLexicon:
         )
 
     def word_ids(self, text: str) -> list[int]:
-        """The text is read by `prepare`'s rules if fewer of its words are unknown that way."""
-        written = self._look_up(text)
-        pairs = zip(text.split(), written, strict=True) if self.unknown in written else ()
-        if all(word.isascii() and word.isalpha() for word, i in pairs if i == self.unknown):
-            return written
-        return min(written, self._look_up(normalise_text(text)), key=self._count_unknown)
-
-    def _look_up(self, text: str) -> list[int]:
-        ids = self._ids
-        return [ids[word if word in ids else self._lexicon.resolve(word)] for word in text.split()]
-
-    def _count_unknown(self, ids: list[int]) -> int:
-        return ids.count(self.unknown)
+        return [self._ids[word] for word in transcript_words(self._lexicon, text)]
 
     def chain(self, word_ids: list[int]) -> tuple[np.ndarray, ...]:
         """The fields of a `TokenGraph` with a state for each token of each pronunciation.

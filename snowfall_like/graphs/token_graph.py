@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,12 @@ from snowfall_like.graphs.ragged import as_scores, check_arcs
 from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.ngram_model import LOG_ZERO, NgramModel
+
+
+@lru_cache(maxsize=2)
+def _packed(identity: int, lexicon: Lexicon) -> PackedLexicon:
+    """Without `identity`, each call would compare two equal lexicons word by word."""
+    return PackedLexicon(lexicon)
 
 
 def _none() -> np.ndarray:
@@ -46,7 +53,7 @@ class TokenGraph:
     @classmethod
     def from_text(cls, text: str, lexicon: Lexicon) -> "TokenGraph":
         """Every pronunciation of `text`. Word `i` of `lexicon.words` has the id `i + 1`."""
-        packed = PackedLexicon.of(lexicon)
+        packed = _packed(id(lexicon), lexicon)
         return cls(*packed.chain(packed.word_ids(text)))
 
     @classmethod

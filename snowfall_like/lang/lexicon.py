@@ -4,7 +4,7 @@ import logging
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_json, write_json, write_text
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL, Entry, read_entries
+from snowfall_like.lang.normalise import normalise_text
 
 logger = logging.getLogger(__name__)
 
@@ -225,6 +226,24 @@ class Lexicon:
         return cls(tokens, table, unknown)
 
 
+def transcript_words(lexicon: Lexicon, text: str) -> list[str]:
+    """In the lexicon's spelling. It is read by `prepare`'s rules if that leaves fewer unknown."""
+    written = text.split()
+    words, unknown = list(map(lexicon.resolve, written)), lexicon.unknown
+    pairs = zip(written, words, strict=True) if unknown in words else ()
+    # The rules would change nothing but the case of a word in plain letters.
+    if all(word.isascii() and word.isalpha() for word, found in pairs if found == unknown):
+        return words
+    normalised = list(map(lexicon.resolve, normalise_text(text).split()))
+    return min(words, normalised, key=lambda reading: reading.count(unknown))
+
+
+def first_pronunciations(lexicon: Lexicon, text: str) -> list[int]:
+    """The tokens of `text`, with each word said in its first way."""
+    firsts = (lexicon.pronunciations(word)[:1] for word in transcript_words(lexicon, text))
+    return [token for first in firsts for spoken in first for token in spoken.tokens]
+
+
 def is_reserved_word(word: str) -> bool:
     """Whether graphs and language models use `word` as a symbol of their own."""
     return word.lower() in ("<eps>", "<s>", "</s>") or bool(DISAMBIGUATION_SYMBOL.fullmatch(word))
@@ -273,6 +292,8 @@ def _add(table: _Table, entries: list[Entry], tokens: list[str], path: StrPath |
 
 
 def _as_entries(entries: Iterable[EntryLike]) -> list[Entry]:
+    if isinstance(entries, Mapping):  # its keys alone would be taken apart letter by letter
+        entries = entries.items()
     return [
         Entry(word, tokens.split() if isinstance(tokens, str) else list(tokens), *rest)
         for word, tokens, *rest in entries

@@ -15,6 +15,7 @@ from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.paths import Graphs
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion, check_token_graph
+from snowfall_like.lang.lexicon import transcript_words
 from snowfall_like.objectives.compiler import GraphCompiler, GraphSource
 from snowfall_like.objectives.engine import check_graph
 from snowfall_like.objectives.faulty import faulty_chain
@@ -94,7 +95,7 @@ class BatchGraphs:
     def faulty_numerators(self, lengths: list[int], rate: float) -> tuple[Weighted, list[int]]:
         """The texts' graphs with a filler, and their numbers of words."""
         source, lexicon = self.source, self.source.lexicon
-        texts = [[lexicon.words[i - 1] for i in source.packed.word_ids(t)] for t in self._texts]
+        texts = [transcript_words(lexicon, text) for text in self._texts]
         chains = (
             faulty_chain(lexicon, words, frames, rate, source.first_bigram)
             for words, frames in zip(texts, lengths, strict=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.lexicon import Lexicon, first_pronunciations
 from snowfall_like.objectives.output import LossOutput, UsableBatch
 
 
@@ -17,7 +17,7 @@ def ctc_loss(
 ) -> LossOutput:
     """torch's CTC loss on each word's first pronunciation, in `total`. Drops what does not fit."""
     batch = UsableBatch.of(log_probs, lengths, texts, len(lexicon.tokens))
-    targets, device = [ctc_targets(lexicon, text) for text in texts], log_probs.device
+    targets, device = [first_pronunciations(lexicon, text) for text in texts], log_probs.device
     too_long = [
         len(tokens) + sum(a == b for a, b in pairwise(tokens)) > length
         for tokens, length in zip(targets, batch.lengths, strict=True)
@@ -36,8 +36,3 @@ def ctc_loss(
         terms = batch.scores.sum((1, 2))
     output = batch.output(terms.double(), torch.zeros_like(terms, dtype=torch.float64), 0.0)
     return replace(output, mmi=output.mbr, mmi_terms=output.mbr_terms)
-
-
-def ctc_targets(lexicon: Lexicon, text: str) -> list[int]:
-    firsts = (spoken for word in text.split() for spoken in lexicon.pronunciations(word)[:1])
-    return [token for spoken in firsts for token in spoken.tokens]

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from snowfall_like.decoding.decode_config import Trial
 from snowfall_like.decoding.methods import joined_lattice
 from snowfall_like.decoding.pipeline import Pipeline, warn_of_partial
+from snowfall_like.lang.lexicon import first_pronunciations
 from snowfall_like.lattices.lattice_files import lattice_writer
 from snowfall_like.recognition.model_scores import Scored
 from snowfall_like.recognition.sweep import best_trial
@@ -126,8 +127,7 @@ class Evaluation:
 
     def _phones(self, words: Sequence[str]) -> list[str]:
         lexicon = self._methods.lang.lexicon
-        firsts = (first for word in words for first in lexicon.pronunciations(word)[:1])
-        return [lexicon.tokens[token] for first in firsts for token in first.tokens]
+        return [lexicon.tokens[token] for token in first_pronunciations(lexicon, " ".join(words))]
 
     def _describe(self, trial: Trial, inputs: Mapping[str, Any]) -> dict[str, Any]:
         settings, stages = dataclasses.asdict(self._methods.config), self._methods.seconds(trial)

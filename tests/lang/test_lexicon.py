@@ -226,3 +226,8 @@ def test_symbols_go_just_where_a_pronunciation_begins_another(pronunciations):
     assert not any(b[: len(a)] == a for a, b in permutations(marked, 2))
     needed = [sum(b[: len(a)] == a for b in pronunciations) > 1 for a in pronunciations]
     assert [symbol > 0 for symbol in symbols] == needed
+
+
+def test_entries_may_be_a_mapping():
+    entries = {"AT": ["AE", "T"], "GO": "G OW"}
+    assert Lexicon.from_entries(entries) == Lexicon.from_entries(entries.items())

@@ -16,7 +16,7 @@ from snowfall_like import (
     TokenGraph,
     Topology,
 )
-from snowfall_like.objectives.ctc import ctc_targets
+from snowfall_like.lang.lexicon import first_pronunciations
 from snowfall_like.objectives.faulty import faulty_chain
 
 WORDS = ["AB", "CD", "EFA", "DB", "FC"]
@@ -30,7 +30,7 @@ STRICT, LOOSE = (LossConfig(mbr_weight=0, transcript_errors=rate) for rate in (0
 
 def heard(text):
     """Each token for a frame, and then two blanks."""
-    tokens = [label for token in ctc_targets(LEXICON, text) for label in (token, 0, 0)]
+    tokens = [label for token in first_pronunciations(LEXICON, text) for label in (token, 0, 0)]
     return torch.eye(SIZE)[tokens]
 
 

@@ -15,7 +15,8 @@ from snowfall_like import (
     Topology,
     create_sparse,
 )
-from snowfall_like.objectives.ctc import ctc_loss, ctc_targets
+from snowfall_like.lang.lexicon import first_pronunciations
+from snowfall_like.objectives.ctc import ctc_loss
 
 
 def speech_like(lexicon, texts, lengths, peak=6.0, noise=2.0, seed=0):
@@ -23,7 +24,7 @@ def speech_like(lexicon, texts, lengths, peak=6.0, noise=2.0, seed=0):
     generator = torch.Generator().manual_seed(seed)
     x = noise * torch.randn(len(texts), max(lengths), len(lexicon.tokens), generator=generator)
     for n, (text, frames) in enumerate(zip(texts, lengths, strict=True)):
-        tokens = ctc_targets(lexicon, text)
+        tokens = first_pronunciations(lexicon, text)
         x[n, :, 0] += peak
         for k, token in enumerate(tokens):
             x[n, k * frames // len(tokens), token] += 2 * peak
@@ -104,7 +105,7 @@ def test_numerator_with_flat_bigram_is_ctc(frames, words, peak, noise, engine):
     criterion = MmiMbrLoss(GraphCompiler(lexicon, [text]), config, engine).double()
     criterion.bigram.logits.data.zero_()
     logits = speech_like(lexicon, [text], [frames], peak, noise).double().requires_grad_()
-    x, targets = logits.log_softmax(2), torch.tensor([ctc_targets(lexicon, text)])
+    x, targets = logits.log_softmax(2), torch.tensor([first_pronunciations(lexicon, text)])
 
     got = criterion(x, torch.tensor([frames]), [text]).mmi
     wanted = torch.nn.functional.ctc_loss(

@@ -15,6 +15,7 @@ from snowfall_like import (
     intersect,
 )
 from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.objectives.ctc import ctc_loss
 from tests.objectives.enumeration import LEXICON, SIZE, TRANSCRIPTS, Utterance
 
 TEXTS, LENGTHS = ["AB BEE", "A AB", "", "BB"], [4, 5, 2, 3]
@@ -175,6 +176,11 @@ def test_texts_are_read_by_prepares_rules_and_unknown_words_warn(caplog):
     assert "not in the lexicon" not in caplog.text
     results(criterion, texts=["NO SUCH"] * 4)
     assert "8 of the 18 words" in caplog.text
+
+
+def test_ctc_reads_a_text_as_mmi_does():
+    typed = ctc_loss(LEXICON, scores(), LENGTHS, ["Ab, bee.", "“A” ab!", "...", "(bb)"])
+    torch.testing.assert_close(typed.total, ctc_loss(LEXICON, scores(), LENGTHS, TEXTS).total)
 
 
 def test_graphs_that_do_not_fit_are_refused():
