@@ -79,10 +79,10 @@ class BatchGraphs:
                 scored = given if numerators is None else source.with_bigram(given)
                 graphs.append(Expansion(source.topology, scored))
         self._numerators = Weighted(graphs, weights)
-        if numerators is None and self._overrides("numerator_fsa"):
+        if numerators is None and overrides(compiler, "numerator_fsa"):
             self._numerators = _from_k2(compiler.numerator_fsa(texts, bigram), source)
 
-        if own is None and self._overrides("denominator_fsa"):
+        if overrides(compiler, "denominator_fsa"):
             self._denominators = _from_k2(compiler.denominator_fsa(bigram), source)
         elif own is None and pruned_bigram:
             self._denominators = Weighted(list(map(source.covering, graphs)), weights.detach())
@@ -107,14 +107,15 @@ class BatchGraphs:
         return self._denominators.scaled(lm_scale)
 
     def decoding(self, lm_scale: float) -> Weighted:
-        if self._overrides("decoding_fsa"):
+        if overrides(self._compiler, "decoding_fsa"):
             fsa = self._compiler.decoding_fsa(self._bigram.device)
             return _from_k2(fsa, self.source).scaled(lm_scale)
         return Weighted(self.source.decoding(lm_scale), None)
 
-    def _overrides(self, name: str) -> bool:
-        method = getattr(self._compiler, name)
-        return getattr(method, "__func__", None) is not getattr(GraphCompiler, name)
+
+def overrides(compiler: GraphCompiler, method: str) -> bool:
+    function = getattr(getattr(compiler, method), "__func__", None)
+    return function is not getattr(GraphCompiler, method)
 
 
 def _from_k2(fsas: Any, source: GraphSource) -> Weighted:

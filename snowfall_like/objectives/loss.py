@@ -14,7 +14,7 @@ from snowfall_like.graphs.paths import Beams, Engine, Paths
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion
 from snowfall_like.objectives import risks
-from snowfall_like.objectives.batch_graphs import BatchGraphs, OwnDenominator, Weighted
+from snowfall_like.objectives.batch_graphs import BatchGraphs, OwnDenominator, Weighted, overrides
 from snowfall_like.objectives.bigram import TokenBigram
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
@@ -54,6 +54,12 @@ class MmiMbrLoss(nn.Module):
             raise InputError("give a denominator or config.denominator='decoding', not both")
         if self.config.transcript_errors and (denominator or not compiler._graphs.full.ctc):
             raise InputError("transcript_errors needs the bigram P and one of CTC's topologies")
+        for method, rival, is_given in (
+            ("numerator_fsa", "transcript_errors", self.config.transcript_errors),
+            ("denominator_fsa", "denominator=", denominator),
+        ):
+            if is_given and overrides(compiler, method):
+                raise InputError(f"{rival} would replace the compiler's own {method}; drop one")
         self._denominator = denominator and OwnDenominator(denominator, compiler._graphs)
 
     def forward(

@@ -138,6 +138,17 @@ def test_a_compilers_overridden_graphs_count(engine, k2):
     torch.testing.assert_close(changed[1::2], results(other, texts=["A"] * 4)[1::2], **CLOSE)
 
 
+def test_an_overridden_graph_that_would_go_unused_is_refused():
+    class Changed(GraphCompiler):
+        numerator_fsa = denominator_fsa = lambda self, *arguments: None
+
+    compiler = Changed(LEXICON, TRANSCRIPTS)
+    with pytest.raises(InputError, match="numerator_fsa"):
+        MmiMbrLoss(compiler, LossConfig(transcript_errors=0.1))
+    with pytest.raises(InputError, match="denominator_fsa"):
+        MmiMbrLoss(compiler, denominator=TokenGraph.from_text("A", LEXICON))
+
+
 @pytest.mark.parametrize("risk", ["smbr", "mpe"])
 def test_a_pruned_bigram_equals_enumeration_over_the_pairs_seen(risk, engine):
     config = LossConfig(pruned_bigram=True, risk=risk, **WIDE)
