@@ -190,3 +190,16 @@ def test_a_fault_in_an_included_file_is_shown_there(files, other, message):
     top = files(top="include: other.yaml", other=other)
     with pytest.raises(InputError, match=message):
         build(Run, read_settings(top), path=top)
+
+
+def test_only_a_written_null_drops_an_included_section(files):
+    top = files(top="include: other.yaml\noptimizer:\n  # lr: 3", other="optimizer: {lr: 1}")
+    with pytest.raises(InputError, match=r"top.yaml:2: nothing follows the colon"):
+        read_settings(top)
+    top = files(top="include: other.yaml\noptimizer: null\nname: ''")
+    assert read_settings(top) == {"optimizer": None, "name": ""}
+
+
+def test_an_override_leaves_an_alias_of_its_section_alone(files):
+    top = files(top="lm: &small {order: 3}\nrescore_lm: *small")
+    assert read_settings(top, ["lm.order=2"]) == {"lm": {"order": 2}, "rescore_lm": {"order": 3}}

@@ -51,11 +51,11 @@ def read_settings(path: StrPath | None, overrides: Sequence[str] = ()) -> dict[s
         *parents, leaf = key.split(".")
         section = settings
         for parent in parents:
-            if section.get(parent) is None:
-                section[parent] = {}
-            section = section[parent]
-            if not isinstance(section, dict):
+            inner = {} if section.get(parent) is None else section[parent]
+            if not isinstance(inner, dict):
                 raise InputError(f"cannot set {key!r}: {parent!r} is a value, not a section")
+            section[parent] = dict(inner)  # a YAML alias may share it with another section
+            section = section[parent]
         try:
             section[leaf] = yaml.safe_load(value)
         except _NOT_YAML:
@@ -164,6 +164,12 @@ def _read_yaml(path: StrPath) -> dict[str, Any]:
         return {}
     if not isinstance(settings, dict):
         raise InputError("a config must hold `key: value` settings", path)
+    # A section whose keys are all commented out is a null, which would drop the included one.
+    for event in yaml.parse(text) if settings.get("include") else ():
+        if isinstance(event, yaml.ScalarEvent) and not event.value and not event.style:
+            message = "nothing follows the colon; delete the line to keep what is included"
+            line = event.start_mark and event.start_mark.line + 1
+            raise InputError(f"{message}, or write null to drop it", path, line)
     check_version(settings.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
     return settings
 
