@@ -45,13 +45,12 @@ Tracks = dict[tuple[str, str], list[Span]]  # by file and channel, in the order 
 
 
 def parse_tracks(lines: Sequence[tuple[int, str]], path: StrPath) -> Tracks | None:
-    """None if the file is no CTM or STM, by its name or by the decimal times on its lines."""
+    """None if the file is no CTM or STM, by its name or by the look of most of its lines."""
     rows = [(number, " ".join(line.split())) for number, line in lines if line[:2] != ";;"]
     for suffix, pattern in _LINES.items():
         matches = [pattern.fullmatch(line) for _, line in rows]
-        times = (m["start"] + m.groupdict().get("end", "") for m in matches if m)
         is_named = suffix in Path(str(path).lower()).suffixes[-2:]
-        if not is_named and not (2 * sum(map(bool, matches)) > len(rows) and "." in "".join(times)):
+        if not is_named and 2 * sum(map(_looks_timed, matches)) <= len(rows):
             continue
         tracks: Tracks = defaultdict(list)
         for (number, _), match in zip(rows, matches, strict=True):
@@ -95,6 +94,13 @@ def by_segment(refs: Tracks, hyps: Tracks) -> tuple[dict[str, list[str]], dict[s
                 if key in hyps:
                     heard[name] = words
     return said, heard
+
+
+def _looks_timed(match: re.Match[str] | None) -> bool:
+    """Kaldi's `ID WORDS` can hold numbers in those columns too, as in `a PAY ME 1.5 2 TIMES`."""
+    field = match.groupdict() if match else {}
+    times = (field.get(name, "") for name in ("start", "end", "length"))
+    return "." in "".join(times) and bool(re.fullmatch(r"\w|\w{0,4}\d+", field["channel"]))
 
 
 def _is_ignored(span: Span) -> bool:

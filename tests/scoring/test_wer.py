@@ -175,7 +175,10 @@ def test_an_stm_may_begin_with_the_unknown_word_in_place_of_labels(score):
     assert "[ 1 / 2, 0 ins, 1 del" in score("f 1 ann 0.0 1.0 <unk> A", "f 1 0.5 0.2 A").stdout
 
 
-@pytest.mark.parametrize("text", ["a YES (laughs)\nb NO (laughs)\n", "a 1 2 3 4\nb 5 6 7 8\n"])
+@pytest.mark.parametrize(
+    "text",
+    ["a YES (laughs)\nb NO (laughs)\n", "a 1 2 3 4\nb 5 6 7 8.5\n", "a PAY ME 1.5 2 TIMES\n"],
+)
 def test_kaldi_files_that_resemble_sclites_stay_kaldis(text, tmp_path):
     (tmp_path / "text").write_text(text)
     assert read_transcripts(tmp_path / "text") == {x[0]: x.split()[1:] for x in text.splitlines()}
