@@ -8,43 +8,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from snowfall_like.base.errors import InputError
-    from snowfall_like.data.front_end import FrontEnd
-    from snowfall_like.decoding.decoder import Decoder
-    from snowfall_like.graphs.graph import Graph
-    from snowfall_like.graphs.lang_dir import Lang
-    from snowfall_like.graphs.paths import Paths
-    from snowfall_like.graphs.token_graph import TokenGraph
-    from snowfall_like.graphs.topology import Topology
-    from snowfall_like.k2_engine.sparse import create_sparse
-    from snowfall_like.lang.lexicon import Lexicon
-    from snowfall_like.models.encoders.extractor import RepresentationExtractor
-    from snowfall_like.objectives.compiler import GraphCompiler
-    from snowfall_like.objectives.config import LossConfig
-    from snowfall_like.objectives.engine import intersect
-    from snowfall_like.objectives.loss import MmiMbrLoss
-    from snowfall_like.recognition.recognizer import Recognizer
+    from snowfall_like.base.errors import InputError as InputError
+    from snowfall_like.data.front_end import FrontEnd as FrontEnd
+    from snowfall_like.decoding.decoder import Decoder as Decoder
+    from snowfall_like.graphs.graph import Graph as Graph
+    from snowfall_like.graphs.lang_dir import Lang as Lang
+    from snowfall_like.graphs.paths import Paths as Paths
+    from snowfall_like.graphs.token_graph import TokenGraph as TokenGraph
+    from snowfall_like.graphs.topology import Topology as Topology
+    from snowfall_like.k2_engine.sparse import create_sparse as create_sparse
+    from snowfall_like.lang.lexicon import Lexicon as Lexicon
+    from snowfall_like.models.encoders.extractor import (
+        RepresentationExtractor as RepresentationExtractor,
+    )
+    from snowfall_like.objectives.compiler import GraphCompiler as GraphCompiler
+    from snowfall_like.objectives.config import LossConfig as LossConfig
+    from snowfall_like.objectives.engine import intersect as intersect
+    from snowfall_like.objectives.loss import MmiMbrLoss as MmiMbrLoss
+    from snowfall_like.recognition.recognizer import Recognizer as Recognizer
 
 __version__ = "0.1.0"
-__all__ = [
-    "Decoder",
-    "FrontEnd",
-    "Graph",
-    "GraphCompiler",
-    "InputError",
-    "Lang",
-    "Lexicon",
-    "LossConfig",
-    "MmiMbrLoss",
-    "Paths",
-    "Recognizer",
-    "RepresentationExtractor",
-    "TokenGraph",
-    "Topology",
-    "create_sparse",
-    "intersect",
-]
-
 _HOMES = {
     "Decoder": "decoding.decoder",
     "FrontEnd": "data.front_end",
@@ -63,6 +46,7 @@ _HOMES = {
     "create_sparse": "k2_engine.sparse",
     "intersect": "objectives.engine",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
