@@ -1,6 +1,8 @@
 """The one config reader: YAML and `key=value` overrides into frozen dataclasses."""
 
 import dataclasses
+import importlib
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -99,6 +101,28 @@ def build(
         return kind(**values)
     except ValueError as error:
         raise InputError(f"{section}: {error}" if section else str(error), path) from None
+
+
+def import_class(path: str, base: type, variable: str, trust_code: bool) -> Any:
+    """The subclass of `base` that a config names as `package.module:Class`.
+
+    Importing runs code, and a config may come with a download. So it takes `trust_code`, or the
+    environment `variable` set to that same path.
+    """
+    if not trust_code and os.environ.get(variable) != path:
+        message = f"{path} is a class to import, and loading it would run that code"
+        raise InputError(f"{message}; if you trust it, set {variable}={path}")
+    module, _, name = path.partition(":")
+    try:
+        members = vars(importlib.import_module(module))
+    except (ImportError, SyntaxError, ValueError, TypeError) as error:
+        message = f"cannot import {path} ({error})"
+        raise InputError(f"{message}; install it or add its folder to PYTHONPATH") from None
+    classes = {n: c for n, c in members.items() if isinstance(c, type) and issubclass(c, base)}
+    if name not in classes:
+        hint = suggest(name, classes) if classes else "define it there"
+        raise InputError(f"{module} has no {name!r} that derives from {base.__name__}; {hint}")
+    return classes[name]
 
 
 def _layers(path: StrPath, within: tuple[Path, ...] = ()) -> list[tuple[StrPath, dict[str, Any]]]:

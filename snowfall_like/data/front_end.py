@@ -1,7 +1,5 @@
 """Front ends: what turns 16 kHz samples into the frames that an acoustic model reads."""
 
-import importlib
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, is_dataclass
@@ -10,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from snowfall_like.base.config import build
+from snowfall_like.base.config import build, import_class
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.data.audio import SAMPLE_RATE
 
@@ -150,8 +148,7 @@ FRONT_ENDS: dict[str, type[FrontEnd]] = {"fbank": Fbank, "waveform": Waveform}
 def build_front_end(description: Mapping[str, Any] | None, *, trust_code: bool = False) -> FrontEnd:
     """From `{"name": ..., "options": {...}}`. None is the default filterbank.
 
-    The name is a key of `FRONT_ENDS` or `package.module:Class`. Importing a class runs code, and
-    a description may come with a download, so that needs `trust_code` or the user's word.
+    The name is a key of `FRONT_ENDS` or `package.module:Class`, which `import_class` loads.
     """
     given = build(_Description, description, section="front_end")
     kind = FRONT_ENDS.get(given.name) or _import_class(given.name, trust_code)
@@ -165,20 +162,12 @@ class _Description:
 
 
 def _import_class(name: str, trust_code: bool) -> type[FrontEnd]:
-    module, colon, attribute = name.partition(":")
-    if not colon:
+    if ":" not in name:
         hint = f"{suggest(name, FRONT_ENDS)} (a class of your own is written package.module:Class)"
         raise InputError(f"unknown front end {name!r}; {hint}")
-    if not trust_code and os.environ.get(TRUST_VARIABLE) != name:
-        message = f"the front end is the class {name}, and loading it would run that code"
-        raise InputError(f"{message}; if you trust it, set {TRUST_VARIABLE}={name}")
-    try:
-        kind = getattr(importlib.import_module(module), attribute)
-    except (ImportError, SyntaxError, AttributeError, ValueError, TypeError) as error:
-        message = f"cannot import the front end {name} ({error})"
-        raise InputError(f"{message}; install it or add its folder to PYTHONPATH") from None
-    if not (isinstance(kind, type) and issubclass(kind, FrontEnd) and is_dataclass(kind)):
-        raise InputError(f"the front end {name} must be a dataclass that derives from FrontEnd")
+    kind: type[FrontEnd] = import_class(name, FrontEnd, TRUST_VARIABLE, trust_code)
+    if not is_dataclass(kind):
+        raise InputError(f"the front end {name} must be a dataclass")
     return kind
 
 

@@ -1,8 +1,6 @@
 """The one model registry: a built-in model by name, or a user's class by import path."""
 
-import importlib
 import inspect
-import os
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -10,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from snowfall_like.base.config import build
+from snowfall_like.base.config import build, import_class
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.data.front_end import Fbank, FrontEnd, build_front_end
 from snowfall_like.models.acoustic_model import EncoderOptions
@@ -58,12 +56,10 @@ def build_model(
     trust_code: bool = False,
     default_front_end: FrontEnd | None = None,
 ) -> Model:
-    """A fresh model, on `default_front_end` if neither the config nor the model names one.
-
-    An import path runs code, and a config may come from a downloaded model. So it is followed only
-    with `trust_code`, or when SNOWFALL_LIKE_TRUST_MODEL names that same path.
-    """
-    kind = None if config.name in MODELS else _users_class(config.name, trust_code)
+    """A fresh model, on `default_front_end` if neither the config nor the model names one."""
+    kind = None
+    if config.name not in MODELS:
+        kind = import_class(config.name, nn.Module, TRUST_VARIABLE, trust_code)
     front_end = declared_front_end(kind) or default_front_end or Fbank()
     if config.front_end not in (None, front_end.describe()):
         front_end = build_front_end(config.front_end, trust_code=trust_code)
@@ -92,31 +88,6 @@ def _built_in_options(config: ModelConfig) -> EncoderOptions:
     # An extractor's output has no frequency axis to convolve over.
     defaults = {} if config.extractor is None else {"front_channels": 0}
     return build(MODELS[config.name][1], defaults | config.options, section="model.options")
-
-
-def _users_class(path: str, trust_code: bool) -> Callable[..., nn.Module]:
-    if not trust_code and os.environ.get(TRUST_VARIABLE) != path:
-        raise InputError(
-            f"this model is the class {path}, and loading it would run that code; "
-            f"if you trust it, set {TRUST_VARIABLE}={path}"
-        )
-    module_name, class_name = path.split(":")
-    try:
-        module = importlib.import_module(module_name)
-    except (ImportError, SyntaxError) as error:
-        raise InputError(
-            f"cannot import the model {path} ({error}); "
-            "install its package or add its folder to PYTHONPATH"
-        ) from None
-    classes: dict[str, Callable[..., nn.Module]] = {
-        name: value
-        for name, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, nn.Module)
-    }
-    if class_name not in classes:
-        hint = suggest(class_name, classes) if classes else "define it there"
-        raise InputError(f"{module_name} has no torch.nn.Module class {class_name!r}; {hint}")
-    return classes[class_name]
 
 
 def _construct(kind: Callable[..., nn.Module], options: dict[str, Any], *sizes: int) -> nn.Module:

@@ -97,7 +97,7 @@ def test_the_environment_can_trust_one_path(user_module, monkeypatch):
     [
         ("no_such_module:Mine", {}, "no_such_module.*PYTHONPATH"),
         ("my_models:Mien", {}, "did you mean 'Mine'"),
-        ("my_models:helper", {}, "no torch.nn.Module class 'helper'"),
+        ("my_models:helper", {}, "no 'helper' that derives from Module"),
         ("my_models:Mine", {"depth": 3}, "depth"),
         ("my_models:Mine", {"subsampling": 0}, "subsampling"),
         ("my_models:Raw", {"frame_seconds": 0.0201}, "multiple of its front end's hop"),
