@@ -7,18 +7,17 @@ endings decide much of how the rest is said.
 """
 
 import unicodedata
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.settings import PositiveInt, Settings
 from snowfall_like.lang import g2p_kernels
 from snowfall_like.lang.kneser_ney import estimate_levels
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.ngram_counts import END_ID, START_ID, count_ngrams
 
+_ORDER, _EM_ITERATIONS, _BEAM_WIDTH = 7, 8, 12
 _FIRST_GRAPHONE = END_ID + 1
 _MAX_LETTERS = 40  # a longer entry's probability could underflow
 _MAX_PHONES_A_LETTER = 4
@@ -26,26 +25,17 @@ _MAX_PHONES_A_LETTER = 4
 Graphone = tuple[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
-class G2pConfig(Settings):
-    order: PositiveInt = 7
-    iterations: PositiveInt = 8  # of EM
-    beam_width: PositiveInt = 12
-
-
 class GraphemeToPhone:
-    def __init__(self, graphones: list[Graphone], text: np.ndarray, config: G2pConfig) -> None:
+    def __init__(self, graphones: list[Graphone], text: np.ndarray) -> None:
         """`graphones` are sorted; `text` is the lexicon in their ids, as `count_ngrams` takes."""
-        self.config = config
         self._phones = [(), (), (), *(phones for _, phones in graphones)]
         self._ranges: dict[str, tuple[int, int]] = {}
         for label, (letter, _) in enumerate(graphones, _FIRST_GRAPHONE):
             self._ranges[letter] = (self._ranges.get(letter, (label,))[0], label + 1)
-        self._tree = _ngram_tree(text, len(self._phones), config.order)
+        self._tree = _ngram_tree(text, len(self._phones), _ORDER)
 
     @classmethod
-    def train(cls, lexicon: Lexicon, config: G2pConfig | None = None) -> "GraphemeToPhone":
-        config = config or G2pConfig()
+    def train(cls, lexicon: Lexicon) -> "GraphemeToPhone":
         entries, span = _entries(lexicon)
         rows, columns = (np.array([len(entry[side]) for entry in entries]) for side in (0, 1))
         code_points = np.frombuffer("".join(word for word, _ in entries).encode("utf-32-le"), "<u4")
@@ -56,7 +46,7 @@ class GraphemeToPhone:
 
         # EM starts from "a letter says one phone"; from a flat start it can settle on a shift.
         probs = np.where(examples[:, 2] == 1, 1.0, 0.1)
-        for _ in range(config.iterations):
+        for _ in range(_EM_ITERATIONS):
             counts, path = g2p_kernels.align(arcs, rows, columns, span, probs)
             probs = np.maximum(counts / counts.sum(), 1e-30)
 
@@ -70,7 +60,7 @@ class GraphemeToPhone:
         labels[[used[graphone] for graphone in graphones]] = np.arange(len(used)) + _FIRST_GRAPHONE
         edges = np.repeat(starts[0], 2)[1:-1]
         text = np.insert(labels[path], edges, [START_ID, END_ID] * len(entries))
-        return cls(graphones, text, config)
+        return cls(graphones, text)
 
     def pronounce(self, word: str) -> list[str]:
         """The likeliest phones. A letter that the lexicon never uses is an error."""
@@ -78,7 +68,7 @@ class GraphemeToPhone:
         ranges = np.array(
             [*(self._ranges[letter] for letter in letters[::-1]), (END_ID, END_ID + 1)]
         )
-        for path in g2p_kernels.search(ranges, 1 + START_ID, self.config.beam_width, *self._tree):
+        for path in g2p_kernels.search(ranges, 1 + START_ID, _BEAM_WIDTH, *self._tree):
             if phones := [phone for label in path.tolist() for phone in self._phones[label]]:
                 return phones[::-1]
         raise InputError(f"no letter of {word!r} is spoken; give its phones after it")

@@ -2,25 +2,17 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from snowfall_like.base.settings import PositiveInt, Settings, Share
 from snowfall_like.scoring.wer import Pairs, score_utterance
 
 logger = logging.getLogger(__name__)
 
+_RESAMPLES, _CONFIDENCE = 10_000, 0.95
 _DRAWS_AT_ONCE = 1 << 21
 _FEW_GROUPS = 10
-
-
-@dataclass(frozen=True)
-class BootstrapConfig(Settings):
-    resamples: PositiveInt = 10_000
-    confidence: Share = 0.95
-    seed: int = 0
 
 
 class Comparison(NamedTuple):
@@ -36,14 +28,8 @@ class Comparison(NamedTuple):
     groups: int  # how many of them there are
 
 
-def compare(
-    a: Pairs,
-    b: Pairs,
-    speakers: Mapping[str, str] | None = None,
-    config: BootstrapConfig | None = None,
-) -> Comparison:
+def compare(a: Pairs, b: Pairs, speakers: Mapping[str, str] | None = None) -> Comparison:
     """Resample utterances, or whole speakers if `speakers` is given, alike for both systems."""
-    config = config or BootstrapConfig()
     unit = "utterance" if speakers is None else "speaker"
     totals: dict[str, np.ndarray] = {}
     for name, pair in a.items():
@@ -54,8 +40,8 @@ def compare(
     if len(totals) < _FEW_GROUPS:
         logger.warning("with only %d %s(s) the interval is too narrow to trust", len(totals), unit)
 
-    differences = _resampled_differences(words, errors_b - errors_a, config)
-    tail = (1.0 - config.confidence) / 2
+    differences = _resampled_differences(words, errors_b - errors_a)
+    tail = (1.0 - _CONFIDENCE) / 2
     low, high = np.quantile(differences, [tail, 1.0 - tail]).tolist()
     wer_a, wer_b = (100.0 * int(e.sum()) / max(int(words.sum()), 1) for e in (errors_a, errors_b))
     return Comparison(
@@ -72,13 +58,11 @@ def compare(
     )
 
 
-def _resampled_differences(
-    words: np.ndarray, extra_errors: np.ndarray, config: BootstrapConfig
-) -> np.ndarray:
-    random = np.random.default_rng(config.seed)
+def _resampled_differences(words: np.ndarray, extra_errors: np.ndarray) -> np.ndarray:
+    random = np.random.default_rng(0)
     step = max(_DRAWS_AT_ONCE // len(words), 1)
     parts = []
-    for done in range(0, config.resamples, step):
-        draws = random.integers(len(words), size=(min(step, config.resamples - done), len(words)))
+    for done in range(0, _RESAMPLES, step):
+        draws = random.integers(len(words), size=(min(step, _RESAMPLES - done), len(words)))
         parts.append(100.0 * extra_errors[draws].sum(1) / np.maximum(words[draws].sum(1), 1))
     return np.concatenate(parts)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
@@ -27,6 +26,9 @@ _TITLES = {
 }
 _NOT_DRAWN = ("minutes", "frames", "all_frames", "dropped", "epoch")
 _SETTINGS_SHOWN = ("method", "lm_scale", "word_penalty")
+
+# How many of each the page shows in detail. Its summary has all decodings.
+_DECODINGS, _SPEAKERS, _CONFUSIONS, _UTTERANCES = 12, 60, 15, 20
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1d2330; --soft: #5b6474; --line: #dde1e8; --paper: #fff;
@@ -60,19 +62,8 @@ summary { cursor: pointer; font-size: 1.2rem; font-weight: 600; margin-top: 1.2r
 """
 
 
-@dataclass(frozen=True)
-class ReportConfig:
-    """How many of each thing the page shows."""
-
-    decodings: int = 12  # in detail; the summary has them all
-    speakers: int = 60
-    confusions: int = 15
-    utterances: int = 20
-
-
-def render_report(out: Path, config: ReportConfig | None = None, unit: str | None = None) -> str:
+def render_report(out: Path, unit: str | None = None) -> str:
     """The page for a recipe's folder, or for an experiment's or a decoding's alone."""
-    config = config or ReportConfig()
     metrics, decodings = find_metrics(out), read_decodings(out, unit)
     if metrics is None and not decodings:
         message = "has neither exp/metrics.jsonl nor a wer.json in decode/"
@@ -90,7 +81,7 @@ def render_report(out: Path, config: ReportConfig | None = None, unit: str | Non
         body += ["<h2>Training</h2>", _charts(curves)]
     if decodings:
         body.append("<h2>Errors</h2>")
-        body += [_details(d, config, d is decodings[0]) for d in decodings[: config.decodings]]
+        body += [_details(d, d is decodings[0]) for d in decodings[:_DECODINGS]]
     return "\n".join(
         [
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
@@ -129,13 +120,13 @@ def _name_and_settings(decoding: Decoding) -> str:
     return escape(decoding.name) + f"<br><small>{escape(', '.join(notes))}</small>" * bool(notes)
 
 
-def _details(decoding: Decoding, config: ReportConfig, is_open: bool) -> str:
+def _details(decoding: Decoding, is_open: bool) -> str:
     parts = [f"<summary>{escape(decoding.name)}: {decoding.total.wer:.2f}%</summary>"]
     if speakers := decoding.by_speaker():
-        parts.append(_speakers(speakers, decoding.unit, config.speakers))
+        parts.append(_speakers(speakers, decoding.unit, _SPEAKERS))
     if decoding.total.errors:
-        parts.append(_confusions(decoding.confusions(), config.confusions))
-        parts.append(_worst_utterances(decoding, config.utterances))
+        parts.append(_confusions(decoding.confusions(), _CONFUSIONS))
+        parts.append(_worst_utterances(decoding, _UTTERANCES))
     else:
         parts.append("<p>Every word is right.</p>")
     return f"<details{' open' if is_open else ''}>{''.join(parts)}</details>"
