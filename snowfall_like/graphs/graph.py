@@ -10,7 +10,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_arrays, write_arrays
 from snowfall_like.base.textio import StrPath
 from snowfall_like.graphs import openfst
-from snowfall_like.graphs.ragged import as_scores, check_arc_list, row_starts
+from snowfall_like.graphs.ragged import Arcs, as_scores, check_arc_list, row_starts
 
 if TYPE_CHECKING:
     import k2
@@ -167,7 +167,7 @@ class Graph:
         Those decoders have no LM scale or word penalty, so both can go into the weights here.
         """
         scores = lm_scale * self.scores - word_penalty * (self.words > 0)
-        arcs = openfst.Arcs(self.sources(), self.destinations, self.labels + 1, self.words, scores)
+        arcs = Arcs(self.sources(), self.destinations, self.labels + 1, self.words, scores)
         final = self.final_scores.copy()
         final[final > -np.inf] *= lm_scale
         openfst.write(path, arcs, final)

@@ -15,26 +15,14 @@ into every history, for want of the back-off arc. The wanted result has a simple
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from snowfall_like.graphs.grammar import Grammar
-from snowfall_like.graphs.ragged import check_arcs, pair_keys, row_starts, spread
+from snowfall_like.graphs.ragged import Arcs, check_arcs, pair_keys, row_starts, spread
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.spelling import is_unspaced
-
-
-class _Arcs(NamedTuple):
-    sources: np.ndarray
-    destinations: np.ndarray
-    tokens: np.ndarray
-    words: np.ndarray
-    scores: np.ndarray
-
-    def take(self, index: np.ndarray) -> "_Arcs":
-        return _Arcs(*(column[index] for column in self))
 
 
 class _Spellings:
@@ -84,18 +72,18 @@ def _stripped(tokens: tuple[int, ...], separator: int) -> tuple[int, ...]:
     return tokens[tokens[0] == separator : len(tokens) - (tokens[-1] == separator)] or tokens
 
 
-def _arcs(*columns: np.ndarray | int | float) -> _Arcs:
+def _arcs(*columns: np.ndarray | int | float) -> Arcs:
     types = (np.int32, np.int32, np.int16, np.int32, np.float32)
     full = np.broadcast_arrays(*columns)
-    return _Arcs(*(column.astype(kind) for column, kind in zip(full, types, strict=True)))
+    return Arcs(*(column.astype(kind) for column, kind in zip(full, types, strict=True)))
 
 
-def _joined(parts: list[_Arcs]) -> _Arcs:
+def _joined(parts: list[Arcs]) -> Arcs:
     check_arcs(sum(len(part.sources) for part in parts))
-    return _Arcs(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+    return Arcs(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
 
-def _trees_and_tails(spellings: _Spellings, grammar: Grammar) -> tuple[_Arcs, int]:
+def _trees_and_tails(spellings: _Spellings, grammar: Grammar) -> tuple[Arcs, int]:
     """Grow all trees together, a token deeper each round. Returns the arcs and the state count."""
     firsts = row_starts(spellings.word_counts)[grammar.words]
     arc, place = spread(firsts, spellings.word_counts[grammar.words])
@@ -104,20 +92,21 @@ def _trees_and_tails(spellings: _Spellings, grammar: Grammar) -> tuple[_Arcs, in
     arc, spelling = arc[order], spelling[order]
     del firsts, place, order
     # One entry for each pronunciation of each arc of G. Entries under one node stay adjacent.
+    # As `Arcs`, an entry has its goal in G for a destination and its pronunciation for a word.
     node, target = grammar.sources[arc], grammar.destinations[arc]
-    owed = grammar.scores[arc] + spellings.scores[spelling]
+    unpaid = grammar.scores[arc] + spellings.scores[spelling]
     parts, exits, exit_depths = [], [], []
     count, depth = grammar.num_states, 0
     while len(node):
         token = spellings.tokens[spellings.starts[spelling] + depth]
         depth += 1
-        entries = _Arcs(node, target, token, spelling, owed)
+        entries = Arcs(node, target, token, spelling, unpaid)
         last = spellings.lengths[spelling] == depth
         ending, entries = entries.take(last), entries.take(~last)
         parts.append(ending._replace(words=spellings.words[ending.words]))
 
         fresh = np.ones(len(entries.sources) + 1, np.bool_)
-        fresh[1:-1] = (np.diff(entries.sources) != 0) | (np.diff(entries.tokens) != 0)
+        fresh[1:-1] = (np.diff(entries.sources) != 0) | (np.diff(entries.labels) != 0)
         alone = fresh[:-1] & fresh[1:]
         exits.append(entries.take(alone))
         exit_depths.append(np.full(len(exits[-1].sources), depth, np.int32))
@@ -126,21 +115,20 @@ def _trees_and_tails(spellings: _Spellings, grammar: Grammar) -> tuple[_Arcs, in
         heads, branch = np.flatnonzero(fresh), np.cumsum(fresh, dtype=np.int32) - 1
         best = np.maximum.reduceat(entries.scores, heads)
         children = count + np.arange(len(heads), dtype=np.int32)
-        parts.append(_arcs(entries.sources[heads], children, entries.tokens[heads], 0, best))
+        parts.append(_arcs(entries.sources[heads], children, entries.labels[heads], 0, best))
         count += len(heads)
-        node, owed = children[branch], entries.scores - best[branch]
+        node, unpaid = children[branch], entries.scores - best[branch]
         target, spelling = entries.destinations, entries.words
     tails, count = _tails(spellings, _joined(exits), np.concatenate(exit_depths), count)
     return _joined(parts + tails), count
 
 
 def _tails(
-    spellings: _Spellings, exits: _Arcs, depths: np.ndarray, count: int
-) -> tuple[list[_Arcs], int]:
+    spellings: _Spellings, exits: Arcs, depths: np.ndarray, count: int
+) -> tuple[list[Arcs], int]:
     """The arcs that leave the trees and the chains that they join, numbered from `count`.
 
-    An exit holds its goal in G as its destination and its pronunciation as its word, and has read
-    `depths` tokens at its end.
+    An exit is an entry that was alone under its node, after `depths` tokens.
     """
     total = len(spellings.words)
     keys, tail = np.unique(pair_keys(exits.destinations, exits.words, total), return_inverse=True)
@@ -150,7 +138,7 @@ def _tails(
     sizes = spellings.lengths[spelling] - first
     starts = count + row_starts(sizes)
     joins = starts[tail] + depths - first[tail]
-    entering = _arcs(exits.sources, joins, exits.tokens, 0, exits.scores)
+    entering = _arcs(exits.sources, joins, exits.labels, 0, exits.scores)
     _, places = spread(spellings.starts[spelling] + first, sizes)
     states = np.arange(count, starts[-1], dtype=np.int32)
     chains = _arcs(states, states + 1, spellings.tokens[places], 0, 0.0)
@@ -159,7 +147,7 @@ def _tails(
     return [entering, chains], int(starts[-1])
 
 
-def _fold_backoff(arcs: _Arcs, grammar: Grammar) -> _Arcs:
+def _fold_backoff(arcs: Arcs, grammar: Grammar) -> Arcs:
     parts, copies = [arcs], arcs.take(arcs.words > 0)
     while len(copies.sources):
         copies = copies.take(grammar.backoff_states[copies.destinations] >= 0)
@@ -171,7 +159,7 @@ def _fold_backoff(arcs: _Arcs, grammar: Grammar) -> _Arcs:
     return _joined(parts)
 
 
-def _add_start(arcs: _Arcs, final_scores: np.ndarray, grammar: Grammar) -> tuple[_Arcs, np.ndarray]:
+def _add_start(arcs: Arcs, final_scores: np.ndarray, grammar: Grammar) -> tuple[Arcs, np.ndarray]:
     """No word comes before the start to carry its back-off, so it copies the roots' arcs."""
     parts, final = [], -np.inf
     state, score = grammar.start, 0.0
@@ -187,8 +175,8 @@ def _add_start(arcs: _Arcs, final_scores: np.ndarray, grammar: Grammar) -> tuple
 
 
 def _add_separators(
-    arcs: _Arcs, final_scores: np.ndarray, num_roots: int, separator: int, spaced: np.ndarray
-) -> tuple[_Arcs, np.ndarray]:
+    arcs: Arcs, final_scores: np.ndarray, num_roots: int, separator: int, spaced: np.ndarray
+) -> tuple[Arcs, np.ndarray]:
     """Make a separator follow each `spaced` word, without asking for one after the last.
 
     Each root, where a history's next word begins, gets a second state at which words end instead.

@@ -4,14 +4,13 @@ import logging
 import math
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path
 from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.graphs.ragged import row_starts, spread
+from snowfall_like.graphs.ragged import Arcs, row_starts, spread
 
 logger = logging.getLogger(__name__)
 
@@ -19,17 +18,6 @@ _MAGIC = struct.pack("<i", 2125659606)
 _FINAL = -1
 # Source, destination (_FINAL for a final cost), input label, output label, cost.
 _Row = tuple[int, int, int, int, float]
-
-
-class Arcs(NamedTuple):
-    sources: np.ndarray
-    destinations: np.ndarray
-    inputs: np.ndarray
-    words: np.ndarray
-    scores: np.ndarray
-
-    def take(self, index: np.ndarray) -> "Arcs":
-        return Arcs(*(column[index] for column in self))
 
 
 def read(path: StrPath) -> tuple[Arcs, np.ndarray]:
@@ -69,7 +57,7 @@ def write(path: StrPath, arcs: Arcs, final_scores: np.ndarray) -> None:
     cells = 3 * np.arange(states) + 4 * row_starts(sizes)[:-1]
     costs[cells], body[cells + 1] = -final_scores, sizes
     cells = 3 * (arcs.sources.astype(np.int64) + 1) + 4 * np.arange(count)
-    body[cells], body[cells + 1] = arcs.inputs, arcs.words
+    body[cells], body[cells + 1] = arcs.labels, arcs.words
     costs[cells + 2], body[cells + 3] = -arcs.scores, arcs.destinations
     version, flags, expanded_and_mutable, start = 2, 0, 3, 0
     header = struct.pack(
@@ -127,7 +115,7 @@ def _without_epsilons(arcs: Arcs, end: int, path: StrPath) -> Arcs:
 
     OpenFst's own removal keeps only the best of such runs, which changes a sum over paths.
     """
-    epsilons, others = arcs.take(arcs.inputs == 0), arcs.take(arcs.inputs != 0)
+    epsilons, others = arcs.take(arcs.labels == 0), arcs.take(arcs.labels != 0)
     _refuse_cycles(epsilons, end, path)
     parts, runs, lost = [others], epsilons, False
     while len(runs.sources):

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,19 @@ from snowfall_like.base.errors import InputError
 # The least that a build takes at its peak for each arc of the HLG.
 _BYTES_PER_ARC = 40
 _REMEDY = "use a pruned language model (`lm train --max-ngrams`), and rescore with this one"
+
+
+class Arcs(NamedTuple):
+    """A value for each arc, in any order."""
+
+    sources: np.ndarray
+    destinations: np.ndarray
+    labels: np.ndarray
+    words: np.ndarray
+    scores: np.ndarray
+
+    def take(self, index: np.ndarray) -> "Arcs":
+        return Arcs(*(column[index] for column in self))
 
 
 def check_arcs(count: int) -> None:
@@ -58,6 +72,10 @@ def check_arc_list(
                 raise InputError(f"{message}; it must be a whole number from 0 to {bound - 1}")
     if not all(values.max(initial=0) < np.inf for values in (scores, final_scores)):
         raise InputError("the graph has a score that is NaN or +inf; give logarithms")
+    check_can_end(final_scores)
+
+
+def check_can_end(final_scores: np.ndarray) -> None:
     if not (final_scores > -np.inf).any():
         raise InputError("the graph has no final state, so it accepts nothing; make one final")
 

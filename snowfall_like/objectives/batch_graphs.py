@@ -13,6 +13,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.paths import Graphs
+from snowfall_like.graphs.ragged import check_can_end
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion, check_token_graph
 from snowfall_like.lang.lexicon import transcript_words
@@ -133,5 +134,4 @@ def _check(graph: Graph | TokenGraph, source: GraphSource) -> None:
     check_token_graph(graph)
     if (token := graph.tokens.max(initial=0)) >= source.size:
         raise InputError(f"the graph has token {token}, and the lexicon has {source.size} tokens")
-    if not (graph.final_scores > -np.inf).any():
-        raise InputError("the graph has no final state, so it accepts nothing; make one final")
+    check_can_end(graph.final_scores)

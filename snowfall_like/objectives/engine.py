@@ -15,6 +15,7 @@ from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.paths import Beams, Engine, Labels, Paths
+from snowfall_like.graphs.ragged import check_can_end
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.objectives.fused import FusedEngine
 from snowfall_like.objectives.output import checked_lengths
@@ -119,8 +120,7 @@ def check_graph(graph: Graph, columns: int) -> None:
     if (label := graph.labels.max(initial=0)) >= columns:
         message = f"the graph reads column {label}, and the network has {columns} columns"
         raise InputError(f"{message}, counted from 0; in OpenFst's files a label is column + 1")
-    if not (graph.final_scores > -np.inf).any():
-        raise InputError("the graph has no final state, so it accepts nothing; make one final")
+    check_can_end(graph.final_scores)
 
 
 class _Checked:
