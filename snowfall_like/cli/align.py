@@ -12,19 +12,18 @@ import click
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import write_text
 from snowfall_like.base.textio import read_lines
-from snowfall_like.cli.options import encoding_option
+from snowfall_like.cli.options import INPUT, load_recognizer, recognizer_options
 from snowfall_like.decoding.transcript import Transcript
 from snowfall_like.recognition import output_formats
 
 logger = logging.getLogger(__name__)
 
-_PATH = click.Path(path_type=Path, readable=False)
 _SUFFIXES = {"ctm": ".ctm", "json": ".json", "srt": ".srt", "textgrid": ".TextGrid", "vtt": ".vtt"}
 
 
 @click.command("align")
-@click.argument("exp", type=_PATH)
-@click.argument("source", type=_PATH, metavar="AUDIO|DIR")
+@click.argument("exp", type=INPUT)
+@click.argument("source", type=INPUT, metavar="AUDIO|DIR")
 @click.argument("text", required=False)
 @click.option(
     "--format",
@@ -40,18 +39,9 @@ _SUFFIXES = {"ctm": ".ctm", "json": ".json", "srt": ".srt", "textgrid": ".TextGr
     help="The text may skip, add or get words wrong. JSON lists what does not match.",
 )
 @click.option("--phones", is_flag=True, help="A CTM of phones; JSON and TextGrid always have them.")
-@click.option("--out", type=_PATH, help="Write one file an utterance in this folder.")
-@click.option("--words", type=_PATH, help="New words, one a line, each perhaps with its phones.")
+@click.option("--out", type=INPUT, help="Write one file an utterance in this folder.")
 @click.option("--max-mismatch", type=float, help="How badly a transcript may fit, in nats a token.")
-@encoding_option
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
-@click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="A setting, such as align_beam=200.",
-)
+@recognizer_options
 def command(
     exp: Path,
     source: Path,
@@ -59,7 +49,6 @@ def command(
     form: str,
     phones: bool,
     out: Path | None,
-    settings: tuple[str, ...],
     **options: Any,
 ) -> None:
     """Find the times of words and phones with the model in EXP.
@@ -73,12 +62,10 @@ def command(
 
     from tqdm import tqdm
 
-    from snowfall_like.base.config import read_settings
     from snowfall_like.data.sources.fields import AUDIO_SUFFIXES
     from snowfall_like.recognition.align_corpus import alignment_jobs
-    from snowfall_like.recognition.recognizer import Recognizer
 
-    recognizer = Recognizer.load(exp, **options | read_settings(None, settings))
+    recognizer = load_recognizer(exp, **options)
     if spoken is not None:
         try:
             transcript = recognizer.align(source, spoken)

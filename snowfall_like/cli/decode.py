@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from snowfall_like.cli.options import PATH, encoding_option, unit_option
+from snowfall_like.cli.options import DEVICE, PATH, encoding_option, unit_option
 
 
 def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> list[float]:
@@ -47,7 +47,7 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
 @click.option("--ref", type=PATH, help="Lines of `ID WORDS` to score against, in place of DIR's.")
 @unit_option
 @encoding_option
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+@click.option("--device", type=DEVICE, default="auto")
 def command(arguments: tuple[str, ...], methods: tuple[str, ...], **options: Any) -> None:
     """Decode the prepared set DIR with the model EXP, and print the word error rate.
 

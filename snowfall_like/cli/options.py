@@ -1,11 +1,19 @@
 """Options that several commands share."""
 
+from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+if TYPE_CHECKING:
+    from snowfall_like.recognition.recognizer import Recognizer
+
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
+INPUT = click.Path(path_type=Path, readable=False)  # its reader names or skips it
+DEVICE, UNIT = click.Choice(["auto", "cpu", "cuda"]), click.Choice(["word", "char"])
 
 encoding_option = click.option(
     "--encoding",
@@ -19,8 +27,31 @@ keep_text_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 unit_option = click.option(
     "--unit",
-    type=click.Choice(["word", "char"]),
+    type=UNIT,
     default="word",
     show_default=True,
     help="Count errors in words, or in characters without the spaces.",
 )
+
+
+def together(*options: Callable[..., Any]) -> Callable[..., Any]:
+    """Several options as one decorator."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+recognizer_options = together(
+    click.option("--words", type=INPUT, help="New words, one a line, perhaps with phones."),
+    encoding_option,
+    click.option("--device", type=DEVICE, default="auto"),
+    click.option(
+        "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Any other setting."
+    ),
+)
+
+
+def load_recognizer(exp: Path, settings: Sequence[str], **options: Any) -> "Recognizer":
+    from snowfall_like.base.config import read_settings
+    from snowfall_like.recognition.recognizer import Recognizer
+
+    # `--set words=F` is then the same as `--words F`, and not a clash of keywords.
+    return Recognizer.load(exp, **options | read_settings(None, settings))

@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from snowfall_like.cli.options import FILE, PATH, encoding_option
+from snowfall_like.cli.options import FILE, PATH, encoding_option, keep_text_option, load_recognizer
 
 
 @click.command()
-@click.argument("source", type=click.Path(path_type=Path))
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="Folder to write.")
+@click.argument("source", type=PATH)
+@click.option("--out", required=True, type=PATH, help="Folder to write.")
 @click.option("--speed-perturb", is_flag=True, help="Add copies at 0.9 and 1.1 times the speed.")
-@click.option("--keep-text", is_flag=True, help="Keep the transcripts' case and punctuation.")
+@keep_text_option
 @click.option(
     "--allow-commands", is_flag=True, help="Run shell commands that SOURCE gives as audio."
 )
@@ -68,11 +68,8 @@ def command(
     config, cutter = PrepareConfig(**settings, front_end=stored), None
     if align_with:
         from snowfall_like.recognition.cut_corpus import Cutter
-        from snowfall_like.recognition.recognizer import Recognizer
 
-        cutter = Cutter(
-            Recognizer.load(align_with, **read_settings(None, [*aligning, "loose=true"]))
-        )
+        cutter = Cutter(load_recognizer(align_with, [*aligning, "loose=true"]))
     summary = prepare(source, out, config, jobs, utterances, cutter)
     click.echo(f"{summary}\n{cutter}" if cutter else summary)
     if UNREADABLE in summary.left_out:

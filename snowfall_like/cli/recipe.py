@@ -1,7 +1,6 @@
 """`snowfall-like recipe` and `demo`, which egs/*/run.sh run."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 
 from snowfall_like.base.config import SHIPPED
 from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.cli.options import DEVICE, UNIT, together
 from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.recipes.runner import run_stages
 
@@ -19,29 +19,15 @@ LIBRISPEECH_CONFIGS = {
 }
 _NUMBER = click.IntRange(min=0)
 _SCORE_STAGE = 5
-_unit_option = click.option(
-    "--unit", type=click.Choice(["word", "char"]), help="To count errors in.  [default: word]"
-)
+_unit_option = click.option("--unit", type=UNIT, help="To count errors in.  [default: word]")
 # A run.sh names its own folder, under which it writes unless --out is given.
 _egs_option = click.option("--egs", type=FOLDER, hidden=True)
-
-
-def _stage_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Adds the parameters `stage`, `stop_stage`, `device` and `overrides`."""
-    for option in (
-        click.argument("overrides", nargs=-1, metavar="[SECTION.KEY=VALUE]..."),
-        click.option(
-            "--device",
-            type=click.Choice(["auto", "cpu", "cuda"]),
-            help="For every stage.  [default: training.device]",
-        ),
-        click.option("--stop-stage", type=_NUMBER, metavar="M", help="The last stage to run."),
-        click.option(
-            "--stage", type=_NUMBER, default=0, metavar="N", help="The first stage to run."
-        ),
-    ):
-        function = option(function)
-    return function
+_stage_options = together(
+    click.option("--stage", type=_NUMBER, default=0, metavar="N", help="The first stage to run."),
+    click.option("--stop-stage", type=_NUMBER, metavar="M", help="The last stage to run."),
+    click.option("--device", type=DEVICE, help="For every stage.  [default: training.device]"),
+    click.argument("overrides", nargs=-1, metavar="[SECTION.KEY=VALUE]..."),
+)
 
 
 def _as_settings(flags: dict[str, str | None]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.cli.options import FILE, PATH, encoding_option, json_option, unit_option
+from snowfall_like.cli.options import FILE, PATH, UNIT, encoding_option, json_option, unit_option
 
 
 @click.command()
@@ -79,11 +79,7 @@ def compare(
 @click.command()
 @click.argument("folder", metavar="OUT", type=PATH)
 @click.option("--out", "page", type=FILE, help="The HTML file.  [default: OUT/report.html]")
-@click.option(
-    "--unit",
-    type=click.Choice(["word", "char"]),
-    help="Count errors in words or in characters.  [default: as each decoding did]",
-)
+@click.option("--unit", type=UNIT, help="To count errors in.  [default: as each decoding did]")
 def report(folder: Path, page: Path | None, unit: str | None) -> None:
     """Write one HTML page about the run in OUT, and print its path.
 

@@ -3,14 +3,14 @@
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.cli.options import encoding_option
+from snowfall_like.cli.options import INPUT, load_recognizer, recognizer_options, together
 from snowfall_like.recognition import output_formats
 
 if TYPE_CHECKING:
@@ -21,35 +21,17 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_PATH = click.Path(path_type=Path, readable=False)
 _CHUNK_BYTES = 5120  # 160 ms
 
-
-def _recognizer_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option("--words", type=_PATH, help="New words, one a line, perhaps with phones."),
-        click.option("--rescore-lm", type=_PATH, help="A larger ARPA model for rescoring."),
-        click.option(
-            "--neural-lm", metavar="NAME", help="A Hugging Face causal LM, or its folder."
-        ),
-        encoding_option,
-        click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto"),
-        click.option(
-            "--set",
-            "settings",
-            multiple=True,
-            metavar="KEY=VALUE",
-            help="A setting, such as lm_scale=0.8.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_rescoring_options = together(
+    click.option("--rescore-lm", type=INPUT, help="A larger ARPA model for rescoring."),
+    click.option("--neural-lm", metavar="NAME", help="A Hugging Face causal LM, or its folder."),
+)
 
 
 @click.command("transcribe")
-@click.argument("exp", type=_PATH)
-@click.argument("audio", type=_PATH, nargs=-1)
+@click.argument("exp", type=INPUT)
+@click.argument("audio", type=INPUT, nargs=-1)
 @click.option(
     "--format",
     "form",
@@ -59,9 +41,10 @@ def _recognizer_options(command: Callable[..., None]) -> Callable[..., None]:
     help="text and json print one line a file; json and ctm have times and confidences.",
 )
 @click.option("--stream", is_flag=True, help="Read 16 kHz 16-bit mono PCM from standard input.")
-@click.option("--boost", type=_PATH, help="Phrases to favour, one a line.")
-@click.option("--grammar", type=_PATH, help="The only phrases to recognise: one a line, or JSGF.")
-@_recognizer_options
+@click.option("--boost", type=INPUT, help="Phrases to favour, one a line.")
+@click.option("--grammar", type=INPUT, help="The only phrases to recognise: one a line, or JSGF.")
+@_rescoring_options
+@recognizer_options
 def command(exp: Path, audio: tuple[Path, ...], form: str, stream: bool, **options: Any) -> None:
     """Turn AUDIO files into words with the model in EXP.
 
@@ -71,7 +54,7 @@ def command(exp: Path, audio: tuple[Path, ...], form: str, stream: bool, **optio
         raise click.UsageError("give either AUDIO files or --stream")
     if stream and form not in ("text", "json"):
         raise click.UsageError("--stream prints text or json")
-    recognizer = _load(exp, **options)
+    recognizer = load_recognizer(exp, **options)
     if stream:
         _stream(recognizer, form)
         return
@@ -90,14 +73,15 @@ def command(exp: Path, audio: tuple[Path, ...], form: str, stream: bool, **optio
 
 
 @click.command("find", context_settings={"show_default": True})
-@click.argument("exp", type=_PATH)
-@click.argument("audio", type=_PATH, nargs=-1, required=True)
-@click.option("--keywords", type=_PATH, required=True, help="Words or phrases, one a line.")
+@click.argument("exp", type=INPUT)
+@click.argument("audio", type=INPUT, nargs=-1, required=True)
+@click.option("--keywords", type=INPUT, required=True, help="Words or phrases, one a line.")
 @click.option(
     "--threshold", type=click.FloatRange(0, 1), default=0.5, help="The lowest score to print."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a hit.")
-@_recognizer_options
+@_rescoring_options
+@recognizer_options
 def find(
     exp: Path,
     audio: tuple[Path, ...],
@@ -114,7 +98,9 @@ def find(
     from snowfall_like.decoding.vocabulary.keywords import Keywords
 
     wanted = Keywords(keywords, options["encoding"])
-    for name, transcript in _transcripts(_load(exp, boost=keywords, **options), audio, True):
+    for name, transcript in _transcripts(
+        load_recognizer(exp, boost=keywords, **options), audio, True
+    ):
         for hit in (hit for hit in wanted.hits(transcript) if hit.score >= threshold):
             if as_json:
                 head = {"format_version": output_formats.FORMAT_VERSION, "file": name}
@@ -123,14 +109,6 @@ def find(
                 click.echo(
                     f"{name}\t{hit.start:.2f}\t{hit.end:.2f}\t{hit.score:.3f}\t{hit.keyword}"
                 )
-
-
-def _load(exp: Path, settings: Sequence[str], **options: Any) -> "Recognizer":
-    from snowfall_like.base.config import read_settings
-    from snowfall_like.recognition.recognizer import Recognizer
-
-    # `--set words=F` is then the same as `--words F`, and not a clash of keywords.
-    return Recognizer.load(exp, **options | read_settings(None, settings))
 
 
 def _transcripts(
