@@ -36,7 +36,7 @@ class PreparedBatches:
     def _options(self, device: torch.device) -> dict[str, Any]:
         return {"front_end": self.front_end, "pin_memory": device.type == "cuda"}
 
-    def epoch_batches(self, *, seed: int, epoch: int, world_size: int) -> int:
+    def epoch_batches(self, world_size: int) -> int:
         return loader.count_training_batches(self.train, self.config, world_size)
 
     def identity(self) -> dict[str, Any]:

@@ -4,19 +4,17 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from snowfall_like.data.batch import Batch
 from snowfall_like.training.config import TrainingConfig
 from snowfall_like.training.monitor import Totals
 from snowfall_like.training.ranks import Ranks
 from snowfall_like.training.task import BatchLoss, Figure, Task
-
-if TYPE_CHECKING:
-    from snowfall_like.data.batch import Batch
 
 
 class Objective(nn.Module):
@@ -27,12 +25,12 @@ class Objective(nn.Module):
         self.task, self._device, self._precision = task, device, precision
         self.losses: list[BatchLoss] = []
 
-    def evaluate(self, batch: "Batch", progress: float) -> BatchLoss:
+    def evaluate(self, batch: Batch, progress: float) -> BatchLoss:
         mixed = self._precision != torch.float32
         with torch.autocast(self._device.type, self._precision) if mixed else nullcontext():
             return self.task(batch, progress)
 
-    def forward(self, fetch: Callable[[], list["Batch"]], progress: float) -> Tensor:
+    def forward(self, fetch: Callable[[], list[Batch]], progress: float) -> Tensor:
         """The summed loss of one batch or none. Its details are appended to `losses`."""
         batches = fetch()
         self.losses += [self.evaluate(batch, progress) for batch in batches]
@@ -60,7 +58,7 @@ class Gradients:
             )
 
     def compute(
-        self, batches: Sequence["Batch"], progress: float, loss_scale: float, totals: Totals
+        self, batches: Sequence[Batch], progress: float, loss_scale: float, totals: Totals
     ) -> tuple[float, float]:
         """Leave the clipped gradient of the mean loss in `.grad`, on every rank alike.
 
@@ -89,7 +87,7 @@ class Gradients:
             return count, norm * scale
 
     def _backward(
-        self, piece: list["Batch"], progress: float, loss_scale: float, totals: Totals
+        self, piece: list[Batch], progress: float, loss_scale: float, totals: Totals
     ) -> list[BatchLoss]:
         with totals.timing("model"):
             # A closure hides the batch from DDP, which would rebuild any container it is handed.

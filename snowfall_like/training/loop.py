@@ -9,10 +9,10 @@ import dataclasses
 import logging
 import math
 import zlib
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -20,6 +20,7 @@ from snowfall_like.base.device import choose_device, choose_precision, tuned_pro
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import exclusive
 from snowfall_like.base.textio import StrPath
+from snowfall_like.data.batch import Batch
 from snowfall_like.models.tensors import load_weights
 from snowfall_like.training import run_folder
 from snowfall_like.training.batches import PreparedBatches
@@ -36,11 +37,6 @@ from snowfall_like.training.monitor import Clock, Monitor, Totals
 from snowfall_like.training.optimizer import Optimizer
 from snowfall_like.training.ranks import Ranks, deferred_signals, join_ranks
 from snowfall_like.training.task import Task
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from snowfall_like.data.batch import Batch
 
 logger = logging.getLogger(__name__)
 
@@ -106,6 +102,7 @@ class _Run:
         self.totals = Totals(task)
         self.named: set[str] = set()
         self.skipped: list[bool] = []  # the steps skipped in a row: had each any loss at all?
+        self.epoch_batches = source.epoch_batches(ranks.world_size)
         self._open_epoch()
         finished = self.progress >= 1
         self.monitor = Monitor(folder, self.state.step, finished) if ranks.is_first else None
@@ -200,21 +197,16 @@ class _Run:
         return figures
 
     def _open_epoch(self) -> None:
-        seed, epoch, world_size = self.config.seed, self.state.epoch, self.ranks.world_size
         self.batches: Iterator[Batch] = self.source.training(
             self.ranks.device,
-            seed=seed,
-            epoch=epoch,
+            seed=self.config.seed,
+            epoch=self.state.epoch,
             skip=self.state.position,
             rank=self.ranks.rank,
-            world_size=world_size,
+            world_size=self.ranks.world_size,
         )
-        self.epoch_batches = 0
-        if self.config.epoch_budget is not None:
-            count = self.source.epoch_batches(seed=seed, epoch=epoch, world_size=world_size)
-            self.epoch_batches = count
 
-    def _next_batches(self) -> list["Batch"]:
+    def _next_batches(self) -> list[Batch]:
         """This rank's batches for a step. It may have none, so long as another rank has some."""
         with self.totals.timing("data"):
             while True:
@@ -226,13 +218,13 @@ class _Run:
                 self.state.epoch, self.state.position = self.state.epoch + 1, 0
                 self._open_epoch()
 
-    def _on_device(self, batch: "Batch") -> "Batch":
+    def _on_device(self, batch: Batch) -> Batch:
         batch.device_prep_keys = [
             key for key in batch.device_prep_keys if key not in self.task.host_fields
         ]
         return batch.to(self.ranks.device, non_blocking=True)
 
-    def _step(self, batches: list["Batch"]) -> None:
+    def _step(self, batches: list[Batch]) -> None:
         state, progress = self.state, self.progress
         with self.totals.timing("optimiser"):
             self._seed(f"step {state.step}")

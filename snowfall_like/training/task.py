@@ -4,13 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-if TYPE_CHECKING:
-    from snowfall_like.data.batch import Batch
+from snowfall_like.data.batch import Batch
 
 # A tensor stays on its device until the loop reads all of a step's figures at once.
 Figure = float | Tensor
@@ -53,7 +52,7 @@ class Task(nn.Module):
     # The batch's tensors that the loop does not move to the device.
     host_fields: tuple[str, ...] = ("lengths",)
 
-    def forward(self, batch: "Batch", progress: float) -> BatchLoss:
+    def forward(self, batch: Batch, progress: float) -> BatchLoss:
         """`progress` runs from 0 to 1 over the run's budget."""
         raise NotImplementedError
 

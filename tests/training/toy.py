@@ -85,7 +85,7 @@ class ToyBatches:
     def validation(self, device, *, rank, world_size):
         return map(rows, [[900, 901], [902, 903, 904], [905, 906]][rank::world_size])
 
-    def epoch_batches(self, *, seed, epoch, world_size):
+    def epoch_batches(self, world_size):
         return max(map(len, self.plan)) if self.plan else 5
 
     def identity(self):
