@@ -32,6 +32,7 @@ from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.arpa import NgramModel, read_arpa, write_arpa
 from snowfall_like.lang.disambiguation import disambiguation_symbols
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +96,8 @@ class Lang:
         train a trigram on. With `open_vocabulary`, letters or word pieces may also spell a word
         that the LM lacks.
         """
+        if not isinstance(topology, str):
+            raise InputError("a Lang has one of CTC's topologies; give 'standard' or 'modified'")
         if not isinstance(lexicon, Lexicon | str | os.PathLike | None):
             tokens = lexicon
         table = None if tokens is None else token_table(tokens, blank)
@@ -230,7 +233,8 @@ def _language_model(lm: StrPath | NgramModel | Iterable[str]) -> NgramModel:
         return lm
     from snowfall_like.lang.kneser_ney import train_ngram
 
-    return train_ngram(sentence.split() for sentence in lm)
+    marks = SENTENCE_START, SENTENCE_END  # the model puts them in itself
+    return train_ngram([word for word in text.split() if word not in marks] for text in lm)
 
 
 def _shared_words(lexicon: Lexicon, model: NgramModel) -> tuple[list[str], np.ndarray]:

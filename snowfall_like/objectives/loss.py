@@ -87,11 +87,12 @@ class MmiMbrLoss(nn.Module):
         if numerators is not None and len(numerators) != len(batch.lengths):
             count = len(batch.lengths)
             raise ValueError(f"log_probs has {count} utterances, with {len(numerators)} numerators")
+        texts = [] if texts is None else list(texts)
         config, bigram = self.config, self.bigram.log_probs()
         weight = config.mbr_weight * mbr_scale
         if batch.lengths:
             sources = self._compiler, self._denominator, config.pruned_bigram
-            graphs = BatchGraphs(*sources, bigram, texts or (), numerators)
+            graphs = BatchGraphs(*sources, bigram, texts, numerators)
             terms = _Terms(self._engine(log_probs.device), graphs, config, batch)
             # First, as the sweeps that give the risk its posteriors give MMI its totals too.
             mbr = terms.risk(self._own_risk) if weight else None
@@ -103,7 +104,7 @@ class MmiMbrLoss(nn.Module):
             mmi = mmi + bigram[:0].sum().to(mmi.device)
         output = batch.output(mmi, torch.zeros_like(mmi) if mbr is None else mbr, weight)
         for n in output.dropped_indices if texts and logger.isEnabledFor(logging.DEBUG) else ():
-            logger.debug("dropped utterance %d (%d frames): %s", n, lengths[n], texts and texts[n])
+            logger.debug("dropped utterance %d (%d frames): %s", n, lengths[n], texts[n])
         return output
 
     def _engine(self, device: torch.device) -> Engine:

@@ -12,6 +12,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE, audio_blocks, mix_down, resample
 from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.frame_scores import as_array
 from snowfall_like.decoding.methods import Methods
 from snowfall_like.decoding.pipeline import Pipeline, warn_of_partial
 from snowfall_like.decoding.transcript import Transcript
@@ -134,12 +135,15 @@ def _blocks(audio: Audio, sample_rate: int) -> Iterator[np.ndarray]:
 
 def _samples(audio: np.ndarray | torch.Tensor) -> np.ndarray:
     """An array of any usual layout and type, as mono float32."""
-    array = np.asarray(audio.detach().cpu() if isinstance(audio, torch.Tensor) else audio)
+    array = as_array(audio)
     if array.dtype.kind not in "fi" or array.ndim not in (1, 2):
         raise InputError(
             "audio must be a path, or an array of floats or signed integers with one or two "
             f"axes, not {array.dtype} of shape {array.shape}"
         )
+    if array.dtype == np.int64 and 0 < np.abs(array).max(initial=0) <= 2**31:
+        # No audio has 64 bits. Scaled by that range, a list of 16-bit samples would be silence.
+        raise InputError("the samples are 64-bit integers; give them as int16, int32 or floats")
     if array.dtype.kind == "i":
         array = array / np.float32(-np.iinfo(array.dtype).min)
     if array.ndim == 2:

@@ -140,6 +140,9 @@ def test_arrays_of_any_usual_layout_equal_the_file(recognizer, files):
     for wrong in (np.full(9, np.nan), np.zeros((200, 80)), np.zeros((2, 2, 2)), b"RIFF"):
         with pytest.raises(InputError):
             recognizer.transcribe(wrong)
+    with pytest.raises(InputError, match="64-bit"):
+        recognizer.transcribe((samples * 32767).astype(int))
+    assert recognizer.transcribe(torch.tensor(samples).bfloat16()).text == expected
 
 
 @pytest.mark.parametrize("samples", [[], [0.1] * 3, [0.0] * 3000, [0.0] * 500_000])

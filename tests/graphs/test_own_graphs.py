@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like import Graph, InputError, Lexicon, TokenGraph, Topology, intersect
+from snowfall_like import Graph, InputError, Lang, Lexicon, TokenGraph, Topology, intersect
 from snowfall_like.lang.kneser_ney import train_ngram
 
 X = torch.randn(1, 4, 5, generator=torch.Generator().manual_seed(0)).double()
@@ -127,3 +127,11 @@ def test_a_topologys_final_states_and_missing_tokens():
     assert total(graph, X[:, :3]) == -math.inf
     with pytest.raises(InputError, match="token 2"):
         two_frames.expand(TokenGraph([0], [0], [2], [0.0], [0.0]))
+
+
+def test_a_lang_ignores_sentence_marks_and_refuses_a_topology_object():
+    lexicon = Lexicon.from_entries([("A", "a"), ("B", "b")])
+    plain, marked = (Lang.build(lexicon, [text]) for text in ("A B", "<s> A B </s>"))
+    assert marked.lm.score(["A", "B"]) == plain.lm.score(["A", "B"])
+    with pytest.raises(InputError, match="one of CTC's topologies"):
+        Lang.build(lexicon, ["A B"], topology=Topology())

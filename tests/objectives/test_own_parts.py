@@ -1,5 +1,6 @@
 """The loss with a user's own denominator, numerators, risk, topology or compiler."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -187,6 +188,11 @@ def test_texts_are_read_by_prepares_rules_and_unknown_words_warn(caplog):
     assert "not in the lexicon" not in caplog.text
     results(criterion, texts=["NO SUCH"] * 4)
     assert "8 of the 18 words" in caplog.text
+
+
+def test_texts_may_be_an_array():
+    criterion = MmiMbrLoss(COMPILER, MMI)
+    torch.testing.assert_close(results(criterion, texts=np.array(TEXTS)), results(criterion))
 
 
 def test_ctc_reads_a_text_as_mmi_does():
