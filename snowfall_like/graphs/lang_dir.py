@@ -32,7 +32,7 @@ from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.arpa import NgramModel, read_arpa, write_arpa
 from snowfall_like.lang.disambiguation import disambiguation_symbols
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START
+from snowfall_like.lang.lm_text import split_sentences
 
 logger = logging.getLogger(__name__)
 
@@ -103,10 +103,10 @@ class Lang:
         table = None if tokens is None else token_table(tokens, blank)
         if table is None and (blank is not None or lexicon is None):
             raise InputError("without a lexicon, or with `blank`, give the model's `tokens`")
-        model = _language_model(lm)
         if isinstance(lexicon, str | os.PathLike):
             lexicon = Lexicon.read(lexicon, table.tokens if table else None)
-        elif table and not isinstance(lexicon, Lexicon):
+        model = _language_model(lm, lexicon.words if isinstance(lexicon, Lexicon) else [])
+        if table and not isinstance(lexicon, Lexicon):
             lexicon = table.spell(model.words)
         assert isinstance(lexicon, Lexicon)
         if table is None:
@@ -226,15 +226,14 @@ def from_ngrams(
     return Lang(lexicon, words, grammar, model, topology, separator, columns)
 
 
-def _language_model(lm: StrPath | NgramModel | Iterable[str]) -> NgramModel:
+def _language_model(lm: StrPath | NgramModel | Iterable[str], known: list[str]) -> NgramModel:
     if isinstance(lm, str | os.PathLike):
         return read_arpa(lm)
     if isinstance(lm, NgramModel):
         return lm
     from snowfall_like.lang.kneser_ney import train_ngram
 
-    marks = SENTENCE_START, SENTENCE_END  # the model puts them in itself
-    return train_ngram([word for word in text.split() if word not in marks] for text in lm)
+    return train_ngram(split_sentences(lm, known))
 
 
 def _shared_words(lexicon: Lexicon, model: NgramModel) -> tuple[list[str], np.ndarray]:

@@ -56,6 +56,13 @@ def read_sentences(
         logger.info(message, len(rules.recased), source, min(rules.recased))
 
 
+def split_sentences(texts: Iterable[str], vocabulary: Iterable[str]) -> Iterator[list[str]]:
+    """`read_sentences` for sentences in memory."""
+    texts = list(texts)
+    rules = _Rules(vocabulary, False, texts[:_LINES_FOR_CASE])
+    return (rules.apply(_without_marks(text)) for text in texts)
+
+
 class _Rules(dict[str, str]):
     """What a word becomes whatever stands beside it. Only a line with another needs `apply`."""
 
@@ -92,7 +99,7 @@ class _Rules(dict[str, str]):
         return self._keep_text or (word in self._known and not word.replace("'", "").isalnum())
 
 
-def _without_marks(line: str, path: StrPath, number: int) -> list[str]:
+def _without_marks(line: str, path: StrPath | None = None, number: int | None = None) -> list[str]:
     words = line.split()
     if "<" in line or "#" in line:
         words = [word for word in words if word.lower() not in (SENTENCE_START, SENTENCE_END)]

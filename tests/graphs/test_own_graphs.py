@@ -129,9 +129,9 @@ def test_a_topologys_final_states_and_missing_tokens():
         two_frames.expand(TokenGraph([0], [0], [2], [0.0], [0.0]))
 
 
-def test_a_lang_ignores_sentence_marks_and_refuses_a_topology_object():
+def test_a_lang_normalises_sentences_and_refuses_a_topology_object():
     lexicon = Lexicon.from_entries([("A", "a"), ("B", "b")])
-    plain, marked = (Lang.build(lexicon, [text]) for text in ("A B", "<s> A B </s>"))
+    plain, marked = (Lang.build(lexicon, [text]) for text in ("A B", "<s> A, b. </s>"))
     assert marked.lm.score(["A", "B"]) == plain.lm.score(["A", "B"])
     with pytest.raises(InputError, match="one of CTC's topologies"):
         Lang.build(lexicon, ["A B"], topology=Topology())
