@@ -4,6 +4,7 @@
 
 Both fine-tune the recipe's MMI model with its own settings, on the same batches. They take turns of
 a few steps, so that a busy machine slows them alike. The first turn compiles, and is left out.
+Both must be able to read the recipe's folder, so make it with the older one.
 """
 
 import json
@@ -40,10 +41,11 @@ main()
 
 
 def start(checkout: Path, precision: str, arguments: list[object]) -> "subprocess.Popen[str]":
+    paths = os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
         [sys.executable, "-c", TRAINER, precision, "train", *map(str, arguments)],
         cwd=checkout,
-        env={**os.environ, "PYTHONPATH": str(checkout)},
+        env={**os.environ, "PYTHONPATH": paths},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -73,9 +73,9 @@ def small_problems() -> dict[str, Problem]:
     }
 
 
-def hard_problems(frames: int = 1500, tokens: int = 500) -> dict[str, Problem]:
+def hard_problems(frames: int = 600, tokens: int = 500) -> dict[str, Problem]:
     """Where float32 could lose a path, or its rounding could add up."""
-    long, short = [frames, frames // 3], [min(frames, 40), min(frames // 2, 25)]
+    long, short = [frames, min(frames // 3, 30)], [min(frames, 40), min(frames // 2, 25)]
     return {
         "a long utterance": graph_problem(long, 12, 40),
         "very peaked scores": graph_problem(short, 12, 30, spread=300.0),

@@ -1,13 +1,13 @@
 """The Triton kernels compile for the A100 and the H100, and keep their values in registers."""
 
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+
+from snowfall_like.recipes.process import child_environment
 
 
 def compile_launches(capability):
@@ -38,7 +38,7 @@ def test_kernels_compile_without_spills(capability, tmp_path):
     settings = dict(TRITON_INTERPRET="0", TRITON_DUMP_PTXAS_LOG="1", TRITON_CACHE_DIR=str(tmp_path))
     done = subprocess.run(
         [sys.executable, __file__, str(capability)],
-        env=os.environ | settings | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        env=child_environment() | settings,
         capture_output=True,
         text=True,
     )

@@ -19,7 +19,8 @@ from torch import Tensor
 
 from snowfall_like.kernels.gpu.sweep import Sums, on_device, shifted_scores
 
-WARPS = 8
+# Left to itself, ptxas may spill so that more programs fit a processor, but there are only a few.
+_OPTIONS = {"num_warps": 8, "maxnreg": 255}
 ROWS, COLUMNS, INNER = tl.constexpr(16), tl.constexpr(64), tl.constexpr(32)
 # Up to this many tokens, one program does a frame's product in less time than a launch takes.
 _TOKENS_A_PROGRAM = 128
@@ -137,9 +138,7 @@ def bigram_sweep(
     arrays = (torch.stack([matrix, matrix.T]), again, ends, emissions, lengths, history)
     with on_device(scores):
         for first, last in [(t, t + 1) for t in range(frames)] if spread else [(0, frames)]:
-            bigram_kernel[grid](
-                *arrays, first, last, count, frames, width, int(direct), num_warps=WARPS
-            )
+            bigram_kernel[grid](*arrays, first, last, count, frames, width, int(direct), **_OPTIONS)
 
     carried, entered, stayed, waited = history[0, :, 1:-1, :, :size].unbind(2)
     read, inside, after, _ = history[1, :, 1:-1, :, :size].unbind(2)
