@@ -102,6 +102,19 @@ def write_text(path: StrPath, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def write_symbols(path: StrPath, symbols: Iterable[str]) -> None:
+    """Lines of `SYMBOL ID`, as OpenFst and Kaldi read them."""
+    write_text(path, "".join(f"{symbol} {index}\n" for index, symbol in enumerate(symbols)))
+
+
+def link_or_copy(source: StrPath, target: StrPath) -> None:
+    """For a large file that is never changed, but only replaced, and so is safe to share."""
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
 def write_json(path: StrPath, content: Mapping[str, Any], version: int) -> None:
     document = {"format_version": version, **content}
     write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")

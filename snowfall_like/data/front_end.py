@@ -56,6 +56,10 @@ class FrontEnd(ABC):
         """(T,) bool: the frames that are known to be digital silence."""
         return np.zeros(len(frames), bool)
 
+    def powers(self, frames: np.ndarray) -> np.ndarray:
+        """(T,): each frame's power in any unit, or a constant if the frames do not tell."""
+        return np.ones(len(frames))
+
     def describe(self) -> dict[str, Any]:
         """The JSON from which `build_front_end` makes an equal front end."""
         kind = type(self)
@@ -124,6 +128,10 @@ class Fbank(FrontEnd):
         # The margin allows for features that were stored in half precision.
         return (frames < LOG_FLOOR + 0.01).all(axis=1)
 
+    def powers(self, frames: np.ndarray) -> np.ndarray:
+        # Rounded as stored features are, which must be cut at the same places.
+        return np.exp(frames.astype(np.float16).astype(np.float32).clip(max=50)).sum(axis=1)
+
 
 @dataclass(frozen=True)
 class Waveform(FrontEnd):
@@ -140,6 +148,9 @@ class Waveform(FrontEnd):
 
     def silent(self, frames: np.ndarray) -> np.ndarray:
         return frames[:, 0] == 0
+
+    def powers(self, frames: np.ndarray) -> np.ndarray:
+        return frames[:, 0] ** 2
 
 
 FRONT_ENDS: dict[str, type[FrontEnd]] = {"fbank": Fbank, "waveform": Waveform}

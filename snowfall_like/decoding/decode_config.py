@@ -103,6 +103,7 @@ class DecodeConfig(SearchConfig):
     window_seconds: NonNegative = 18.0
     context_seconds: NonNegative = 2.5
     silence_seconds: NonNegative = 0.5  # digital silence this long is kept from the network
+    level_jump_db: NonNegative = 10.0  # the network sees each side of this apart; 0 is never
     pause_seconds: NonNegative = 0.6  # this long without a token ends a sentence; 0 is never
     # The search holds this much, then settles the words up to a gap before the look-ahead.
     segment_seconds: NonNegative = 24.0

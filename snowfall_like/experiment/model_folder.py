@@ -1,7 +1,6 @@
 """An experiment folder: a trained model with all that is needed to decode with it."""
 
 import dataclasses
-import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +12,14 @@ from torch import Tensor
 
 from snowfall_like.base.config import build
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import atomic_path, read_arrays, read_json, write_arrays, write_json
+from snowfall_like.base.storage import (
+    atomic_path,
+    link_or_copy,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
 from snowfall_like.base.textio import StrPath
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.lexicon import Lexicon
@@ -127,7 +133,7 @@ def write_experiment(
             (folder / LANG).unlink()
         with atomic_path(folder / LANG) as scratch:
             hidden = shutil.ignore_patterns(".*")
-            shutil.copytree(lang.folder, scratch, copy_function=_link_or_copy, ignore=hidden)
+            shutil.copytree(lang.folder, scratch, copy_function=link_or_copy, ignore=hidden)
     arrays = to_arrays(model.state_dict(), "model.")
     if bigram is not None:
         arrays |= to_arrays({"bigram": bigram.float()})
@@ -156,11 +162,3 @@ def check_lang(tokens: list[str], topology: str, lang: LangDir) -> None:
     else:
         return
     raise InputError(f"{problem}; use the lang folder that it was trained with", lang.folder)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    # A graph can take gigabytes. Sharing it is safe, as a lang folder is only ever replaced whole.
-    try:
-        os.link(os.path.realpath(source), target)
-    except OSError:
-        shutil.copyfile(source, target)

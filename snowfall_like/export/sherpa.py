@@ -8,7 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import atomic_path, check_replaceable, write_json, write_text
+from snowfall_like.base.storage import (
+    atomic_path,
+    check_replaceable,
+    write_json,
+    write_symbols,
+)
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.front_end import Fbank
@@ -62,8 +67,8 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
         difference = write_onnx(model, len(lang.tokens), folder / MODEL)
         graph = without_hidden_words(lang.search_graph())
         graph.write_openfst(folder / GRAPH, scale * config.lm_scale, scale * config.word_penalty)
-        for name, symbols in ((TOKENS, lang.tokens), (WORDS, lang.words)):
-            write_text(folder / name, "".join(f"{s} {i}\n" for i, s in enumerate(symbols)))
+        write_symbols(folder / TOKENS, lang.tokens)
+        write_symbols(folder / WORDS, lang.words)
         summary = {
             "sample_rate": SAMPLE_RATE,
             "feature_dim": model.front_end.dim,

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,8 +16,10 @@ from snowfall_like.base.storage import (
     atomic_path,
     check_replaceable,
     digest,
+    link_or_copy,
     read_json,
     write_json,
+    write_symbols,
     write_text,
 )
 from snowfall_like.base.textio import StrPath, read_lines
@@ -140,10 +141,10 @@ class Lang:
         with atomic_path(folder) as new:
             new.mkdir()
             self.lexicon.save(new)
-            write_text(new / WORDS_FILE, "".join(f"{word} {i}\n" for i, word in enumerate(words)))
+            write_symbols(new / WORDS_FILE, words)
             write_text(new / LEXICON_FST_FILE, "".join(_lexicon_fst(self.lexicon, words)))
             if isinstance(self.lm, Path):
-                _link_or_copy(self.lm, new / ARPA_FILE)
+                link_or_copy(self.lm, new / ARPA_FILE)
             else:
                 write_arpa(self.lm, new / ARPA_FILE)
             self.grammar.save(new / GRAMMAR_FILE)
@@ -307,10 +308,3 @@ def _lexicon_fst(lexicon: Lexicon, words: Sequence[str]) -> Iterator[str]:
         for place in range(1, len(labels)):
             yield f"{path[place]} {path[place + 1]} {labels[place]} 0\n"
     yield "0\n"
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import read_json, write_json, write_text
+from snowfall_like.base.storage import read_json, write_json, write_symbols, write_text
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL, Entry, read_entries
 from snowfall_like.lang.normalise import normalise_text
@@ -168,7 +168,7 @@ class Lexicon:
             for word in self.words
             for ids, log_prob in self._table[word]
         ]
-        write_text(folder / "tokens.txt", "".join(f"{t} {i}\n" for i, t in enumerate(tokens)))
+        write_symbols(folder / "tokens.txt", tokens)
         write_text(folder / "lexicon.txt", "".join(lines))
         summary = {"unknown": self.unknown, "tokens": len(tokens), "pronunciations": len(lines)}
         write_json(folder / "lexicon.json", summary, FORMAT_VERSION)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-from snowfall_like.base.storage import atomic_path, check_replaceable, write_json
+from snowfall_like.base.storage import atomic_path, check_replaceable, write_json, write_symbols
 from snowfall_like.lattices.lattice import Lattice, Weights
 
 FORMAT_VERSION = 1
@@ -20,8 +20,7 @@ def lattice_writer(
     check_replaceable(folder, SUMMARY_FILE, "words.txt", "*.fst.txt")
     with atomic_path(folder) as scratch:
         scratch.mkdir()
-        table = "".join(f"{word} {index}\n" for index, word in enumerate(words))
-        (scratch / "words.txt").write_text(table, encoding="utf-8")
+        write_symbols(scratch / "words.txt", words)
         write_json(scratch / SUMMARY_FILE, weights._asdict(), FORMAT_VERSION)
 
         def write(name: str, lattice: Lattice) -> None:

@@ -14,6 +14,7 @@ from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.frame_scores import LOG_ZERO
 from snowfall_like.models.interface import as_model
+from snowfall_like.recognition.levels import level_jumps
 
 logger = logging.getLogger(__name__)
 
@@ -83,22 +84,42 @@ class AudioScorer:
         return len(features) // self.rate * self.frame_seconds <= self.config.whole_seconds
 
     def _scores(self, utterances: Sequence[np.ndarray]) -> list[np.ndarray]:
-        heard = [self._heard(features) for features in utterances]
-        scores = [np.tile(self._blank, (len(mask), 1)) for mask in heard]
-        kept = {
-            index: features[np.append(mask, True).repeat(self.rate)[: len(features)]]
-            for index, (features, mask) in enumerate(zip(utterances, heard, strict=True))
-            if mask.any()
-        }
-        if kept:
-            lengths = torch.tensor([len(features) for features in kept.values()])
+        scores = [np.tile(self._blank, (len(each) // self.rate, 1)) for each in utterances]
+        clips = [
+            (rows, *clip)
+            for rows, features in zip(scores, utterances, strict=True)
+            for clip in self._clips(features)
+        ]
+        if clips:
+            inputs = [features for _, _, features in clips]
             with torch.no_grad():
-                outputs, lengths = self.model(self._inputs(kept.values()), lengths)
-            for index, rows, length in zip(kept, outputs.cpu(), lengths.tolist(), strict=True):
+                outputs, lengths = self.model(
+                    self._inputs(inputs), torch.tensor([*map(len, inputs)])
+                )
+            for (rows, places, _), found, length in zip(
+                clips, outputs.cpu(), lengths.tolist(), strict=True
+            ):
                 # A user's model may round its length the other way, or lose frames at the edges.
-                places = np.flatnonzero(heard[index])[:length]
-                scores[index][places] = _finite(rows[: len(places)])
+                rows[places[:length]] = _finite(found[: min(length, len(places))])
         return scores
+
+    def _clips(self, features: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        """The output frames and the features of each part that the network is to see by itself.
+
+        It subtracts the mean of what it sees, which would fit neither of two different levels.
+        """
+        heard, rate, least = self._heard(features), self.rate, self.config.level_jump_db
+        if not heard.any():
+            return []
+        places, kept = (
+            np.flatnonzero(heard),
+            features[np.append(heard, True).repeat(rate)[: len(features)]],
+        )
+        powers = self.front_end.powers(kept[: len(places) * rate]).reshape(-1, rate).mean(axis=1)
+        cuts = level_jumps(powers, self.frame_seconds, least) if least else []
+        return zip(
+            np.split(places, cuts), np.split(kept, [cut * rate for cut in cuts]), strict=True
+        )
 
     def _inputs(self, utterances: Iterable[np.ndarray]) -> torch.Tensor:
         inputs = pad_sequence([torch.from_numpy(each) for each in utterances], batch_first=True)

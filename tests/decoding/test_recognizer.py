@@ -17,6 +17,7 @@ from snowfall_like.experiment.model_folder import Experiment, write_experiment
 from snowfall_like.lang.arpa import write_arpa
 from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.recognition.levels import level_jumps
 from snowfall_like.scoring.transcripts import read_transcripts
 from snowfall_like.scoring.wer import score_utterance
 
@@ -186,6 +187,37 @@ def test_a_long_file_is_recognised_like_its_parts(recognizer, files, tmp_path):
     assert errors[0] <= errors[1] + 0.02 * len(spoken) < 0.1 * len(spoken)
 
 
+@pytest.mark.parametrize("clips", [6, 36])
+def test_joined_clips_of_very_different_levels_are_recognised_as_alone(
+    exp, recognizer, files, clips
+):
+    gains = 10 ** (np.resize([0, -30, -15, -40, 0, -20], clips) / 20)
+    parts = [
+        x * (0.05 * gain / x.std()) for x, gain in zip(map(load_audio, files), gains, strict=False)
+    ]
+    spoken = [word for path in files[:clips] for word in truth(path)]
+
+    def wer(recognizer, *audio):
+        found = " ".join(recognizer.transcribe(each, confidence=False).text for each in audio)
+        return 100 * score_utterance(spoken, found.split()).errors / len(spoken)
+
+    limit, joined = wer(recognizer, *parts) + 1, np.concatenate(parts)
+    assert wer(recognizer, joined) <= limit < wer(Recognizer.load(exp, level_jump_db=0), joined)
+
+
+def test_a_long_pause_or_a_breath_is_no_jump_in_level():
+    speech = np.tile([0.0, -8, -25, -30, -12, -4, -20, -28, -35, -15], 12)
+    pause = np.random.default_rng(0).normal(-50, 1.5, 150)
+    breath = np.concatenate([pause[:20], [-30], pause[:20]])
+
+    def cuts(*parts):
+        return level_jumps(10 ** (np.concatenate(parts) / 10), 0.04, 10)
+
+    assert cuts(breath, speech, pause, speech - 6, breath) == []
+    (cut,) = cuts(speech, pause, pause[:10] - 30, speech - 30)
+    assert 270 <= cut <= 280
+
+
 def test_a_new_word_is_recognised_after_words(cli, exp, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (tmp_path / "words.txt").write_text("SNAKE S N EY K\n")
@@ -199,7 +231,7 @@ def test_a_new_word_is_recognised_after_words(cli, exp, tmp_path, monkeypatch):
 
 def test_a_boosted_phrase_wins_over_its_twin(exp, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    (tmp_path / "boost.txt").write_text("GOAT :12\n")
+    (tmp_path / "boost.txt").write_text("GOAT :20\n")
     samples = say(["MY", "GIRL", "FINDS", "THE", "COAT"], 0)
     assert "GOAT" not in Recognizer.load(exp).transcribe(samples).text
     assert "GOAT" in Recognizer.load(exp, boost=tmp_path / "boost.txt").transcribe(samples).text

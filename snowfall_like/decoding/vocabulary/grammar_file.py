@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
+from typing import Any
 
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
@@ -71,16 +72,17 @@ class _Builder:
 
     def add_jsgf(self, text: str) -> None:
         try:
-            statements = [each for each in _parser().parse(text).children if isinstance(each, Tree)]
+            tree: Tree[Any] = _parser().parse(text)
         except UnexpectedInput as error:
             place = text.split("\n")[error.line - 1][error.column - 1 :][:20]
             message = f"this is not JSGF at {place!r}; check the brackets, and the ; of each rule"
             raise InputError(message, self._path, error.line) from None
-        public = []
-        for statement in statements:
+        public: list[Token] = []
+        for statement in (each for each in tree.children if isinstance(each, Tree)):
+            parts: list[Any] = statement.children
             if statement.data == "imported":
-                raise self._error("imports are not read; copy the rules in", statement.children[0])
-            is_public, name, choice = statement.children
+                raise self._error("imports are not read; copy the rules in", parts[0])
+            is_public, name, choice = parts
             if self._rules.setdefault(name, choice) is not choice:
                 raise self._error(f"{name} is defined twice; join the two with |", name)
             public += [name] if is_public else []
@@ -139,7 +141,7 @@ class _Builder:
             if item.data != "repeated":
                 self._arc(source, target)
 
-    def _add_choice(self, options: list[Tree], source: int, target: int) -> None:
+    def _add_choice(self, options: list[Any], source: int, target: int) -> None:
         weights = [float((option.children[0] or "1").strip("/fF")) for option in options]
         most = max(weights)
         for option, weight in zip(options, weights, strict=True):

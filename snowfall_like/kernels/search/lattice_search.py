@@ -108,7 +108,7 @@ def search_lattice(
 
     last = nodes[first:num_nodes]
     endings = np.array([np.float64(final_scores[node.state]) for node in last])
-    complete = endings.max() > -np.inf
+    complete = bool(endings.max() > -np.inf)
     if not complete:
         endings[:] = 0.0
     totals = np.full(len(last), -np.inf)
