@@ -34,8 +34,8 @@ parser.add_argument("audio", type=Path, nargs="+")
 parser.add_argument("--arpa", type=Path, required=True, help="a word n-gram model")
 args = parser.parse_args()
 
-lang = Lang.build(processor.tokenizer.get_vocab(), args.arpa)
-decoder = Decoder(lang, frame_seconds=0.02, lm_scale=0.5)
+lang = Lang.build(processor.tokenizer.get_vocab(), args.arpa, open_vocabulary=True)
+decoder = Decoder(lang, frame_seconds=0.02, lm_scale=0.3)
 for path in args.audio:
     (transcript,) = decoder.decode(network_scores(path))
     print(path.stem, transcript.text)

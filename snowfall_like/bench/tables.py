@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from snowfall_like.bench.loader import loader_table
+from snowfall_like.bench.peers import peer_table
 from snowfall_like.bench.step import step_table
 from snowfall_like.scoring.markdown import markdown_table
 
@@ -65,6 +66,7 @@ _TABLES: dict[str, Any] = {
     "losses": _losses,
     "scaling": _scaling,
     "search": _searches,
+    "peers": peer_table,
     "loader": loader_table,
     "step": step_table,
     "loss_share": _shares,

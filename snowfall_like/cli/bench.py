@@ -14,7 +14,9 @@ _SEARCH_BATCHES = 16
 
 @click.command(context_settings={"show_default": True})
 @click.argument("run", required=False, type=click.Path(path_type=Path))
-@click.option("--only", multiple=True, type=click.Choice(_JOBS), help="Run only these jobs.")
+@click.option(
+    "--only", multiple=True, type=click.Choice([*_JOBS, "peers"]), help="Run only these jobs."
+)
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Of the losses.")
 @click.option("--threads", type=_COUNT, help="For every contender.  [default: torch's]")
 @click.option("--utterances", type=_COUNT, default=16, help="In a batch.")
@@ -32,7 +34,8 @@ def command(
     """Time the fused engine beside k2 and torch's CTC loss, and the searches beside each other.
 
     RUN is the --out folder of a finished recipe. Without it the losses are timed on generated
-    transcripts and scores, and the jobs `recipe`, `search` and `step` are left out.
+    transcripts and scores, and the jobs `recipe`, `search` and `step` are left out. `peers` decodes
+    wav2vec 2.0's scores beside other decoders. It downloads that model, so it runs only by name.
     """
     import torch
 
@@ -40,13 +43,14 @@ def command(
     from snowfall_like.bench import recipe_run
     from snowfall_like.bench.loader import loader_rows
     from snowfall_like.bench.loss import LossBench
+    from snowfall_like.bench.peers import peer_rows
     from snowfall_like.bench.step import step_rows
     from snowfall_like.bench.tables import as_text
     from snowfall_like.bench.workload import generated_workload, recipe_workload
 
-    if run is None and {"recipe", "search", "step"}.intersection(only):
+    if run is None and {"recipe", "search", "step", "peers"}.intersection(only):
         raise click.UsageError(
-            "the jobs `recipe`, `search` and `step` need RUN, a finished recipe's folder"
+            "the jobs `recipe`, `search`, `step` and `peers` need RUN, a finished recipe's folder"
         )
     jobs, where = only or _JOBS, choose_device(device)
     torch.set_num_threads(threads or torch.get_num_threads())
@@ -65,6 +69,8 @@ def command(
         results["scaling"] = list(bench.scaling())
     if run and "search" in jobs:
         results["search"] = recipe_run.search_rows(run, _SEARCH_BATCHES * bench.utterances)
+    if run and "peers" in jobs:
+        results["peers"] = peer_rows(run, bench.rounds)
     if "loader" in jobs:
         results["loader"] = loader_rows(run, sizes["seconds"])
     if run and "step" in jobs:

@@ -1,0 +1,19 @@
+"""Every decoder that is installed is set up so that it finds the words, with the LM's help."""
+
+import numpy as np
+
+from snowfall_like.bench.peers import TOKENS, Utterance, compare_decoders, peer_table
+from snowfall_like.lang.arpa import write_arpa
+from snowfall_like.lang.kneser_ney import train_ngram
+
+
+def test_each_decoder_mends_a_doubtful_letter_by_the_lm(tmp_path):
+    text = ["THE", "CAT", "SAT", "DOWN"]
+    write_arpa(train_ngram([text] * 9 + [["MAT"]], 3), tmp_path / "lm.arpa.gz")
+    columns = [column for letter in "THE|CAT|MAT|DOWN|" for column in (TOKENS.index(letter), 0)]
+    scores = np.where(np.eye(len(TOKENS))[columns], 0, -20).astype(np.float32)
+    scores[16, [TOKENS.index("M"), TOKENS.index("S")]] = np.log([0.55, 0.45])
+    utterances = {"right": Utterance(scores, text), "wrong": Utterance(scores, [*text[:3], "UP"])}
+    results = compare_decoders(tmp_path / "lm.arpa.gz", utterances, 2)
+    assert {row["wer"] for row in results["decoders"].values()} == {12.5}
+    assert "| Decoder, default beams" in peer_table(results)
