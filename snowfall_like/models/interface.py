@@ -15,6 +15,12 @@ from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import Fbank, FrontEnd
 
+# A user's class may have its own way to store and load itself: extra state, hooks or overrides.
+_SHARED = (
+    *("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set", "training"),
+    *("state_dict", "load_state_dict", "_load_from_state_dict", "_load_state_dict_post_hooks"),
+)
+
 
 class Model(nn.Module):
     """A `causal` one also has `right_context`, `zero_state` and `stream_step`."""
@@ -45,8 +51,7 @@ class _UsersModel(Model):
 
     def __init__(self, module: nn.Module, front_end: FrontEnd) -> None:
         super().__init__()
-        tables = "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set", "training"
-        vars(self).update({name: vars(module)[name] for name in tables}, _module=module)
+        vars(self).update({name: getattr(module, name) for name in _SHARED}, _module=module)
         vars(self).update(front_end=front_end, subsampling=_subsampling(module, front_end))
 
     def __getattr__(self, name: str) -> Any:
@@ -55,6 +60,10 @@ class _UsersModel(Model):
     def train(self, mode: bool = True) -> "_UsersModel":
         self._module.train(mode)
         self.training = mode
+        return self
+
+    def _apply(self, *arguments: Any, **options: Any) -> "_UsersModel":
+        self._module._apply(*arguments, **options)
         return self
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,3 +1,4 @@
+import copy
 import json
 import sys
 from dataclasses import asdict
@@ -30,6 +31,15 @@ class Layered(Mine):
 
     def forward(self, features, lengths):
         return super().forward(self.front_end(features) * self.training, lengths)
+
+class Counting(Mine):
+    count = 0
+
+    def get_extra_state(self):
+        return self.output.bias.new_tensor(self.count)
+
+    def set_extra_state(self, state):
+        self.count = int(state)
 
 class Raw(nn.Module):
     front_end = Waveform()
@@ -76,6 +86,15 @@ def test_a_layer_called_front_end_stays_a_layer(user_module):
     assert model.front_end.dim == 80 and "front_end.weight" in model.state_dict()
     log_probs, _ = model(torch.ones(1, 2, 80), torch.tensor([2]))
     torch.testing.assert_close(log_probs[0, 0], model.output.bias.log_softmax(0))
+
+
+def test_a_users_class_stores_and_loads_its_extra_state(user_module):
+    model = build_model(ModelConfig("my_models:Counting"), 4, trust_code=True)
+    for count, (owner, prefix) in enumerate([(model, ""), (torch.nn.Sequential(model), "0.")], 1):
+        owner.load_state_dict(owner.state_dict() | {f"{prefix}_extra_state": torch.tensor(count)})
+        assert model.count == count == owner.state_dict()[f"{prefix}_extra_state"]
+    copied = copy.deepcopy(model).double()
+    assert copied.state_dict()["output.bias"].dtype != model.state_dict()["output.bias"].dtype
 
 
 @pytest.mark.parametrize("trusted", [None, "1", "*", "my_models", "my_models:Other"])
