@@ -13,10 +13,11 @@ class NeuralLm:
 
     def __init__(self, name: str, batch_tokens: int, device: torch.device | str = "cpu") -> None:
         try:
-            from transformers import AutoModelForCausalLM, AutoTokenizer
+            from transformers import AutoModelForCausalLM, AutoTokenizer, is_torch_available
         except ImportError:
-            message = "a neural LM needs transformers; run `pip install 'snowfall-like[neural-lm]'`"
-            raise InputError(message) from None
+            raise _no_transformers() from None
+        if not is_torch_available():  # it turns itself off beside a torch that is too old for it
+            raise _no_transformers()
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             model = AutoModelForCausalLM.from_pretrained(
@@ -67,3 +68,9 @@ class NeuralLm:
             logits.float().flatten(0, 1), targets.flatten(), ignore_index=-1, reduction="none"
         )
         return (-losses.view_as(targets).sum(1)).tolist()
+
+
+def _no_transformers() -> InputError:
+    bound = " 'transformers<4.40'" if torch.__version__ < "2" else ""
+    command = f"pip install 'snowfall-like[neural-lm]'{bound}"
+    return InputError(f"a neural LM needs a transformers that fits this torch; run `{command}`")

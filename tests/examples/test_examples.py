@@ -43,7 +43,8 @@ def test_the_plain_loop_learns(capsys):
     assert last < first / 5
 
 
-def test_wav2vec2_decodes_through_our_graph(shared_data, tmp_path):
+@pytest.mark.parametrize("stored", [False, True])
+def test_wav2vec2_decodes_through_our_graph(shared_data, tmp_path, stored):
     transformers = pytest.importorskip("transformers")
     try:
         transformers.AutoConfig.from_pretrained("facebook/wav2vec2-base-960h")
@@ -55,5 +56,8 @@ def test_wav2vec2_decodes_through_our_graph(shared_data, tmp_path):
     write_arpa(train_ngram([row.split()[1:] for row in lines], 1), tmp_path / "lm.arpa")
     audio = shared_data / "flac" / f"{line.split()[0]}.flac"
     options = ["--arpa", tmp_path / "lm.arpa", audio]
+    (tmp_path / "ref").write_text(line)
+    options += ["--out", tmp_path / "out", "--ref", tmp_path / "ref"] if stored else []
     command = [sys.executable, "examples/decode_wav2vec2.py", *options]
-    assert subprocess.check_output(command, cwd=ROOT, text=True).strip() == line
+    *rates, words = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    assert words == line and [rate[:9] for rate in rates] == ["%WER 0.00"] * stored
