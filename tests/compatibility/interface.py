@@ -15,7 +15,8 @@ import click
 import snowfall_like
 from snowfall_like.cli import main, recipe
 from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.decoding.transcript import Phone, Transcript, Word
+from snowfall_like.decoding.transcript import Passage, Phone, Transcript, Word
+from snowfall_like.lattices.lattice import Lattice
 from snowfall_like.models.encoders.extractor import ExtractorOptions
 from snowfall_like.models.registry import MODELS
 from snowfall_like.objectives.output import LossOutput
@@ -24,7 +25,9 @@ from snowfall_like.recipes.recipe_config import RecipeConfig
 from snowfall_like.training.acoustic import TrainConfig
 
 LISTING = Path(__file__).with_name("interface.txt")
-RETURNED = LossOutput, Transcript, Word, Phone
+RETURNED = LossOutput, Transcript, Word, Phone, Passage, Lattice
+# The manual names only these members of a class that is otherwise internal.
+ONLY = {Lattice: ("nbest", "openfst_text", "posteriors")}
 PROGRAMS = {
     "snowfall-like": main,
     "egs/librispeech/run.sh": recipe.librispeech,
@@ -86,6 +89,9 @@ def _short_default(parameter):
 
 
 def _members(kind):
+    if kind in ONLY:
+        yield from (f"{kind.__name__}.{n}{_signature(getattr(kind, n))}" for n in ONLY[kind])
+        return
     fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     yield from (f"{kind.__name__}.{name}" for name in fields)
     for name, member in sorted(vars(kind).items()):

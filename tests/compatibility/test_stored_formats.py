@@ -14,11 +14,15 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from snowfall_like import InputError, Recognizer
+from snowfall_like.data import prepared as prepared_set
 from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
+from snowfall_like.experiment import model_folder
+from snowfall_like.graphs import lang_dir
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.arpa import read_arpa
+from snowfall_like.models.encoders import encoder_file
 from snowfall_like.pretrain.config import read_pretrain_config
 from snowfall_like.training.acoustic import TrainConfig
 from snowfall_like.training.checkpoints import Checkpoints
@@ -63,8 +67,16 @@ def train(cli, stored, *settings, status=0):
     return cli("train", *config, *inputs, *out, *settings, status=status)
 
 
-def test_the_first_version_is_kept():
-    assert RELEASES[0].name == "v1"
+def test_every_version_up_to_todays_has_its_folder():
+    todays = {
+        "data/prepared.json": prepared_set.FORMAT_VERSION,
+        "exp/model.json": model_folder.DESCRIPTION_VERSION,
+        "exp/lang/lang.json": lang_dir.FORMAT_VERSION,
+        "encoder/encoder.json": encoder_file.SETTINGS_VERSION,
+    }
+    for name, newest in todays.items():
+        found = {json.loads((folder / name).read_text())["format_version"] for folder in RELEASES}
+        assert found == set(range(1, newest + 1)), name
 
 
 def test_the_networks_give_the_stored_outputs(stored):
@@ -80,7 +92,9 @@ def test_the_prepared_set_holds_its_audios_features_and_text(stored):
     features, lengths, ids, _ = next(evaluation_batches(prepared))
     samples, rate = soundfile.read(stored / "one.flac", dtype="float32")
     row = ids.index("one")
-    expected = lhotse.Fbank().extract(samples, rate)
+    expected = lhotse.Fbank(lhotse.FbankConfig(num_filters=features.shape[2])).extract(
+        samples, rate
+    )
     np.testing.assert_allclose(features[row, : lengths[row]], expected, atol=0.02)
 
 

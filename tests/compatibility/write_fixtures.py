@@ -27,6 +27,8 @@ from snowfall_like.models.encoders.extractor import RepresentationExtractor
 from snowfall_like.pretrain.config import read_pretrain_config
 from snowfall_like.training.acoustic import TrainConfig
 
+# Not the default, so that a reader which ignores the stored front end fails.
+FRONT_END = "{name: fbank, options: {dim: 24}}"
 RUN = "device: cpu, precision: float32, valid_steps: 1000"
 TRAIN = [
     "model={name: tdnn, options: {width: 24, layers: 2, subsampling: 3, front_channels: 0}}",
@@ -36,6 +38,8 @@ TRAIN = [
 ]
 PRETRAIN = [
     "encoder={hidden_size: 8, num_hidden_layers: 1, num_attention_heads: 2, intermediate_size: 8}",
+    "encoder.input_dim=24",
+    f"encoder.front_end={FRONT_END}",
     f"training={{steps: 30, {RUN}}}",
     "optimizer.lr=0.01",
 ]
@@ -83,7 +87,7 @@ def write_fixtures(out, work):
     _write_corpus(work)
     shutil.copy(work / "one.flac", out)
     data, exp, lang = work / "data", work / "exp", work / "lang"
-    _run("prepare", work, "--out", data)
+    _run("prepare", work, "--out", data, "--front-end", FRONT_END)
     _run("lang", "--lexicon", work / "lexicon", "--transcripts", data, "--out", lang)
     config = TrainConfig.read(None, TRAIN)
     _write_config(

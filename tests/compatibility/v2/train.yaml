@@ -1,0 +1,93 @@
+format_version: 1
+model:
+  name: tdnn
+  options:
+    width: 24
+    layers: 2
+    expansion: 2
+    dropout: 0.1
+    subsampling: 3
+    front_channels: 0
+    normalisation: mean
+    causal: false
+    right_context: 0
+    kernel: 7
+  extractor: null
+  front_end: null
+data:
+  batch_seconds: 200.0
+  buckets: 60
+  pad_multiple: 1
+  max_hours: null
+  pad_to_bucket: null
+  workers: null
+  frequency_masks: 0
+  frequency_mask_bins: 15
+  time_masks_per_second: 0.0
+  time_mask_frames: 20
+  time_warp_frames: 0
+  gain_db: 0.0
+  equalizer_db: 0.0
+  frequency_warp: 0.0
+  time_stretch: 0.0
+loss:
+  den_scale: 1.0
+  mbr_weight: 1.0
+  lattice_beam: 10.0
+  search_beam: 20.0
+  output_beam: 7.0
+  min_active: 30
+  max_active: 10000
+  boost: 0.0
+  denominator: bigram
+  pruned_bigram: false
+  transcript_errors: 0.0
+  risk: posterior
+  competitors: auto
+  acoustic_scale: 1.0
+  lm_scale: 1.0
+  labels: onsets
+  tolerance: 0
+  nbest: 4
+optimizer:
+  name: AdamW
+  lr: 0.01
+  eps: 1.0e-08
+  weight_decay: 0.01
+  betas:
+  - 0.9
+  - 0.98
+  momentum: 0.95
+  muon_iterations: 5
+  schedule: hold
+  warmup_steps: 4000
+  warmup_share: 0.07
+  decay_share: 0.5
+  final_lr_scale: 0.0
+  teacher_forcing_start: 1.0
+  teacher_forcing_end: 1.0
+  teacher_forcing_steps: 1
+objective:
+  engine: auto
+  ctc_warmup: 0.1
+  ctc_weight: 0.1
+  mbr_start: 0.5
+  mbr_ramp: 0.1
+training:
+  steps: 300
+  epochs: null
+  minutes: null
+  seed: 0
+  device: cpu
+  precision: float32
+  clip_value: 5.0
+  clip_norm: null
+  accumulation: 1
+  log_steps: 50
+  valid_steps: 1000
+  checkpoint_steps: 500
+  keep_checkpoints: 3
+  average_checkpoints: 1
+  ema_decay: null
+  max_skipped_steps: 25
+  loss_scale_steps: 2000
