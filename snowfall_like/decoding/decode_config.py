@@ -128,8 +128,8 @@ class DecodeConfig(SearchConfig):
     unknown_word_cost: NonNegative = 0.5  # for each frame that a word without pronunciation takes
 
     loose: bool = False  # align a text that skips, adds and gets words wrong
-    gap_cost: Positive = 6.0  # of each place where it does so
-    gap_token_cost: Positive = 1.7  # for each token of speech there
+    gap_cost: Positive = 8.0  # of each place where it does so
+    gap_token_cost: Positive = 2.7  # for each token of speech there
     min_match: Share = 0.35  # it is refused if less of its words match, and less of the speech too
 
     def __post_init__(self) -> None:

@@ -35,6 +35,7 @@ _PIECE_WORDS = 10  # at least; a cut takes away context, and each piece has a gr
 _REACH_WORDS = 40  # a word further than this from any anchor is taken to be unspoken
 _SURE_WORDS = 30  # so many in a row are not found by chance, whatever their share of the text
 _UNKNOWN_SECONDS = 2.0  # a word outside the lexicon that lasts longer costs more than a gap
+_CONTRAST, _MOST_CONTRAST, _CONTRAST_FRAMES = 10.0, 30.0, 5000
 _PUNCTUATION, _TIE_BREAK = set('.,;:?!”"'), 0.01
 
 
@@ -51,15 +52,15 @@ def align_loosely(
     # What is written as one word, such as "well-known", is found whole or not at all.
     heads = [place for place, word in enumerate(words) if word.written] + [len(words)]
     found: dict[int, Span] = {}
-    in_gap = np.zeros(len(scores), bool)
+    speech = ~np.isin(scores.argmax(axis=1), [0, lang.separator])
+    scale, in_gap = _scale(scores, speech), np.zeros(len(scores), bool)
     for (first, start), (after, end) in pairwise(_cuts(scores, words, heads, lang, config)):
         near = [n for n in range(first, after) if min(n - first, after - n - 1) < _REACH_WORDS]
         places = [place for n in near for place in range(heads[n], heads[n + 1])]
         piece = [words[place] for place in places]
-        frames = slice(start, end)
-        spans, in_gap[frames] = _align_piece(scores[frames], piece, lang, frame_seconds, config)
+        scaled = scale * scores[start:end]
+        spans, in_gap[start:end] = _align_piece(scaled, piece, lang, frame_seconds, config)
         found |= {places[number]: span.shifted(start) for number, span in spans.items()}
-    speech = ~np.isin(scores.argmax(axis=1), [0, lang.separator])
     _check_match(found, words, speech, seconds, config.min_match)
 
     every = sorted([*found.values(), *_stray_spans(speech & in_gap, found)], key=lambda s: s.start)
@@ -74,6 +75,17 @@ def align_loosely(
         unspoken=tuple(each for each in map(Passage, skipped, ends, starts) if each.text),
         untranscribed=tuple(Passage("", word.start, word.end) for word in timed if not word.word),
     )
+
+
+def _scale(scores: np.ndarray, speech: np.ndarray) -> float:
+    """The factor that puts the best token of speech `_CONTRAST` above the median one, on average.
+
+    Models differ twofold in that, and so would the right costs of a gap.
+    """
+    frames = np.flatnonzero(speech)
+    some = scores[frames[:: len(frames) // _CONTRAST_FRAMES + 1]]
+    contrasts = np.minimum(some.max(axis=1) - np.median(some, axis=1), _MOST_CONTRAST)
+    return _CONTRAST / float(contrasts.mean()) if contrasts.any() else 1.0
 
 
 def _cuts(
@@ -177,7 +189,9 @@ def _check_match(
         hit and len(list(run)) >= _SURE_WORDS for hit, run in groupby(known, found.__contains__)
     ):
         return
-    of_text = len(sure) / max(len(known), 1)
+    # In tokens, since it is short words that are found by chance.
+    tokens = sum(len(words[place].spellings[0].tokens) for place in known)
+    of_text = sum(len(span.tokens) for span in sure) / max(tokens, 1)
     of_speech = sum(speech[span.start : span.end].sum() for span in sure) / max(speech.sum(), 1)
     if not sure or max(of_text, of_speech) < least:
         raise InputError(

@@ -29,10 +29,10 @@ def lang():
     return Lang.build(Lexicon.from_entries((name, list(name)) for name in NAMES), NAMES[:2])
 
 
-def align(lang, said, text):
-    """With sure scores, in which a word takes five frames: a blank and its four letters."""
+def align(lang, said, text, contrast=12):
+    """With scores in which a word takes five frames: a blank and its four letters."""
     ids = [token for word in said for token in (0, *map(lang.tokens.index, word))]
-    scores = np.where(np.eye(len(lang.tokens))[ids], 0, -12).astype(np.float32)
+    scores = np.where(np.eye(len(lang.tokens))[ids], 0, -contrast).astype(np.float32)
     return Decoder(lang, loose=True).align(scores, " ".join(text))
 
 
@@ -54,9 +54,11 @@ def test_anchors_are_a_longest_common_subsequence_of_runs(left, right, size):
     assert all(a[0] < b[0] and a[1] < b[1] for a, b in itertools.pairwise(pairs))
 
 
-def test_a_skipped_an_added_and_a_wrong_word_are_each_marked(lang):
+@pytest.mark.parametrize("contrast", [1, 12, 1000])
+def test_a_skipped_an_added_and_a_wrong_word_are_each_marked(lang, contrast):
     said = drawn(10, 0)
-    found = align(lang, said, [*said[:2], *said[3:5], "Fade,", *said[5:7], "chef", *said[8:]])
+    text = [*said[:2], *said[3:5], "Fade,", *said[5:7], "chef", *said[8:]]
+    found = align(lang, said, text, contrast)
     assert places(found.words) == [0, 1, 3, 4, 5, 6, 8, 9]
     assert [passage.text for passage in found.unspoken] == ["Fade,", "chef"]
     assert places(found.unspoken) == [5, 7] and places(found.untranscribed) == [2, 7]
