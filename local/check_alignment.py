@@ -147,7 +147,8 @@ def cut(given: tuple, minutes: float) -> None:
     truth = join(utterances, minutes, 0, corpus / "a")
     click.echo(run("prepare", corpus, "--out", folder / "set", "--align-with", exp)[0], nl=False)
     said = [word for sentence in truth.said for word in sentence]
-    timed = Recognizer.load(exp, max_mismatch=99).align(corpus / "a.wav", " ".join(said)).words
+    exact = Recognizer.load(exp, max_mismatch=99, unknown_word_cost=3)
+    timed = exact.align(corpus / "a.wav", " ".join(said)).words
     middles, kept = np.array([(word.start + word.end) / 2 for word in timed]), Score()
     for each in load_manifest_lazy(folder / "set" / "cuts.jsonl.gz") or ():
         first, after = middles.searchsorted([each.start, each.end])

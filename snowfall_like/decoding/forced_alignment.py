@@ -71,7 +71,13 @@ def force_alignment(
     scores = np.concatenate(
         [np.column_stack([b, b.max(axis=1) - config.unknown_word_cost]) for b in log_probs]
     )
-    path = best_alignment(scores, [word.spellings for word in words], lang, config)
+    spellings = [word.spellings for word in words]
+    path = best_alignment(scores, spellings, lang, config)
+    if not path.complete and not all(word.known for word in words):
+        # Where the model is poor, to stay in an unknown word costs less than to follow the text,
+        # and the beam may lose the right path for good.
+        scores[:, -1] -= config.gap_token_cost
+        path = best_alignment(scores, spellings, lang, config)
     if not path.complete:
         raise InputError(
             f"the transcript does not fit: only {len(path.words)} of its {len(words)} words have "

@@ -84,6 +84,15 @@ def test_a_word_outside_the_lexicon_is_placed_but_swallows_no_passage(lang):
     assert [p.text for p in found.unspoken] == ["1984"] and places(found.untranscribed) == [5]
 
 
+def test_an_unknown_word_does_not_trap_an_exact_text_that_the_model_hears_badly(lang):
+    said = drawn(300, 0)
+    ids = [token for word in said for token in (0, *map(lang.tokens.index, word))]
+    scores = np.where(np.eye(len(lang.tokens))[ids], 0, -12).astype(np.float32)
+    scores[:, lang.tokens.index("SPN")] = 1  # always a little likelier than the right token
+    found = Decoder(lang, align_min_active=10).align(scores, " ".join(["1984", *said[1:]]))
+    assert places(found.words)[1:] == [*range(1, 300)]
+
+
 def test_a_written_word_is_found_whole_or_not_at_all(lang):
     said = drawn(6, 0)
     text = [f"{said[0]}-{said[1]}", said[2], f"{said[3]}-chef", *said[4:]]
