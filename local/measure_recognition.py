@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import cycle, pairwise
 from pathlib import Path
 from typing import Any
@@ -112,22 +113,26 @@ class Measures:
         clips, decoder = self.random.sample(self.utterances, CLIPS), self._decoder(max_active=2000)
         files = [clips[at : at + CLIPS_IN_A_FILE] for at in range(0, CLIPS, CLIPS_IN_A_FILE)]
 
-        def wer(spoken: Sequence[tuple[np.ndarray, str]], **settings: Any) -> str:
-            found = decoder.decode([self._scores(features, **settings) for features, _ in spoken])
-            texts = [text.split() for _, text in spoken]
+        def wer(groups: Sequence[Sequence[tuple[np.ndarray, str]]], scores: Any) -> str:
+            texts = [" ".join(text for _, text in group).split() for group in groups]
+            found = decoder.decode([scores([x for x, _ in group]) for group in groups])
             pairs = zip(texts, found, strict=True)
             errors = sum(score_utterance(text, each.text.split()).errors for text, each in pairs)
             return f"{100 * errors / sum(map(len, texts)):.2f}"
 
-        alone = wer(clips)
-        yield "Gains, dB", "WER alone", "Joined", "Joined, with level_jump_db=0"
+        def apart(parts: list[np.ndarray]) -> np.ndarray:
+            return np.concatenate([*map(self._scores, parts)])
+
+        def joined(gains: Sequence[int], parts: list[np.ndarray], **settings: Any) -> np.ndarray:
+            steps = cycle(gain * math.log(10) / 10 for gain in gains)  # features are log powers
+            return self._scores(np.concatenate([x + next(steps) for x in parts]), **settings)
+
+        yield f"{sum(len(text.split()) for _, text in clips)} words", "WER"
+        yield "alone", wer([[clip] for clip in clips], apart)
+        yield "the scores of each alone, joined", wer(files, apart)
         for gains in ((0, -30), (0, -20, -10, -30)):
-            turns = cycle(gain * math.log(10) / 10 for gain in gains)  # features are log powers
-            joined = [
-                (np.concatenate([x + next(turns) for x, _ in file]), " ".join(t for _, t in file))
-                for file in files
-            ]
-            yield ", ".join(map(str, gains)), alone, wer(joined), wer(joined, level_jump_db=0)
+            yield f"joined at {gains} dB", wer(files, partial(joined, gains))
+            yield "with level_jump_db=0", wer(files, partial(joined, gains, level_jump_db=0))
 
     def _phrases(self, features: np.ndarray, aligned: Any) -> Iterator[tuple[np.ndarray, str]]:
         words = aligned.words
