@@ -15,7 +15,10 @@ os.environ["SNOWFALL_LIKE_K2_INDEX"] = ""  # no test may reach the real one
 if shutil.which("nvidia-smi") is None:
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when it is imported
 
-OLD_TORCH_FOLDERS = "compatibility", "models", "objectives", "training"
+OLD_TORCH_TESTS = {
+    *("test_stored_formats", "test_layers", "test_models", "test_tracing"),
+    *("test_loss", "test_loop", "test_optimizer"),
+}
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -25,7 +28,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "k2" in item.fixturenames or "k2" in item.name:
             item.add_marker("k2")
-        if item.path.parent.name in OLD_TORCH_FOLDERS:
+        if item.path.stem in OLD_TORCH_TESTS:
             item.add_marker("old_torch")
 
 

@@ -15,7 +15,6 @@ from snowfall_like.scoring.markdown import markdown_table
 SMALL = "--utterances", 2, "--rounds", 1
 
 
-@pytest.mark.old_torch
 def test_every_job_runs_on_a_recipe(demo_run, cli):
     results = json.loads(cli("bench", demo_run, "--json", *SMALL, "--seconds", 1).stdout)
     rows = {(row["job"], row["output"]): row for row in results["losses"]}
@@ -36,6 +35,12 @@ def test_generated_workload_needs_no_recipe(cli, monkeypatch):
     text = cli("bench", "--only", "pieces", *SMALL).stdout
     assert "generated" in text and text.count("MMI, 500 tokens") == 4
     assert "need RUN" in cli("bench", "--only", "search", status=2).stderr
+
+
+def test_the_engines_that_race_give_the_same_gradients(cli, monkeypatch, k2):
+    monkeypatch.setattr(workload, "_SENTENCE_WORDS", (2, 3))
+    results = json.loads(cli("bench", "--only", "mbr", "--only", "graph", "--json", *SMALL).stdout)
+    assert len(results["losses"]) == 6 and all(r["least_cosine"] > 0.9 for r in results["losses"])
 
 
 def test_peak_memory_sees_an_array_that_is_freed_again():

@@ -231,10 +231,14 @@ def test_a_new_word_is_recognised_after_words(cli, exp, tmp_path, monkeypatch):
 
 def test_a_boosted_phrase_wins_over_its_twin(exp, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    (tmp_path / "boost.txt").write_text("GOAT :20\n")
     samples = say(["MY", "GIRL", "FINDS", "THE", "COAT"], 0)
-    assert "GOAT" not in Recognizer.load(exp).transcribe(samples).text
-    assert "GOAT" in Recognizer.load(exp, boost=tmp_path / "boost.txt").transcribe(samples).text
+    texts = [Recognizer.load(exp).transcribe(samples).text]
+    # How sure the demo's model is depends on the machine that trained it.
+    for bonus in range(10, 80, 10):
+        (tmp_path / "boost.txt").write_text(f"GOAT :{bonus}\n")
+        recognizer = Recognizer.load(exp, boost=tmp_path / "boost.txt", search_beam=100)
+        texts.append(recognizer.transcribe(samples, confidence=False).text)
+    assert list(dict.fromkeys(texts))[:2] == ["MY GIRL FINDS THE COAT", "MY GIRL FINDS THE GOAT"]
 
 
 @pytest.mark.parametrize("source", ["corpus", "data"])

@@ -29,12 +29,12 @@ def test_the_worked_examples_run_and_their_assertions_hold(tmp_path, monkeypatch
 def test_the_worked_model_trains(cli, demo_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    Path("my_models.py").write_text(blocks("python")[-1])
+    Path("worked_models.py").write_text(blocks("python")[-1])
     (command,) = blocks("sh")
     _, *words = shlex.split(command.replace("\\\n", ""))
     cli(*(word.replace("out/demo", str(demo_run)) for word in words))
     stored = json.loads(Path("stacked/model.json").read_text())
-    assert stored["model"]["name"] == "my_models:Stacked"
+    assert stored["model"]["name"] == "worked_models:Stacked"
 
 
 def test_the_plain_loop_learns(capsys):

@@ -1,6 +1,7 @@
 """Graphs from OpenFst files and n-gram models, and topologies of one's own."""
 
 import math
+from functools import cache
 from itertools import product
 
 import kaldifst
@@ -34,6 +35,7 @@ def test_epsilons_are_summed(seed, binary, tmp_path):
     final = {5: 0.25, 2: 0.0}
     text = "".join(f"{a} {b} {label} 0 {cost}\n" for a, b, label, cost in arcs) + "5 0.25\n2\n"
 
+    @cache
     def mass(state, t):
         ways = math.exp(-final.get(state, math.inf)) * (t == 4)
         for source, target, label, cost in arcs:

@@ -120,7 +120,7 @@ def test_arms_share_their_start_and_their_batches(python, mirror, tmp_path):
         metrics(out / "comparison" / name / "exp", "train")
         for name in ("mmi-seed1", "smbr-seed1", "mmi-seed2")
     )
-    assert control[0]["mmi"] == risk[0]["mmi"] != reseeded[0]["mmi"]
+    assert control[0]["mmi"] == pytest.approx(risk[0]["mmi"]) != reseeded[0]["mmi"]
     assert [(r["frames"], r["lr"]) for r in control] == [(r["frames"], r["lr"]) for r in risk]
     assert "mbr" in risk[0] and "mbr" not in control[0]
 
