@@ -1,6 +1,6 @@
 """Decode facebook/wav2vec2-base-960h with your own word language model.
 
-    pip install 'snowfall-like[neural-lm]'
+    pip install '.[neural-lm]'
     python decode_wav2vec2.py --arpa LM.arpa [--out OUT [--ref TEXT]] AUDIO...
 
 Only `network_scores` knows the model. Any CTC model will do, with its tokens and frame rate.
