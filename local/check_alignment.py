@@ -43,7 +43,8 @@ def read_utterances(source: Path, speakers: Path | None = None) -> list[Spoken]:
 def join(utterances: list[Spoken], minutes: float, place: int, out: Path) -> Damaged:
     """Write `out`.wav and .txt, from the utterance at `place` on, and round again if need be."""
     rng, running = np.random.default_rng(place), [word for _, words in utterances for word in words]
-    words, homes, edges, said = [], [], [0.0], []
+    words, homes, edges = [], [], [0.0]
+    said: list[list[str]] = []
     with soundfile.SoundFile(out.with_suffix(".wav"), "w", SAMPLE_RATE, 1) as file:
         while edges[-1] < 60 * minutes:
             (path, sentence), lot = utterances[place % len(utterances)], rng.random()

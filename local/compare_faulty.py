@@ -21,9 +21,9 @@ _SEARCH = "lm_scale=1.2", "search_beam=16", "max_active=3000"
 
 def damaged(text: str, words: list[str], rate: float) -> str:
     """`rate` of the words replaced, given a neighbour or left out. Equal texts fare alike."""
-    rng, result = random.Random(text), []
+    rng, result = random.Random(text), list[str]()
     for word in text.split():
-        faults = [rng.choice(words)], [word, rng.choice(words)], []
+        faults: list[list[str]] = [[rng.choice(words)], [word, rng.choice(words)], []]
         result += rng.choice(faults) if rng.random() < rate else [word]
     return " ".join(result)
 

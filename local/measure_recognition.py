@@ -46,11 +46,12 @@ class Measures:
         for position in range(len(prepared)):
             _, features, (supervision,) = prepared.example(prepared.record(position))
             if supervision.speaker in chosen:
-                self.utterances.append((np.float32(features), supervision.text))
+                self.utterances.append((features.astype(np.float32), supervision.text))
 
     def grammar(self) -> Rows:
         """Phrases are what lies between two pauses of an utterance, by forced alignment."""
-        phrases, aligner = [], self._decoder()
+        phrases: list[tuple[np.ndarray, str]] = []
+        aligner = self._decoder()
         for features, text in self.utterances:
             if all(word in self.exp.lexicon for word in text.split()):
                 with suppress(InputError):

@@ -192,7 +192,7 @@ def _read_yaml(path: StrPath) -> dict[str, Any]:
     for event in yaml.parse(text) if settings.get("include") else ():
         if isinstance(event, yaml.ScalarEvent) and not event.value and not event.style:
             message = "nothing follows the colon; delete the line to keep what is included"
-            line = event.start_mark and event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else None
             raise InputError(f"{message}, or write null to drop it", path, line)
     check_version(settings.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
     return settings

@@ -62,7 +62,7 @@ class Pipeline:
 
     def words(self, utterance: Sequence[Sentence], trial: Trial) -> list[str]:
         """The words that `transcript` would give, by any trial, and without their times."""
-        words = []
+        words: list[str] = []
         for sentence in utterance:
             if trial.method == "lexicon-free":
                 names = [name for name, _ in self.methods.speller(sentence.words[trial])]
@@ -113,9 +113,10 @@ class Pipeline:
     def spans(self, sentence: Sentence, trial: Trial, confidence: bool = False) -> list[Span]:
         """A trial's words in a decoded sentence, in frames of the whole utterance."""
         lang, ids, path = self.lang, sentence.words[trial], sentence.paths.get(trial)
+        spellings: Iterator[Sequence[Pronunciation]]
         if trial.method == "lexicon-free":
             spelt = self.methods.speller(ids)
-            words, spellings = [word for word, _ in spelt], ([Pronunciation(t)] for _, t in spelt)
+            words, spellings = [word for word, _ in spelt], ((Pronunciation(t),) for _, t in spelt)
         else:
             words = [lang.words[word] for word in ids]
             spellings = (lang.lexicon.pronunciations(word) for word in words)

@@ -85,7 +85,7 @@ class Search:
         frames, (sources, targets, arcs), endings, complete, self.narrowed_frames = search_lattice(
             (graph.arc_starts, *columns),
             log_probs,
-            tuple(config.search_weights),
+            (config.lm_scale, config.word_penalty),
             (config.search_beam, config.output_beam),
             (config.min_active, config.max_active),
         )

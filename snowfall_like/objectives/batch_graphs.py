@@ -27,7 +27,9 @@ class Weighted(NamedTuple):
     weights: Tensor | None
 
     def scaled(self, factor: float) -> "Weighted":
-        return self if factor == 1 or self.weights is None else Weighted(self[0], factor * self[1])
+        if factor == 1 or self.weights is None:
+            return self
+        return Weighted(self.graphs, factor * self.weights)
 
 
 class OwnDenominator:

@@ -56,9 +56,9 @@ def faulty_chain(
     skipped: list[tuple[int, float]] = []
     for word in words:
         variants, ends = lexicon.pronunciations(word), []
-        for tokens, log_prob in variants:
-            ways = add_state(read + skipped, tokens[0], log_prob)
-            for token in tokens[1:]:
+        for (first, *rest), log_prob in variants:
+            ways = add_state(read + skipped, first, log_prob)
+            for token in rest:
                 ways = add_state(ways, token, 0.0)
             ends += ways
         invented = sum(bigram[pair] for pair in pairwise((0, *variants[0].tokens)))

@@ -217,8 +217,8 @@ class FusedPaths:
         graph, (beam, _, *active) = as_graph(self._graphs[n]), self._beams or _EXACT
         arcs = graph.arc_starts, graph.destinations, graph.labels, graph.onsets, self._scored(graph)
         frames = self._frames(n).astype(np.float64)
-        total, *trellis = logarithmic_sweep(frames, *arcs, float(beam), *active)
-        return total, Trellis(*trellis), graph
+        found = logarithmic_sweep(frames, *arcs, float(beam), *active)
+        return found[0], Trellis(*found[1:]), graph
 
     def _keep(self, n: int, total: float, trellis: Trellis, graph: Graph) -> None:
         self._totals[n], self._trellises[n] = total, (trellis, graph)

@@ -60,7 +60,7 @@ class MmiMbrLoss(nn.Module):
         ):
             if is_given and overrides(compiler, method):
                 raise InputError(f"{rival} would replace the compiler's own {method}; drop one")
-        self._denominator = denominator and OwnDenominator(denominator, compiler._graphs)
+        self._denominator = OwnDenominator(denominator, compiler._graphs) if denominator else None
 
     def forward(
         self,

@@ -86,7 +86,8 @@ class MaskedAcousticTask(Task):
         size = max(features.shape[1] // rate, 1) * rate
         clean = torch.nn.functional.pad(clean, (0, 0, 0, size - features.shape[1]))
         lengths = [length // rate * rate for length in batch.lengths.tolist()]
-        altered, cells = clean.numpy().copy(), np.zeros(clean.shape, bool)
+        altered = clean.numpy().copy()
+        cells: np.ndarray = np.zeros(clean.shape, bool)
         for row, (cut_id, length) in enumerate(zip(batch.cut_ids, lengths, strict=True)):
             # In validation a cut is always altered in one way, so that figures are comparable.
             seed = int(torch.randint(2**62, ())) if self.training else zlib.crc32(cut_id.encode())

@@ -53,7 +53,7 @@ class Evaluation:
             writer = lattice_writer(self._out / "lattices", methods.lang.words, weights)  # type: ignore[assignment]
         with writer as write:
             for batch in self._batches(tqdm(utterances, "decode", total, unit="utt", disable=None)):
-                stages = ["lattices"] if write else []
+                stages: list[str] = ["lattices"] if write else []
                 decoded = self._pipeline.decode_batch([each.log_probs for each in batch], stages)
                 for (name, *_), sentences in zip(batch, decoded, strict=True):
                     for trial, hypotheses in self._hypotheses.items():

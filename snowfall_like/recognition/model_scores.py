@@ -31,8 +31,8 @@ def model_scores(
 ) -> Iterator[Scored]:
     """One for each supervision of `speakers`, or of all. Perturbed copies are left out."""
     front_end, rate = scorer.front_end, scorer.rate
-    selection = {"speakers": speakers, "perturbed": False, "front_end": front_end}
-    for batch in evaluation_batches(prepared, **selection):
+    batches = evaluation_batches(prepared, speakers=speakers, perturbed=False, front_end=front_end)
+    for batch in batches:
         cuts = zip(batch.features.numpy(), batch.lengths.tolist(), strict=True)
         outputs = scorer.batch([features[:length] for features, length in cuts])
         for scores, supervisions in zip(outputs, batch.supervisions, strict=True):

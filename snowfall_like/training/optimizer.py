@@ -29,9 +29,7 @@ class Optimizer:
     ) -> None:
         self.config = config
         self.schedule = Schedule(config)
-        self._names: dict[Tensor, str] = {
-            w: name for name, w in named_parameters if w.requires_grad
-        }
+        self._names = {weight: name for name, weight in named_parameters if weight.requires_grad}
         self.parameters = list(self._names)
         if not self.parameters:
             raise InputError("every parameter is frozen, so there is nothing to train")
@@ -75,7 +73,7 @@ class Optimizer:
         for part in self._parts:
             for weight, state in part.state.items():
                 for key, value in state.items():
-                    name = f"{self._names[weight]}/{key}"
+                    name = f"{self._names[weight]}/{key}"  # type: ignore[index]
                     if isinstance(value, Tensor):
                         stored[name] = value
                     elif value is not None:

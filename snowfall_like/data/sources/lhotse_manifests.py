@@ -175,7 +175,8 @@ def _manifest(kind: str, raw: Any, origin: Origin) -> Any:
 
     built = getattr(lhotse, kind)
     try:
-        values = {f.name: None for f in fields(built) if f.default is f.default_factory is MISSING}
+        required = (f.name for f in fields(built) if f.default is f.default_factory is MISSING)
+        values: dict[str, Any] = dict.fromkeys(required)
         for name in {field.name for field in fields(built)}.intersection(raw).difference(_UNREAD):
             values[name] = raw[name]
             if name in _LISTS:

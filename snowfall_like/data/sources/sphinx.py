@@ -19,7 +19,8 @@ _NOT_SAID = re.compile(r"</?s>|<sil>|(?<=\S)\(\d+\)", re.IGNORECASE)
 
 
 def read_sphinx(path: Path, reading: Reading) -> Iterator[Utterance]:
-    return name_by_file(_pair(*(path.with_suffix(suffix) for suffix in SUFFIXES), reading))
+    files, transcription = map(path.with_suffix, SUFFIXES)
+    return name_by_file(_pair(files, transcription, reading))
 
 
 def _pair(files: Path, transcription: Path, reading: Reading) -> Iterator[Utterance]:
