@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any
 
 import click
@@ -19,6 +20,7 @@ COMMANDS = {
     "lang": "Build tokens, words and the decoding graph.",
     "train": "Train an acoustic model with MMI and MBR.",
     "pretrain": "Pre-train an encoder on audio without transcripts.",
+    "import": "Turn a Hugging Face CTC model into a model folder.",
     "decode": "Decode a prepared set and score it.",
     "score": "Word error rate of hypotheses against references.",
     "compare": "Whether two systems' WERs really differ.",
@@ -38,6 +40,7 @@ _HOSTS = {
     "compare": "score",
     "report": "score",
     "graph": "export",
+    "import": "export",
     "find": "transcribe",
     "gpu-check": "doctor",
 }
@@ -50,7 +53,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _HOSTS:
             host = import_module(f"{__name__}.{_HOSTS[cmd_name]}")
-            return getattr(host, cmd_name.replace("-", "_"))
+            return getattr(host, cmd_name.replace("-", "_") + "_" * iskeyword(cmd_name))
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

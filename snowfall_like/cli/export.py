@@ -1,11 +1,30 @@
-"""`snowfall-like export` and `graph`, which write a model out for other programs."""
+"""`snowfall-like import`, `export` and `graph`: models from and for other programs."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.cli.options import FILE, PATH
+from snowfall_like.cli.options import FILE, PATH, encoding_option
+
+
+@click.command("import")
+@click.argument("name")
+@click.option("--out", type=PATH, metavar="EXP", required=True, help="The model folder to write.")
+@click.option("--arpa", type=PATH, help="A language model.  [default: greedy decoding]")
+@click.option("--lm-text", type=PATH, multiple=True, help="Or text to train one on.")
+@click.option("--lexicon", type=PATH, help="The words' tokens, if those are phones.")
+@click.option("--language", help="Which adapter and tokens, of a model such as MMS.")
+@encoding_option
+def import_(name: str, out: Path, **options: Any) -> None:
+    """Turn the Hugging Face CTC model NAME, a hub name or a folder, into a model folder.
+
+    Only safetensors weights are read, and no code from the model's repository is run.
+    """
+    from snowfall_like.experiment.importing import import_model
+
+    click.echo(f"{out}: {import_model(name, out, **options)}")
 
 
 @click.command()

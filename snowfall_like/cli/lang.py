@@ -35,6 +35,12 @@ logger = logging.getLogger(__name__)
 )
 @click.option("--g2p", is_flag=True, help="Guess the pronunciations that the lexicon lacks.")
 @click.option("--tokens", type=PATH, help="Another CTC model's token table, to decode its output.")
+@click.option(
+    "--like",
+    type=PATH,
+    metavar="EXP",
+    help="Keep this model's tokens, topology and lexicon, and spell or guess the words it lacks.",
+)
 @click.option("--language", help="Which table of --tokens, if it has one for each language.")
 @click.option("--open-vocabulary", is_flag=True, help="Let letters or pieces spell unknown words.")
 @click.option(

@@ -15,7 +15,7 @@ from snowfall_like.recipes.runner import run_stages
 SOURCE = click.Path(path_type=Path, exists=True, resolve_path=True)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 LIBRISPEECH_CONFIGS = {
-    path.stem: path for path in SHIPPED.glob("librispeech/*.yaml") if "pretrain" not in path.stem
+    path.stem: path for path in SHIPPED.glob("librispeech/*.yaml") if not path.match("pretrain-*")
 }
 _NUMBER = click.IntRange(min=0)
 _SCORE_STAGE = 5
@@ -32,6 +32,12 @@ _stage_options = together(
 
 def _as_settings(flags: dict[str, str | None]) -> tuple[str, ...]:
     return tuple(f"recipe.{key}={json.dumps(value)}" for key, value in flags.items() if value)
+
+
+def _last_stage(recipe: Recipe, config: Path, stage: int, stop_stage: int | None) -> int:
+    if stage > _SCORE_STAGE and recipe.config.comparison is None:
+        raise InputError(f"has no recipe.comparison, so its last stage is {_SCORE_STAGE}", config)
+    return max(stage, _SCORE_STAGE) if stop_stage is None else stop_stage
 
 
 @click.group()
@@ -81,9 +87,7 @@ def librispeech(
     out = out or (egs or Path()) / "out" / path.stem
     overrides += _as_settings({"unit": unit})
     recipe = Recipe.read(out, path, overrides, config in LIBRISPEECH_CONFIGS, device)
-    last = max(stage, _SCORE_STAGE) if stop_stage is None else stop_stage
-    if stage > _SCORE_STAGE and recipe.config.comparison is None:
-        raise InputError(f"has no recipe.comparison, so its last stage is {_SCORE_STAGE}", path)
+    last = _last_stage(recipe, path, stage, stop_stage)
     run_stages(librispeech_stages(recipe, corpus, lm_text), recipe.out, stage, last)
 
 
@@ -101,13 +105,21 @@ def librispeech(
 @click.option("--lexicon-encoding", metavar="NAME", help="If the lexicon's is another.")
 @click.option("--lm-text", type=SOURCE, metavar="FILE", help="[default: the training transcripts]")
 @click.option("--arpa", type=SOURCE, metavar="FILE", help="A finished LM, in place of --lm-text.")
-@click.option("--config", type=SOURCE, metavar="YAML", help="[default: the shipped custom/default]")
+@click.option("--init", type=SOURCE, metavar="EXP", help="Adapt this trained or imported model.")
+@click.option(
+    "--pretrained",
+    metavar="NAME",
+    help="Start from this encoder: a Hugging Face name or folder, or a folder from `pretrain`.",
+)
+@click.option("--config", type=SOURCE, metavar="YAML", help="[default: a shipped one of custom/]")
 @click.option("--out", type=FOLDER, help="[default: out/custom, or out beside run.sh]")
 @_unit_option
 @_egs_option
 @_stage_options
 def custom(
     config: Path | None,
+    init: Path | None,
+    pretrained: str | None,
     encoding: str | None,
     lexicon_encoding: str | None,
     out: Path | None,
@@ -121,15 +133,20 @@ def custom(
 ) -> None:
     """From your own recordings to a WER: 1 prepare, 2 lang, 3 train, 4 decode, 5 score.
 
-    A SOURCE is anything that `snowfall-like prepare` reads.
+    A SOURCE is anything that `snowfall-like prepare` reads. With --init, or a --pretrained CTC
+    model, the WER before training is printed too. Stage 6 compares objectives.
     """
-    from snowfall_like.recipes.custom import CONFIG, custom_stages
+    from snowfall_like.recipes.custom import choose_start, custom_stages
 
     out = out or (egs / "out" if egs else Path("out", "custom"))
     overrides += _as_settings({"unit": unit, "prepare.encoding": encoding, "lm_encoding": encoding})
     overrides += _as_settings({"lang.lexicon_encoding": lexicon_encoding or encoding})
-    recipe = Recipe.read(out, config or CONFIG, overrides, config is None, device)
-    run_stages(custom_stages(recipe, **sources), recipe.out, stage, stop_stage)
+    own_tokens = bool(sources["lexicon"]) or any("recipe.lang.units=" in o for o in overrides)
+    start = choose_start(init, pretrained, own_tokens, out)
+    path = config or start.config
+    recipe = Recipe.read(out, path, (*start.settings, *overrides), config is None, device)
+    last = _last_stage(recipe, path, stage, stop_stage)
+    run_stages(custom_stages(recipe, start, **sources), recipe.out, stage, last)
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """Settings of batching and augmentation: the `data` section of a training config."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 from annotated_types import Ge, Le
 
@@ -23,6 +23,8 @@ class DataConfig(Settings):
     # Unless these two are set, they follow whether the batches are for a GPU.
     pad_to_bucket: bool | None = None
     workers: Annotated[int, Ge(0), Le(64)] | None = None
+    # Keep a frozen encoder's output in the prepared sets. Its input is then not augmented.
+    cache_encoder: bool = True
 
     # SpecAugment. Widths are uniform from 0 to the setting, in bins and in frames.
     frequency_masks: NonNegativeInt = 2
@@ -36,3 +38,9 @@ class DataConfig(Settings):
     equalizer_db: NonNegative = 0.0
     frequency_warp: _UpToHalf = 0.0
     time_stretch: _UpToHalf = 0.0
+
+    def without_augmentation(self) -> "DataConfig":
+        masks = "frequency_masks", "time_masks_per_second", "time_warp_frames"
+        changes = "gain_db", "equalizer_db", "frequency_warp", "time_stretch"
+        off: dict[str, Any] = dict.fromkeys((*masks, *changes), 0)
+        return replace(self, **off)

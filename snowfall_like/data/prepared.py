@@ -21,6 +21,7 @@ from snowfall_like.data.sources.reading import moved
 
 FORMAT_VERSION = 2
 SUMMARY_FILE = "prepared.json"
+ENCODER_CACHE = "encoder-cache"  # a folder that `train` adds, and that may be deleted
 # Seconds by which a decoder's count may differ from the manifest's.
 _LENGTH_TOLERANCE = 0.05
 

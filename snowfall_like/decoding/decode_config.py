@@ -97,6 +97,9 @@ class DecodeConfig(SearchConfig):
     # Consensus and the oracle fill a table of states by words. Past this, the lattice is pruned.
     max_alignment_cells: Count = 20_000_000
 
+    cache_encoder: bool = (
+        False  # add a frozen encoder's output to the prepared set, as `train` does
+    )
     whole_seconds: NonNegative = 40.0  # an utterance up to this long has no windows and no cuts
     # Of longer audio the network sees this much at once: about the length of its training
     # utterances, since it normalises by what it sees. Its output near an edge is thrown away.

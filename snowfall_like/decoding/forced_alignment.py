@@ -14,6 +14,7 @@ from snowfall_like.decoding.word_times import Span, word_spans
 from snowfall_like.graphs.lang_dir import Lang
 from snowfall_like.graphs.open_vocabulary import spell_out
 from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.graphs.token_table import with_spelt_words
 from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.lexicon import Pronunciation
 from snowfall_like.lang.normalise import written_words
@@ -42,6 +43,7 @@ def text_words(text: str, lang: Lang) -> list[TextWord]:
     lexicon, pairs = lang.lexicon, [(word, word) for word in text.split()]
     if not all(word in lexicon for word, _ in pairs):
         pairs = written_words(text)
+        lexicon = with_spelt_words(lexicon, (word for word, _ in pairs))
     if not pairs:
         raise InputError("the transcript has no words; give the words that are spoken")
     if unknown := list(dict.fromkeys(word for word, _ in pairs if word not in lexicon)):

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Literal
@@ -11,8 +11,10 @@ from typing import Literal
 from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.experiment import DESCRIPTION, LANG
 from snowfall_like.graphs.lang_dir import LangDir, check_output, from_ngrams
-from snowfall_like.graphs.token_table import token_table
+from snowfall_like.graphs.open_vocabulary import SPELT
+from snowfall_like.graphs.token_table import TokenTable, spelling_table, token_table
 from snowfall_like.graphs.topology import TopologyName
 from snowfall_like.lang.arpa import NgramModel, read_arpa
 from snowfall_like.lang.kneser_ney import NgramConfig, train_ngram
@@ -37,6 +39,7 @@ class LangSources:
     lm_text: tuple[Path, ...] = ()
     transcripts: Path | None = None
     tokens: Path | None = None
+    like: Path | None = None
     units: Literal["phones", "letters", "bpe"] = "phones"
     bpe_size: int = 500
     stress: bool | None = None  # by default CMUdict loses its marks, and `lexicon` keeps them
@@ -64,6 +67,8 @@ class LangSources:
             and self.bpe_size != LangSources.bpe_size,
             "--stress and tokens that spell": self.stress
             and (spelt or (self.tokens and not self.lexicon)),
+            "--like and --tokens, --units, --stress or --topology": self.like
+            and (self.tokens or spelt or self.stress or self.topology != LangSources.topology),
             "--language and no --tokens": self.language and not self.tokens,
         }
         for options, clash in clashes.items():
@@ -79,6 +84,8 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
     encoding = sources.encoding
     if sources.tokens:
         table = token_table(sources.tokens, language=sources.language, encoding=encoding)
+    if like := sources.like:
+        sources, table, lexicon = _like(sources, like)
     if sources.lexicon:
         lexicon = Lexicon.read(
             sources.lexicon,
@@ -124,10 +131,24 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
             *(100 - 100 * unseen / spoken.total(), f"{spoken.total():,}"),
         )
     separator, columns = (table.separator, table.columns) if table else (0, None)
+    if like:
+        separator = LangDir(like / LANG).separator
     lang = from_ngrams(
         lexicon, model, sources.topology, separator, columns, sources.open_vocabulary
     )
     return lang.save(out)
+
+
+def _like(sources: LangSources, exp: Path) -> tuple[LangSources, TokenTable, Lexicon | None]:
+    """The settings and tokens of the model `exp`, and its lexicon unless the tokens spell."""
+    if not (exp / DESCRIPTION).is_file():
+        raise InputError(f"has no {DESCRIPTION}; give a folder that `train` or `import` wrote", exp)
+    own = LangDir(exp / LANG)
+    is_open = sources.open_vocabulary or (SPELT in own.words and not sources.lexicon)
+    changed = replace(sources, like=None, topology=own.topology, open_vocabulary=is_open, g2p=True)
+    words = [word for word in own.lexicon.words if word != SPELT]
+    lexicon = None if spelling_table(own.lexicon) else own.lexicon.restricted(words)
+    return changed, TokenTable.in_order(own.tokens), lexicon
 
 
 def _transcripts(sources: LangSources) -> Iterator[list[str]]:

@@ -21,6 +21,7 @@ from snowfall_like.base.storage import (
     write_json,
 )
 from snowfall_like.base.textio import StrPath
+from snowfall_like.experiment import DECODING, DESCRIPTION, DESCRIPTION_VERSION, LANG, WEIGHTS
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.models.interface import Model
@@ -28,8 +29,6 @@ from snowfall_like.models.registry import ModelConfig, build_model
 from snowfall_like.models.tensors import load_weights, to_arrays, to_tensors
 
 FORMAT_VERSION = 1
-DESCRIPTION_VERSION = 2  # version 1 has `num_features` for a front end, and always a bigram
-DESCRIPTION, WEIGHTS, LANG, DECODING = "model.json", "model.safetensors", "lang", "decoding.json"
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,19 @@ class ModelDescription:
     model: ModelConfig
     tokens: list[str]
     topology: Literal["standard", "modified"]
+
+
+def read_description(folder: Path) -> ModelDescription:
+    if not (folder / DESCRIPTION).is_file():
+        if (folder / "checkpoints").is_dir():
+            message = "holds no finished acoustic model; run `train` again to finish it"
+        else:
+            message = f"has no {DESCRIPTION}; give the --out folder of `snowfall-like train`"
+        raise InputError(message, folder)
+    content = read_json(folder / DESCRIPTION, DESCRIPTION_VERSION)
+    del content["format_version"]
+    content.pop("num_features", None)
+    return build(ModelDescription, content, path=folder / DESCRIPTION)
 
 
 @dataclass(frozen=True)
@@ -53,16 +65,7 @@ class StoredModel:
     @classmethod
     def read(cls, folder: StrPath) -> "StoredModel":
         folder = Path(folder)
-        if not (folder / DESCRIPTION).is_file():
-            if (folder / "checkpoints").is_dir():
-                message = "holds no finished acoustic model; run `train` again to finish it"
-            else:
-                message = f"has no {DESCRIPTION}; give the --out folder of `snowfall-like train`"
-            raise InputError(message, folder)
-        content = read_json(folder / DESCRIPTION, DESCRIPTION_VERSION)
-        del content["format_version"]
-        content.pop("num_features", None)
-        description = build(ModelDescription, content, path=folder / DESCRIPTION)
+        description = read_description(folder)
         arrays = read_arrays(folder / WEIGHTS, FORMAT_VERSION)
         size = len(description.tokens)
         bigram = torch.tensor(arrays["bigram"]) if "bigram" in arrays else None
@@ -142,8 +145,13 @@ def write_experiment(
 
 
 def self_contained(config: ModelConfig, model: Any) -> ModelConfig:
-    """A config that rebuilds `model` without today's defaults or an extractor's own files."""
+    """A config that rebuilds `model` without today's defaults or an encoder's own files."""
     config = dataclasses.replace(config.with_defaults(), front_end=model.front_end.describe())
+    if config.encoder is not None:
+        # Its name may be a path, which must not decide whether a run can be resumed.
+        return dataclasses.replace(
+            config, encoder=dataclasses.asdict(model.options) | {"name": None}
+        )
     if config.extractor is None:
         return config
     return dataclasses.replace(config, extractor=model.extractor.self_contained_options())

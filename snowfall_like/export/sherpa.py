@@ -51,6 +51,10 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
         raise InputError(f"--beam must be a finite number, 1 or more, not {beam}")
     check_replaceable(out, SUMMARY, MODEL, GRAPH, TOKENS, WORDS)
     loaded = Experiment.load(experiment)
+    if loaded.model_config.encoder is not None:
+        raise InputError(
+            "has a pretrained encoder, which cannot be exported; use `transcribe`", experiment
+        )
     lang, config = loaded.lang, DecodeConfig.from_stored(loaded.decoding)
     scale = SHERPA_BEAM / beam
     model = loaded.model if scale == 1 else _Scaled(loaded.model, scale).eval()

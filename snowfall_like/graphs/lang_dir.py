@@ -28,7 +28,7 @@ from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.lexicon_grammar import compose_lexicon
 from snowfall_like.graphs.open_vocabulary import PROBABILITY, SPELT, spell_out, spelling_tokens
 from snowfall_like.graphs.token_graph import TokenGraph
-from snowfall_like.graphs.token_table import token_table
+from snowfall_like.graphs.token_table import TokenTable, token_table
 from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.arpa import NgramModel, read_arpa, write_arpa
 from snowfall_like.lang.disambiguation import disambiguation_symbols
@@ -57,6 +57,7 @@ class Lang:
     tokens: list[str]  # the blank first
     words: list[str]  # those that the graph can put out, by id; 0 is `<eps>`
     grammar: Grammar
+    has_lm = True  # without one, a model's own best tokens are its words
 
     def __init__(
         self,
@@ -136,6 +137,8 @@ class Lang:
         summary: dict[str, Any] = {"topology": self.topology, "separator": self.separator}
         if self.columns != list(range(len(self.tokens))):
             summary["columns"] = self.columns
+        if not self.has_lm:
+            summary["has_lm"] = False
         summary |= {"tokens": len(self.tokens), "words": len(words)}
         summary |= {"states": graph.num_states, "arcs": graph.num_arcs}
         with atomic_path(folder) as new:
@@ -172,6 +175,7 @@ class LangDir(Lang):
         self.summary = summary = _read_summary(self.folder)
         self.topology, self.separator = summary["topology"], summary["separator"]
         self.columns = summary.get("columns") or list(range(summary["tokens"]))
+        self.has_lm = summary.get("has_lm", True)
         self.digest: str = summary["digest"]  # differs whenever the lexicon or the graph does
         self.lm = self.arpa = self.folder / ARPA_FILE
 
@@ -225,6 +229,20 @@ def from_ngrams(
         grammar = grammar.with_unigrams(np.array([len(words)]), math.log(PROBABILITY))
         words.append(SPELT)
     return Lang(lexicon, words, grammar, model, topology, separator, columns)
+
+
+def lang_without_lm(table: TokenTable) -> Lang:
+    """It has one word, since a graph needs one. Where the tokens allow, all others are spelt."""
+    word = next((t for t in table.tokens[1:] if t.isalpha() and table.spelling(t)), None)
+    word = word or next(
+        (t[1:] for t in table.tokens if t[1:].isalpha() and table.spelling(t[1:])), None
+    )
+    if word is None:
+        raise InputError("no token of this model is made of letters; give --lexicon and an LM")
+    parts = table.spell([word]), _language_model([word], [word])
+    lang = from_ngrams(*parts, "standard", table.separator, table.columns, table.marks_words)
+    lang.has_lm = False
+    return lang
 
 
 def _language_model(lm: StrPath | NgramModel | Iterable[str], known: list[str]) -> NgramModel:

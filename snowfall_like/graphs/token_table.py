@@ -15,6 +15,7 @@ import numpy as np
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.base.textio import StrPath, read_lines
+from snowfall_like.graphs.open_vocabulary import SPELT
 from snowfall_like.lang.lexicon import BLANK, Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL
 from snowfall_like.lang.spelling import WORD_START, is_unspaced
@@ -35,6 +36,10 @@ class TokenTable:
 
     tokens: list[str]
     columns: list[int]
+
+    @classmethod
+    def in_order(cls, tokens: list[str]) -> "TokenTable":
+        return cls(tokens, list(range(len(tokens))))
 
     def arranged(self, log_probs: np.ndarray) -> np.ndarray:
         """The model's (..., frames, columns) as (..., frames, tokens), in the order of `tokens`.
@@ -74,6 +79,10 @@ class TokenTable:
         if any(token.startswith(WORD_START) and len(token) > 1 for token in self.tokens):
             return 0
         return _find((*_SEPARATORS, WORD_START), self.tokens) or 0
+
+    @property
+    def marks_words(self) -> bool:
+        return bool(self.separator) or any(token.startswith(WORD_START) for token in self.tokens)
 
     def spelling(self, word: str) -> list[str]:
         """`word` in as few tokens as possible, and then the separator. Empty if there is no way."""
@@ -118,6 +127,30 @@ class TokenTable:
             )
         entries = [(word, pieces) for word, found in spellings.items() for pieces in found]
         return Lexicon.from_entries(entries, self.tokens)
+
+
+def spelling_table(lexicon: Lexicon) -> TokenTable | None:
+    """The table of `lexicon`'s tokens, if that is what spelt all its words."""
+    table = TokenTable.in_order(lexicon.tokens)
+    spelt = all(
+        [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word)
+        for word in lexicon.words
+        if word not in (lexicon.unknown, SPELT)
+        for variant in lexicon.pronunciations(word)
+    )
+    return table if spelt else None
+
+
+def with_spelt_words(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
+    """`lexicon` with those of `words` that it lacks, if its table can spell them."""
+    missing = {
+        word.casefold(): word for word in words if word not in lexicon and is_real_word(word)
+    }
+    if not missing or (table := spelling_table(lexicon)) is None:
+        return lexicon
+    return lexicon.extended(
+        (word, pieces) for word in missing.values() for pieces in table.spellings(word)
+    )
 
 
 def token_table(

@@ -1,7 +1,7 @@
 """The experiment that compares objectives: every arm fine-tunes one model on the same batches.
 
-Each arm's decoding weights, the control and the winner are all chosen on the tuning half of the
-speakers. The other half only reports.
+Each arm's decoding weights, the control and the winner are all chosen on the tuning set. The other
+set only reports. Where a recipe has one set, they are the two halves of its speakers.
 """
 
 import json
@@ -18,7 +18,9 @@ import yaml
 
 from snowfall_like.base.config import merged
 from snowfall_like.base.console import console
+from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import write_text
+from snowfall_like.experiment import WEIGHTS
 from snowfall_like.recipes.process import die_with_parent
 from snowfall_like.recipes.recipe import Recipe, cli, program
 from snowfall_like.recipes.runner import Stage, run_stages
@@ -34,71 +36,80 @@ class Arm(NamedTuple):
     reporting: Path  # the folder of ref.txt and hyp.txt
 
 
-def comparison_stage(recipe: Recipe) -> Stage:
+class Plan(NamedTuple):
+    start: Path  # the model that every arm fine-tunes
+    tuning: str
+    reporting: str
+
+
+def comparison_stage(recipe: Recipe, tuning: str, reporting: str) -> Stage:
     settings = recipe.config.comparison
     if settings is None:
         return Stage("compare")
+    start = recipe.base if recipe.config.fine_tune else recipe.start
+    if start is None:
+        message = "recipe.comparison repeats recipe.fine_tune, or the training after --init"
+        raise InputError(f"{message}; give one of those, or set it to null")
     config = recipe.out / "comparison" / "config.yaml"
+    arguments = recipe.out, config, start, tuning, reporting, *filter(None, [recipe.device])
     return Stage(
         "compare",
-        [
-            recipe.split_speakers("dev"),
-            [*program("comparison"), recipe.out, config, *filter(None, [recipe.device])],
-        ],
-        inputs=[recipe.base / "model.safetensors"],
+        [recipe.split_speakers(tuning), [*program("comparison"), *arguments]],
+        inputs=[start / WEIGHTS],
         files={config: recipe.as_yaml()},
         prints_results=True,
     )
 
 
-def compare_objectives(recipe: Recipe) -> str:
+def compare_objectives(recipe: Recipe, plan: Plan) -> str:
     settings = recipe.config.comparison
     assert settings is not None
     first, *others = settings.seeds
-    tried = _run_all(recipe, [(name, first) for name in (*settings.arms, *settings.others)])
+    tried = _run_all(recipe, plan, [(name, first) for name in (*settings.arms, *settings.others)])
     ranked = sorted((a for a in tried if a.name in settings.arms), key=lambda arm: arm.tuning_wer)
     control = next(arm.name for arm in ranked if arm.name in settings.controls)
     winner = next(arm.name for arm in ranked if arm.name not in settings.controls)
-    repeats = _run_all(recipe, [(name, seed) for seed in others for name in (control, winner)])
+    repeats = _run_all(
+        recipe, plan, [(name, seed) for seed in others for name in (control, winner)]
+    )
     return as_text([*tried, *repeats], control, winner, recipe.config.unit)
 
 
-def _run_all(recipe: Recipe, arms: list[tuple[str, int]]) -> list[Arm]:
+def _run_all(recipe: Recipe, plan: Plan, arms: list[tuple[str, int]]) -> list[Arm]:
     assert recipe.config.comparison is not None
     jobs = recipe.config.comparison.jobs
     if jobs > 1:
         os.environ["OMP_NUM_THREADS"] = str(max((os.cpu_count() or 1) // jobs, 1))
     with ProcessPoolExecutor(jobs, get_context("fork"), die_with_parent) as pool:
-        return list(pool.map(partial(_run_arm, recipe), arms))
+        return list(pool.map(partial(_run_arm, recipe, plan), arms))
 
 
-def _run_arm(recipe: Recipe, arm: tuple[str, int]) -> Arm:
+def _run_arm(recipe: Recipe, plan: Plan, arm: tuple[str, int]) -> Arm:
     """Each arm is a small recipe of its own, so it resumes, and runs again only if it changed."""
     (name, seed), settings = arm, recipe.config.comparison
     assert settings is not None
     folder = recipe.out / "comparison" / f"{name}-seed{seed}"
-    exp, config, dev = folder / "exp", folder / "train.yaml", recipe.data("dev")
+    exp, config = folder / "exp", folder / "train.yaml"
     own = settings.arm_settings(recipe.final_settings)[name]
     text = yaml.safe_dump(merged(own, {"training": {"seed": seed}}))
     train = Stage(
         "train",
-        [recipe.train_command(config, "dev", exp, init=recipe.base)],
-        inputs=[recipe.base / "model.safetensors"],
+        [recipe.train_command(config, plan.tuning, exp, init=plan.start)],
+        inputs=[plan.start / WEIGHTS],
         outputs=[exp],
         settings={"config": text},
         files={config: text},
         resumes=True,
     )
     halves = {"tuning": ["--save-best", *recipe.grid_options()], "reporting": []}
-    decodes = [
-        cli(
-            *("decode", exp, dev, "--out", folder / half),
-            *("--speakers", recipe.out / "speakers" / f"{half}.txt"),
-            *options,
-            *recipe.search_options(),
+    decodes = []
+    for half, options in halves.items():
+        speakers = ["--speakers", recipe.out / "speakers" / f"{half}.txt"]
+        data = recipe.data(getattr(plan, half))
+        words = [*(speakers if plan.tuning == plan.reporting else []), *options]
+        decodes.append(
+            cli("decode", exp, data, "--out", folder / half, *words, *recipe.search_options())
         )
-        for half, options in halves.items()
-    ]
     results = [folder / half / "wer.json" for half in halves]
     run_stages([train, Stage("decode", decodes, outputs=results)], folder)
     return Arm(name, seed, json.loads(results[0].read_text())["wer"], folder / "reporting")
@@ -137,8 +148,11 @@ def _change(result: Comparison) -> list[str]:
     return [f"{result.difference:+.2f}", "{:+.2f} to {:+.2f}".format(*result.interval), relative]
 
 
-def main(out: str, config: str, device: str | None = None) -> None:
-    table = compare_objectives(Recipe.read(Path(out), Path(config), (), True, device))
+def main(
+    out: str, config: str, start: str, tuning: str, reporting: str, device: str | None = None
+) -> None:
+    recipe = Recipe.read(Path(out), Path(config), (), True, device)
+    table = compare_objectives(recipe, Plan(Path(start), tuning, reporting))
     write_text(Path(config).with_name("results.md"), table + "\n")
     print(table)
 

@@ -1,17 +1,60 @@
 """The stages for a user's own corpus."""
 
+import dataclasses
+import json
 from pathlib import Path
+from typing import NamedTuple
 
 from snowfall_like.base.config import SHIPPED
 from snowfall_like.base.errors import InputError
-from snowfall_like.recipes.recipe import Recipe
+from snowfall_like.experiment import DESCRIPTION
+from snowfall_like.models.encoders.hub import HubModel
+from snowfall_like.recipes.comparison import comparison_stage
+from snowfall_like.recipes.recipe import Recipe, cli
 from snowfall_like.recipes.runner import Stage
 
-CONFIG = SHIPPED / "custom" / "default.yaml"
+_CONFIGS = SHIPPED / "custom"
+
+
+class Start(NamedTuple):
+    """What training starts from, and the shipped config that suits it."""
+
+    config: Path = _CONFIGS / "default.yaml"
+    settings: tuple[str, ...] = ()
+    init: Path | None = None
+    imported: str | None = None  # the model that stage 0 turns into `init`
+
+
+def choose_start(init: Path | None, pretrained: str | None, own_tokens: bool, out: Path) -> Start:
+    """A CTC model keeps its head and its tokens, unless the user brings `own_tokens`."""
+    if init and pretrained:
+        raise InputError("--init and --pretrained do not go together; leave one out")
+    if init:
+        if init.is_relative_to(out.resolve()):
+            raise InputError(
+                "lies in --out, where it could be replaced; choose another --out", init
+            )
+        from snowfall_like.experiment.model_folder import read_description
+
+        has_encoder = read_description(init).model.encoder is not None
+        return Start(_CONFIGS / ("adapt-encoder.yaml" if has_encoder else "adapt.yaml"), init=init)
+    if not pretrained:
+        return Start()
+    path = Path(pretrained).expanduser()
+    name = str(path.resolve()) if path.exists() else pretrained
+    if (path / DESCRIPTION).is_file():
+        raise InputError("is a model folder; give it as --init", pretrained)
+    is_ours = path.is_file() or (path / "encoder.json").is_file()
+    if is_ours or not HubModel(name).has_ctc_head or own_tokens:
+        front_end = [] if is_ours else ["recipe.prepare.front_end=waveform"]
+        settings = f"model.encoder.name={json.dumps(name)}", *front_end
+        return Start(_CONFIGS / "new-head.yaml", settings)
+    return Start(_CONFIGS / "adapt-encoder.yaml", init=out.resolve() / "pretrained", imported=name)
 
 
 def custom_stages(
     recipe: Recipe,
+    start: Start,
     train: Path,
     valid: Path | None,
     test: Path | None,
@@ -23,16 +66,23 @@ def custom_stages(
         raise InputError("--lm-text and --arpa do not go together; leave one out")
     if recipe.rescore_lm and not lm_text:
         raise InputError("recipe.rescore_lm is trained on --lm-text; give it, or set it to null")
-    if not lexicon and not recipe.config.lang.units:
+    recipe, download = dataclasses.replace(recipe, init=start.init), Stage("download")
+    if start.imported and start.init:
+        command = cli("import", start.imported, "--out", start.init)
+        inputs = [Path(start.imported)] if Path(start.imported).exists() else []
+        download = Stage("download", [command], inputs, [start.init])
+    if not (lexicon or recipe.config.lang.units or start.init):
         recipe = recipe.with_lang(units="letters")
     sources = {"train": train, "valid": valid or train} | ({"test": test} if test else {})
     tests = ["test" if test else "valid"]
     return [
-        Stage("download"),  # nothing to fetch, but the numbers stay those of the other recipes
+        download,
         recipe.prepare(sources, hold_out=valid is None),
         recipe.lang(lexicon, lm_text, arpa),
+        *([recipe.before("valid", tests[0])] if start.init else []),
         recipe.train("valid"),
         recipe.fine_tune("valid"),
         recipe.decode("valid", tests, recipe.rescore_lm),
         recipe.score(tests),
+        comparison_stage(recipe, "valid", tests[0]),
     ]

@@ -48,7 +48,7 @@ def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None
         recipe.fine_tune("dev"),
         recipe.decode("dev", tests, rescore_lm),
         recipe.score(tests),
-        comparison_stage(recipe),
+        comparison_stage(recipe, "dev", tests[:2][-1]),
     ]
 
 

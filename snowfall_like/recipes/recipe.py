@@ -12,6 +12,7 @@ import yaml
 
 from snowfall_like.base.config import merged
 from snowfall_like.base.errors import InputError
+from snowfall_like.experiment import LANG, WEIGHTS
 from snowfall_like.recipes.process import run_python
 from snowfall_like.recipes.recipe_config import RecipeConfig, read_recipe
 from snowfall_like.recipes.runner import Command, Stage, Unrecorded
@@ -32,6 +33,7 @@ class Recipe:
     config: RecipeConfig
     train_settings: Mapping[str, Any]
     device: str | None = None  # in place of `training.device`
+    init: Path | None = None  # a trained model to adapt
 
     @classmethod
     def read(
@@ -106,7 +108,13 @@ class Recipe:
             if self.config.lm.min_count or self.config.lm.prune:
                 raise InputError("recipe.lm.min_count and recipe.lm.prune need --lm-text; give it")
             options += _flags(self.config.lm)
-        paths = {"--lexicon": lexicon, "--arpa": arpa, "--transcripts": self.data("train")}
+        inputs += [self.init / LANG] if self.init else []
+        paths = {
+            "--like": self.init,
+            "--lexicon": lexicon,
+            "--arpa": arpa,
+            "--transcripts": self.data("train"),
+        }
         files = [word for flag, path in paths.items() if path for word in (flag, path)]
         commands.append(cli("lang", "--out", self.out / "lang", *files, *options))
         return Stage("lang", commands, inputs, outputs, self._cuts("train"))
@@ -122,13 +130,19 @@ class Recipe:
         return self.out / "base"
 
     @property
+    def start(self) -> Path | None:
+        """The model to adapt, with this recipe's lang folder."""
+        return self.out / "start" if self.init else None
+
+    @property
     def final_settings(self) -> dict[str, Any]:
         return merged(self.train_settings, self.config.fine_tune or {})
 
     def train(self, valid: str) -> Stage:
-        if self.config.fine_tune:
-            return self._training("train", valid, self.base, "base.yaml", self.train_settings)
-        return self._training("train", valid, self.out / "exp", "train.yaml", self.train_settings)
+        exp, config = (
+            (self.base, "base.yaml") if self.config.fine_tune else (self.out / "exp", "train.yaml")
+        )
+        return self._training("train", valid, exp, config, self.train_settings, self.start)
 
     def fine_tune(self, valid: str) -> Stage:
         if not self.config.fine_tune:
@@ -183,7 +197,12 @@ class Recipe:
         options = [
             f"{key}={json.dumps(value)}" for key, value in self.config.decode.options.items()
         ]
-        options += self._unit_options()
+        return [*options, *self._run_options()]
+
+    def _run_options(self) -> list[str]:
+        options, data = self._unit_options(), self.final_settings.get("data") or {}
+        if _encoder(self.final_settings) is not None and data.get("cache_encoder", True):
+            options.append(Unrecorded("cache_encoder=true"))
         if device := self.device or (self.final_settings.get("training") or {}).get("device"):
             options.append(Unrecorded(f"--device={device}"))
         return options
@@ -195,39 +214,75 @@ class Recipe:
         )
 
     def decode(self, valid: str, tests: Sequence[str], rescore_lm: Path | None = None) -> Stage:
+        return self._decoding("decode", self.out / "exp", self.out, valid, tests, rescore_lm)
+
+    def before(self, valid: str, test: str) -> Stage:
+        """Decode with the model to adapt: as it came, and then with this recipe's LM."""
+        assert self.init and self.start
+        out, encoder = self.out / "before", _encoder(self.train_settings) or {}
+        frozen = [json.dumps(encoder["frozen"])] if "frozen" in encoder else []
+        as_given = "--lang", self.init / LANG, "--out", out / "as-given", *self._run_options()
+        tuned = self._decoding("before", self.start, out, valid, [test], self.rescore_lm)
+        return dataclasses.replace(
+            tuned,
+            commands=[
+                [
+                    *program("adaptation"),
+                    "start",
+                    self.init,
+                    self.out / "lang",
+                    self.start,
+                    *frozen,
+                ],
+                cli("decode", self.start, self.data(test), *as_given),
+                *tuned.commands,
+            ],
+            inputs=[self.init / WEIGHTS, self.out / "lang", *tuned.inputs[1:]],
+            outputs=[self.start, *tuned.outputs],
+        )
+
+    def _decoding(
+        self,
+        name: str,
+        exp: Path,
+        out: Path,
+        valid: str,
+        tests: Sequence[str],
+        rescore_lm: Path | None,
+    ) -> Stage:
         """Tune on `valid` and store the weights, then decode `tests`.
 
         If `valid` is itself among `tests`, only every second speaker of it is used for tuning.
         """
-        settings, exp = self.config.decode, self.out / "exp"
+        settings = self.config.decode
         methods = settings.methods or (["lattice-rescore"] if rescore_lm else []) + ["best-path"]
         options: list[str | Path] = ["--method", ",".join(methods)]
         options += ["--rescore-lm", rescore_lm] if rescore_lm else []
         options += self.search_options()
-        tuning: list[str | Path] = ["--out", self.out / "tuning", "--save-best"]
+        tuning: list[str | Path] = ["--out", out / "tuning", "--save-best"]
         tuning += self.grid_options()
         commands: list[Command] = []
         if valid in tests:
             commands.append(self.split_speakers(valid))
             tuning += ["--speakers", self.out / "speakers" / "tuning.txt"]
         commands.append(cli("decode", exp, self.data(valid), *tuning, *options))
-        folders = self._decode_folders(tests)
-        for name, folder in zip(tests, folders, strict=True):
-            commands.append(cli("decode", exp, self.data(name), "--out", folder, *options))
-        inputs = [exp / "model.safetensors", *map(self._summary, [valid, *tests])]
+        folders = _decode_folders(out, tests)
+        for test, folder in zip(tests, folders, strict=True):
+            commands.append(cli("decode", exp, self.data(test), "--out", folder, *options))
+        inputs = [exp / WEIGHTS, *map(self._summary, [valid, *tests])]
         inputs += [rescore_lm] if rescore_lm else []
         outputs = [folder / "hyp.txt" for folder in folders]
-        return Stage("decode", commands, inputs, outputs, self._cuts(valid, *tests))
+        return Stage(name, commands, inputs, outputs, self._cuts(valid, *tests))
 
     def score(self, tests: Sequence[str]) -> Stage:
-        pairs = [(folder / "ref.txt", folder / "hyp.txt") for folder in self._decode_folders(tests)]
+        folders = _decode_folders(self.out, tests)
+        pairs = [(folder / "ref.txt", folder / "hyp.txt") for folder in folders]
         commands = [cli("score", *pair, *self._unit_options()) for pair in pairs]
+        if self.init:
+            commands.insert(0, [*program("adaptation"), "report", self.out, self.config.unit])
         return Stage(
             "score", commands, [path for pair in pairs for path in pair], prints_results=True
         )
-
-    def _decode_folders(self, tests: Sequence[str]) -> list[Path]:
-        return [self.out / "decode", *(self.out / "decode" / name for name in tests[1:])]
 
     def _unit_options(self) -> list[str]:
         return [] if self.config.unit == "word" else ["--unit", self.config.unit]
@@ -237,6 +292,14 @@ class Recipe:
 
     def _summary(self, name: str) -> Path:
         return self.data(name) / "prepared.json"
+
+
+def _decode_folders(out: Path, tests: Sequence[str]) -> list[Path]:
+    return [out / "decode", *(out / "decode" / name for name in tests[1:])]
+
+
+def _encoder(settings: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    return (settings.get("model") or {}).get("encoder")
 
 
 def _flags(settings: Any) -> list[str]:

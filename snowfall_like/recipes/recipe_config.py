@@ -118,10 +118,6 @@ class RecipeConfig:
     fine_tune: dict[str, Any] | None = None
     comparison: ComparisonSettings | None = None
 
-    def __post_init__(self) -> None:
-        if self.comparison and not self.fine_tune:
-            raise InputError("comparison repeats fine_tune; give that too, or set it to null")
-
 
 def read_recipe(path: StrPath, overrides: Sequence[str]) -> tuple[RecipeConfig, dict[str, Any]]:
     """The `recipe` section, and the others, which are not checked here."""

@@ -82,7 +82,7 @@ class DecodeJob:
         lang = Lang.load(self.lang or experiment.lang_dir)  # type: ignore[union-attr]
         if experiment and self.lang and not self.log_probs:
             check_lang(experiment.lang.tokens, experiment.topology, lang)
-        config = self._config(experiment)
+        config = self._config(experiment, lang)
         names = list(dict.fromkeys(self.methods)) or [config.method]
         trials = plan_trials(config, names, self.lm_scales, self.word_penalties, self.sweep)
         prepared = PreparedSet(self.data) if self.data else None
@@ -128,7 +128,7 @@ class DecodeJob:
             logger.info("stored the best weights in %s", experiment.folder / DECODING)
         return results, skipped
 
-    def _config(self, experiment: Experiment | None) -> DecodeConfig:
+    def _config(self, experiment: Experiment | None, lang: Lang) -> DecodeConfig:
         flags = {
             **{
                 n: getattr(self, n) for n in ("search", "rescore_lm", "neural_lm", "words", "boost")
@@ -140,7 +140,7 @@ class DecodeJob:
         given = {"encoding": self.encoding} | read_settings(None, self.settings)
         given |= {name: value for name, value in flags.items() if value is not None}
         if experiment:
-            return stored_config(experiment, given)
+            return stored_config(experiment, given, lang)
         return DecodeConfig.from_stored({}, **given)
 
     def _labels(

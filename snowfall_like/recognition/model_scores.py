@@ -11,8 +11,9 @@ import torch
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.data.loader import evaluation_batches
-from snowfall_like.data.prepared import PreparedSet
+from snowfall_like.data.prepared import ENCODER_CACHE, PreparedSet
 from snowfall_like.decoding.frame_scores import ScoreReader
+from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.recognition.audio_scores import AudioScorer
 from snowfall_like.scoring.transcripts import as_field
 
@@ -31,6 +32,9 @@ def model_scores(
 ) -> Iterator[Scored]:
     """One for each supervision of `speakers`, or of all. Perturbed copies are left out."""
     front_end, rate = scorer.front_end, scorer.rate
+    if isinstance(scorer.model, ModelWithEncoder):
+        writes = scorer.config.cache_encoder
+        scorer.model.cache = scorer.model.open_cache(prepared.folder / ENCODER_CACHE, writes)
     batches = evaluation_batches(prepared, speakers=speakers, perturbed=False, front_end=front_end)
     for batch in batches:
         cuts = zip(batch.features.numpy(), batch.lengths.tolist(), strict=True)

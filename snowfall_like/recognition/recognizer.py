@@ -100,13 +100,19 @@ class Recognizer:
         return self._scorer.windowed(self._scorer.front_end.stream(samples))
 
 
-def stored_config(experiment: Experiment, overrides: dict[str, Any]) -> DecodeConfig:
+def stored_config(
+    experiment: Experiment, overrides: dict[str, Any], lang: Lang | None = None
+) -> DecodeConfig:
     """A fault in the model's own settings is told apart from one in `overrides`."""
     try:
         DecodeConfig.from_stored(experiment.decoding)
     except InputError as error:
         raise InputError(str(error), experiment.folder / DECODING) from None
-    return DecodeConfig.from_stored(experiment.decoding, **overrides)
+    stored = experiment.decoding
+    brings_words = any(overrides.get(name) for name in ("words", "boost", "grammar"))
+    if not (lang or experiment.lang).has_lm and not brings_words:
+        stored = {"method": "lexicon-free", **stored}
+    return DecodeConfig.from_stored(stored, **overrides)
 
 
 class _Counted:

@@ -2,8 +2,8 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -15,9 +15,11 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.front_end import FrontEnd, build_front_end
 from snowfall_like.data.loader import DataConfig, evaluation_batches
-from snowfall_like.data.prepared import PreparedSet
+from snowfall_like.data.prepared import ENCODER_CACHE, PreparedSet
 from snowfall_like.experiment.model_folder import WEIGHTS, StoredModel
 from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.graphs.token_table import with_spelt_words
+from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
 from snowfall_like.models.tensors import load_weights
@@ -31,7 +33,7 @@ from snowfall_like.training.config import OptimizerConfig, TrainingConfig
 
 logger = logging.getLogger(__name__)
 
-STATISTICS_HOURS = 1.0
+STATISTICS_HOURS, ENCODER_STATISTICS_HOURS = 1.0, 0.03
 # P may give a pair no probability at all, and no gradient could ever raise that.
 _LOWEST_LOGIT = -1e4
 
@@ -69,14 +71,18 @@ def train_acoustic_model(
     with tuned_process():
         stored = None if init is None else StoredModel.read(init)
         task = build_task(config, sets[0], LangDir(lang), stored)
-        batches = PreparedBatches(*sets, config.data, task.model.front_end)
+        data, model = config.data, task.model
+        if isinstance(model, ModelWithEncoder) and model.cached_states and data.cache_encoder:
+            data = _for_caching(data, model, sets)
+            task.cache_folders = sets[0].folder / ENCODER_CACHE, sets[1].folder / ENCODER_CACHE
+        batches = PreparedBatches(*sets, data, model.front_end)
         return loop.train(task, batches, out, config.optimizer, config.training)
 
 
 def build_task(
     config: TrainConfig, train: PreparedSet, lang: LangDir, init: StoredModel | None = None
 ) -> AcousticTask:
-    model_config = config.model or (init.description.model if init else ModelConfig())
+    model_config = _model_config(config.model, init)
     front_end = train.front_end
     if init is not None and model_config.front_end is None:
         front_end = build_front_end(init.description.model.front_end)
@@ -86,24 +92,65 @@ def build_task(
         return build_model(
             model_config,
             num_tokens,
-            trust_code=config.model is not None,
+            trust_code=config.model is not None and config.model.name == model_config.name,
             default_front_end=front_end,
         )
 
     def initialise() -> None:
         if init is not None:
             _start_from(init, model, criterion.bigram.logits, lang.tokens, build_for)
+        elif isinstance(model, ModelWithEncoder):
+            model.load_pretrained()
+            if config.data.cache_encoder:
+                model.cache = model.open_cache(train.folder / ENCODER_CACHE, writes=True)
+            few = DataConfig(max_hours=ENCODER_STATISTICS_HOURS)
+            batches = evaluation_batches(train, few, front_end=model.front_end)
+            model.standardise((batch.features, batch.lengths) for batch in batches)
         elif (hook := getattr(model, "set_feature_statistics", None)) is not None:
             hook(*_feature_statistics(train, model.front_end))
 
     torch.manual_seed(config.training.seed)
     model = build_for(len(lang.tokens))
-    lang.lexicon.check_coverage(text for _, _, text in train.supervisions(perturbed=False))
-    transcripts = (text for _, _, text in train.supervisions(perturbed=False))
-    compiler = GraphCompiler(lang.lexicon, transcripts, lang.topology)
+
+    def transcripts() -> Iterator[str]:
+        return (text for _, _, text in train.supervisions(perturbed=False))
+
+    words = (word for text in transcripts() for word in text.split())
+    lexicon = with_spelt_words(lang.lexicon, words)
+    lexicon.check_coverage(transcripts())
+    compiler = GraphCompiler(lexicon, transcripts(), lang.topology)
     criterion = MmiMbrLoss(compiler, config.loss, engine=config.objective.engine)
     origin = "random weights" if init is None else _describe(init)
     return AcousticTask(model, model_config, criterion, config.objective, lang, initialise, origin)
+
+
+def _model_config(given: ModelConfig | None, init: StoredModel | None) -> ModelConfig:
+    """Settings of an encoder that name none are changes to the encoder of `init`."""
+    if init is None:
+        return given or ModelConfig()
+    stored = init.description.model
+    if given is None or given.encoder is None or stored.encoder is None:
+        return given or stored
+    if given.encoder.get("name"):
+        return given
+    has_head = given != ModelConfig(encoder=given.encoder)
+    return replace(given if has_head else stored, encoder=stored.encoder | given.encoder)
+
+
+def _for_caching(
+    data: DataConfig, model: ModelWithEncoder, sets: Sequence[PreparedSet]
+) -> DataConfig:
+    """`data` without what would change the encoder's input from one epoch to the next."""
+    plain = data.without_augmentation()
+    for name, value in vars(data).items():
+        if value not in (getattr(plain, name), getattr(DataConfig, name)):
+            logger.warning("data.%s is off, as it needs data.cache_encoder=false", name)
+    frames = 3600 / (model.encoder.stride * model.front_end.hop_seconds)
+    gigabytes = 2e-9 * frames * model.encoder.width * len(model.cached_states)
+    for prepared in sets:
+        message = "the frozen layers' output is kept in %s: up to %.1f GB"
+        logger.info(message, prepared.folder / ENCODER_CACHE, gigabytes * prepared.hours)
+    return plain
 
 
 def _transcribed(folder: StrPath) -> PreparedSet:

@@ -16,6 +16,7 @@ from snowfall_like.data.batch import Batch, select_segments
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.experiment import model_folder as experiment
 from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.registry import ModelConfig
 from snowfall_like.objectives.ctc import ctc_loss
 from snowfall_like.objectives.loss import MmiMbrLoss
@@ -65,8 +66,15 @@ class AcousticTask(Task):
         self.criterion, self._objective, self._lang = criterion, objective, lang
         self._model_config = experiment.self_contained(model_config, model)
         self._initialise, self._origin = initialise, origin
+        # Where a frozen encoder's output is kept, for training and for validation.
+        self.cache_folders: tuple[Path, Path] | None = None
+        if isinstance(model, ModelWithEncoder):
+            self.host_fields = ("lengths", "features")  # a cache is looked up by their digest
 
     def forward(self, batch: Batch, progress: float) -> BatchLoss:
+        if self.cache_folders:
+            folder = self.cache_folders[0 if self.training else 1]
+            self.model.cache = self.model.open_cache(folder, writes=True)
         output, lengths = self.model(batch.features, batch.lengths)
         start = time.perf_counter()
         with torch.autocast(output.device.type, enabled=False):
@@ -90,7 +98,7 @@ class AcousticTask(Task):
         self, log_probs: Tensor, lengths: Tensor, texts: list[str], progress: float
     ) -> tuple[Tensor, LossOutput, dict[str, Tensor]]:
         """The total, the output of the loss that decides which frames are kept, and each term."""
-        objective, lexicon = self._objective, self._lang.lexicon
+        objective, lexicon = self._objective, self.criterion._compiler.lexicon
         if objective.is_ctc_only(progress):
             ctc = ctc_loss(lexicon, log_probs, lengths, texts)
             return ctc.total, ctc, {"ctc": ctc.total}
@@ -142,6 +150,10 @@ class AcousticTask(Task):
             "objective": dataclasses.asdict(self._objective),
             "the lang folder's digest": self._lang.digest,
         }
+
+    def pretrained(self) -> list[nn.Parameter]:
+        is_pretrained = isinstance(self.model, ModelWithEncoder)
+        return list(self.model.encoder.parameters()) if is_pretrained else []
 
     def undecayed(self) -> list[nn.Parameter]:
         """Decay would pull P towards the uniform distribution."""

@@ -21,6 +21,7 @@ _Beta = Annotated[float, Ge(0), Lt(1)]
 class OptimizerConfig(Settings):
     name: str = "AdamW"  # a class of torch.optim, in any case, or muon
     lr: Positive = 1e-3
+    encoder_lr: Positive | None = None  # of a pretrained encoder; by default lr, up to 1e-4
     eps: Positive = 1e-8
     weight_decay: NonNegative = 0.01
     betas: tuple[_Beta, _Beta] = (0.9, 0.98)

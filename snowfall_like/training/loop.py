@@ -89,7 +89,9 @@ class _Run:
             path = self.checkpoints.path(checkpoint.state.step)
             load_weights(task, checkpoint.weights, path, "choose another --out")
         task.to(ranks.device).rehearse(ranks.device)
-        self.optimizer = Optimizer(task.named_parameters(), optimizer, task.undecayed())
+        self.optimizer = Optimizer(
+            task.named_parameters(), optimizer, task.undecayed(), task.pretrained()
+        )
         self.optimizer.load_state_dict(checkpoint.optimizer if checkpoint else {})
         self.gradients = Gradients(task, config, ranks, self.precision)
         self.average = None

@@ -18,6 +18,7 @@ _UNUSABLE = {
 }
 # Some optimisers keep Python numbers in their state. Stored, those have this after their name.
 _NUMBER = "#"
+_ENCODER_LR = 1e-4  # the rates that suit random weights would undo the pre-training
 
 
 class Optimizer:
@@ -26,15 +27,17 @@ class Optimizer:
         named_parameters: Iterable[tuple[str, nn.Parameter]],
         config: OptimizerConfig,
         undecayed: Iterable[nn.Parameter] = (),
+        pretrained: Iterable[nn.Parameter] = (),
     ) -> None:
+        """`pretrained` parameters follow the schedule at `encoder_lr`, and never get Muon."""
         self.config = config
         self.schedule = Schedule(config)
         self._names = {weight: name for name, weight in named_parameters if weight.requires_grad}
         self.parameters = list(self._names)
         if not self.parameters:
             raise InputError("every parameter is frozen, so there is nothing to train")
-        exempt = set(undecayed)
-        decayed = [weight for weight in self.parameters if weight not in exempt]
+        exempt, slow = set(undecayed), set(pretrained)
+        decayed = [w for w in self.parameters if w not in exempt and w not in slow]
         self._parts: list[torch.optim.Optimizer] = []
         name = config.name
         if name.lower() == "muon":
@@ -44,9 +47,14 @@ class Optimizer:
                 self._parts.append(Muon(hidden, *rates, config.muon_iterations))
                 taken = set(hidden)
                 decayed = [weight for weight in decayed if weight not in taken]
-        rest = [weight for weight in self.parameters if weight in exempt]
+        rest = [w for w in self.parameters if w in exempt and w not in slow]
         if decayed or rest:
             self._parts.append(_torch_optimizer(name, decayed, rest, config))
+        self._shares = [1.0] * len(self._parts)  # of the schedule's rate
+        if encoder := [weight for weight in self.parameters if weight in slow]:
+            groups = [w for w in encoder if w not in exempt], [w for w in encoder if w in exempt]
+            self._parts.append(_torch_optimizer(name, *groups, config))
+            self._shares.append((config.encoder_lr or min(config.lr, _ENCODER_LR)) / config.lr)
 
     @property
     def lr(self) -> float:
@@ -55,9 +63,9 @@ class Optimizer:
     def pre_step(self, step: int, progress: float = 0.0) -> float:
         """Set the learning rate, clear the gradients and return the teacher-forcing rate."""
         _, rate = self.schedule(step, progress)
-        for part in self._parts:
+        for part, share in zip(self._parts, self._shares, strict=True):
             for group in part.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * share
         for weight in self.parameters:
             weight.grad = None
         start, end = self.config.teacher_forcing_start, self.config.teacher_forcing_end

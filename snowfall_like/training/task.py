@@ -74,6 +74,10 @@ class Task(nn.Module):
         """JSON values that may change on resuming. Changes are logged."""
         return {}
 
+    def pretrained(self) -> list[nn.Parameter]:
+        """Parameters that learn at `optimizer.encoder_lr`."""
+        return []
+
     def undecayed(self) -> list[nn.Parameter]:
         """Parameters that get neither weight decay nor Muon: biases and norms, of any shape."""
         return [

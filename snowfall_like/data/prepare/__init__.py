@@ -20,7 +20,7 @@ from snowfall_like.data.front_end import Fbank, FrontEnd
 from snowfall_like.data.index import CUTS_FILE, INDEX_FILE, LABELS_FILE
 from snowfall_like.data.prepare.extract import Extracted, Skipped, check_length, extract
 from snowfall_like.data.prepare.writer import PreparedWriter
-from snowfall_like.data.prepared import FORMAT_VERSION, SUMMARY_FILE
+from snowfall_like.data.prepared import ENCODER_CACHE, FORMAT_VERSION, SUMMARY_FILE
 from snowfall_like.data.sources import read_corpus
 from snowfall_like.data.sources.reading import UNPACKED_FOLDER, Reading
 from snowfall_like.data.utterance import NO_TRANSCRIPT, LeftOut, Segment, Utterance
@@ -84,7 +84,7 @@ def prepare(
     utterances of its own in the place of those.
     """
     config, home, left_out = config or PrepareConfig(), Path(out).resolve(), LeftOut()
-    ours = CUTS_FILE, LABELS_FILE, INDEX_FILE, UNPACKED_FOLDER, "features-[0-9]*.h5"
+    ours = CUTS_FILE, LABELS_FILE, INDEX_FILE, UNPACKED_FOLDER, ENCODER_CACHE, "features-[0-9]*.h5"
     check_replaceable(out, SUMMARY_FILE, *ours)
     with DiskTable() as utterances, atomic_path(out) as folder:
         folder.mkdir()

@@ -20,9 +20,8 @@ from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.base.user_cache import cache_folder, entry_name, forget_oldest, is_cached
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import SUMMARY_FILE, Lang, LangDir
-from snowfall_like.graphs.open_vocabulary import SPELT
 from snowfall_like.graphs.ragged import check_arcs
-from snowfall_like.graphs.token_table import TokenTable
+from snowfall_like.graphs.token_table import spelling_table
 from snowfall_like.lang.lexicon import Lexicon, check_entry
 from snowfall_like.lang.lexicon_file import Entry
 from snowfall_like.lang.new_words import guesser, read_new_words
@@ -166,15 +165,8 @@ class NewWords:
     @cached_property
     def _guesser(self) -> Callable[[str], list[str]]:
         """New words are spelt as `lang --tokens` spelt the others, if it did."""
-        lexicon = self._original
-        table = TokenTable(lexicon.tokens, list(range(len(lexicon.tokens))))
-        spelt = all(
-            [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word)
-            for word in lexicon.words
-            if word not in (lexicon.unknown, SPELT)
-            for variant in lexicon.pronunciations(word)
-        )
-        return table.spelling if spelt else guesser(lexicon)
+        table = spelling_table(self._original)
+        return table.spelling if table else guesser(self._original)
 
 
 def _with_boosts(grammar: Grammar, weights: dict[tuple[int, ...], float], size: int) -> Grammar:

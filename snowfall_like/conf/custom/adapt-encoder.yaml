@@ -1,0 +1,25 @@
+# For --pretrained with a CTC model, and --init with an imported one. See docs/pretrained.md.
+format_version: 1
+recipe:
+  prepare: {front_end: waveform}
+  decode:
+    lm_scales: [0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.8, 2.2]
+    word_penalties: [-2, -1, 0, 1, 2]
+    options: {level_jump_db: 0}
+model:
+  encoder: {frozen: -2, dropout: 0}
+data:
+  batch_seconds: 30
+  buckets: 30
+loss:
+  mbr_weight: 0
+objective:
+  ctc_warmup: 0
+  ctc_weight: 0
+optimizer:
+  lr: 0.001
+  encoder_lr: 0.0003
+  decay_share: 0.8
+training:
+  epochs: 1
+  valid_steps: 2000

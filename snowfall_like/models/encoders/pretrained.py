@@ -1,0 +1,202 @@
+"""An acoustic model that is a pretrained encoder and a head. docs/pretrained.md has the options."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from snowfall_like.base.device import to_device
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import NonNegativeInt, PositiveInt, Settings
+from snowfall_like.data.front_end import FrontEnd
+from snowfall_like.models.acoustic_model import Dropout
+from snowfall_like.models.encoders import sources
+from snowfall_like.models.encoders.frozen import StateCache, frozen_states, state_names
+from snowfall_like.models.interface import Model
+from snowfall_like.models.normalisation import MIN_DEVIATION
+from snowfall_like.models.streaming import padding_mask
+
+
+@dataclass(frozen=True)
+class PretrainedOptions(Settings):
+    name: str | None = None
+    architecture: dict[str, Any] | None = None  # read from `name`, and stored with the model
+    layers: tuple[NonNegativeInt, ...] | Literal["last", "alternate", "all"] = "last"
+    frozen: int | Literal["all", "none"] = 0  # below 0, all but that many layers
+    dropout: Dropout | None = None
+    time_mask_share: Dropout = 0.0
+    time_mask_frames: PositiveInt = 5
+    channel_mask_share: Dropout = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.name and not {"family", "config"} <= set(self.architecture or ()):
+            raise InputError("name is missing; give a hub name or a folder, or use --init")
+        if not self.layers:
+            raise InputError("layers is empty; list some, or write last or all")
+
+    def states(self, depth: int) -> tuple[list[int], int]:
+        """The states that the head reads, and the last frozen one or -1."""
+        steps = {"last": depth + 1, "alternate": 2, "all": 1}
+        named = isinstance(self.layers, str)
+        chosen: Any = range(depth, -1, -steps[str(self.layers)]) if named else self.layers
+        layers = sorted(set(chosen))
+        if isinstance(self.frozen, str):
+            frozen = layers[-1] if self.frozen == "all" else -1
+        else:
+            frozen = self.frozen if self.frozen >= 0 else max(layers[-1] + self.frozen, 0)
+        for key, value in ("layers", layers[-1]), ("frozen", frozen):
+            if value > depth:
+                limit = f"this encoder has {depth} layers after its stem, which is 0"
+                raise InputError(f"model.encoder.{key} cannot be {value}, as {limit}")
+        return layers, min(frozen, layers[-1])
+
+
+class LinearHead(Model):
+    subsampling = 1
+
+    def __init__(self, width: int, num_tokens: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(width, num_tokens)
+
+    def forward(self, hidden: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast(hidden.device.type, enabled=False):
+            return self.output(hidden.float()).log_softmax(-1), lengths
+
+
+class ModelWithEncoder(Model):
+    """The head reads a learned weighted sum of the chosen states, each standardised.
+
+    The inputs may be on the host, whatever the model's device.
+    """
+
+    causal = False
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, options: PretrainedOptions, make_head: Callable[[FrontEnd, int], Model]
+    ) -> None:
+        super().__init__()
+        architecture = options.architecture or sources.describe(str(options.name))
+        self.options = replace(options, architecture=architecture)
+        self.encoder = encoder = sources.build_encoder(architecture, options.dropout)
+        self.layers, self.frozen = options.states(encoder.depth)
+        encoder.truncate(self.layers[-1])
+        self._freeze()
+        self.register_buffer("mean", torch.zeros(len(self.layers), encoder.width))
+        self.register_buffer("std", torch.ones(len(self.layers), encoder.width))
+        self.layer_weights = nn.Parameter(torch.zeros(len(self.layers)), len(self.layers) > 1)
+        self.front_end = encoder.front_end
+        self.head = make_head(self.front_end, encoder.width)
+        self.subsampling = encoder.stride * self.head.subsampling
+        self.cache: StateCache | None = None
+        self.train()
+
+    def _freeze(self) -> None:
+        parts = [self.encoder.part(number) for number in range(self.encoder.depth + 1)]
+        self._frozen_modules = [module for part in parts[: self.frozen + 1] for module in part]
+        if any(module in self._frozen_modules for p in parts[self.frozen + 1 :] for module in p):
+            raise InputError("this encoder's layers share weights; freeze all, none or only 0")
+        for module in self._frozen_modules:
+            module.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "ModelWithEncoder":
+        super().train(mode)
+        for module in self._frozen_modules:
+            module.eval()
+        return self
+
+    @property
+    def cached_states(self) -> list[int]:
+        """The frozen states that the head or the first trained layer reads."""
+        return sorted({min(number, self.frozen) for number in self.layers} - {-1})
+
+    def open_cache(self, folder: Path, writes: bool) -> StateCache | None:
+        """One to set as `cache`, once the weights are in place. None if nothing is frozen."""
+        return StateCache(folder, self._state_names, writes) if self.cached_states else None
+
+    @cached_property
+    def _state_names(self) -> list[str]:
+        architecture = json.dumps(self.options.architecture, sort_keys=True)
+        return state_names(self.encoder, self.frozen, architecture)
+
+    def load_pretrained(self) -> None:
+        if not self.options.name:
+            raise InputError("model.encoder.name is missing; give a hub name or a folder")
+        sources.load_pretrained(self.encoder, self.options.name)
+
+    @torch.no_grad()
+    def standardise(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Take each state's mean and deviation from these inputs and lengths.
+
+        A few channels of a transformer are hundreds of times as large as the rest, and one layer
+        many times the next.
+        """
+        training, parts = self.training, []
+        self.eval()
+        for inputs, lengths in batches:
+            states, lengths = self._states(inputs, lengths)
+            real = ~padding_mask(lengths, states[0].size(1))
+            parts.append(torch.stack([state[real] for state in states]))
+        frames = torch.cat(parts, dim=1)
+        self.mean.copy_(frames.mean(1))
+        self.std.copy_(frames.std(1, unbiased=False).clamp(min=MIN_DEVIATION))
+        self.train(training)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        states, counts = self._states(inputs, lengths.cpu())
+        scales = self.layer_weights.softmax(0)[:, None] / self.std
+        mixed = -(scales * self.mean).sum(0)
+        for state, scale in zip(states, scales, strict=True):
+            mixed = torch.addcmul(mixed, state.float(), scale)
+        if self.frozen == self.encoder.depth:
+            mixed = self._masked(mixed)
+        log_probs, counts = self.head(mixed, counts)
+        return log_probs, counts.to(lengths.device)
+
+    def _states(self, inputs: Tensor, lengths: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Those that the head reads, each (N, S, width), and their lengths on the host."""
+        encoder, device = self.encoder, self.mean.device
+        utterances = [row[:length] for row, length in zip(inputs, lengths.tolist(), strict=True)]
+        if self.frozen < 0:
+            alone = [{0: encoder.stem(to_device(row, device))} for row in utterances]
+        else:
+            alone = [
+                frozen_states(encoder, row, self.cached_states, self.cache) for row in utterances
+            ]
+        states = {n: pad_sequence([own[n] for own in alone], True).float() for n in alone[0]}
+        first = max(states)
+        counts = torch.tensor([len(own[first]) for own in alone])
+        hidden, size = states[first], int(counts.max())
+        if first < encoder.depth:
+            # Input that is longer than a layer may see is folded into more rows.
+            piece = min(encoder.piece or size, size)
+            hidden = functional.pad(self._masked(hidden), (0, 0, 0, -size % piece))
+            paddings = padding_mask(to_device(counts, device), hidden.size(1)).view(-1, piece)
+            hidden = hidden.reshape(-1, piece, encoder.width)
+            for number in range(first + 1, encoder.depth + 1):
+                hidden = encoder.layer(number, hidden, paddings)
+                states[number] = hidden.reshape(len(counts), -1, encoder.width)[:, :size]
+        counts = torch.minimum(counts, torch.div(lengths, encoder.stride, rounding_mode="floor"))
+        return [encoder.read(number, states[number]) for number in self.layers], counts
+
+    def _masked(self, hidden: Tensor) -> Tensor:
+        """In training, spans of frames and an utterance's channels are zeroed."""
+        options, (count, size, width) = self.options, hidden.shape
+        if self.training and options.time_mask_share:
+            span = options.time_mask_frames
+            starts = torch.rand(count, 1, size + span - 1) < options.time_mask_share / span
+            covered = functional.max_pool1d(starts.float(), span, 1).view(count, size, 1)
+            hidden = hidden * to_device(1 - covered, hidden.device)
+        if self.training and options.channel_mask_share:
+            kept = functional.dropout(torch.ones(count, 1, width), options.channel_mask_share)
+            hidden = hidden * to_device(kept, hidden.device)
+        return hidden

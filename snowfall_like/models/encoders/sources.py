@@ -1,0 +1,61 @@
+"""Where an encoder comes from: Hugging Face, by hub name or folder; `pretrain`; or s3prl."""
+
+import dataclasses
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from snowfall_like.base import config, storage
+from snowfall_like.models.encoders import encoder_file, hugging_face
+from snowfall_like.models.encoders.encoder import EncoderConfig
+from snowfall_like.models.encoders.hub import HubModel
+from snowfall_like.models.encoders.layered import LayeredEncoder, MaskedEncoder
+from snowfall_like.models.encoders.s3prl import convert_s3prl
+from snowfall_like.models.tensors import load_weights, to_tensors
+
+_MASKED = "masked"
+
+
+def describe(name: str) -> dict[str, Any]:
+    """The architecture of the encoder `name`, as JSON."""
+    with _own_folder(name) as folder:
+        if folder is None:
+            return hugging_face.describe(HubModel(name))
+        settings = encoder_file.read_encoder_config(folder)
+    return {"family": _MASKED, "config": dataclasses.asdict(settings)}
+
+
+def build_encoder(architecture: Mapping[str, Any], dropout: float | None) -> LayeredEncoder:
+    """With random weights, and from no file."""
+    if architecture["family"] != _MASKED:
+        return hugging_face.build_encoder(architecture, dropout)
+    return MaskedEncoder(config.build(EncoderConfig, architecture["config"]), dropout)
+
+
+def load_pretrained(encoder: LayeredEncoder, name: str) -> None:
+    """Give `encoder`, which may have lost its last layers, the weights of `name`."""
+    network = encoder.get_submodule("network")
+    wanted = network.state_dict()
+    with _own_folder(name) as folder:
+        if folder is None:
+            source = HubModel(name)
+            family = source.config["model_type"]
+            weights = hugging_face.read_weights(source.weight_files(), wanted, family)
+        else:
+            arrays = storage.read_arrays(folder / encoder_file.WEIGHTS, encoder_file.FORMAT_VERSION)
+            weights = {k: v for k, v in to_tensors(arrays, "encoder.").items() if k in wanted}
+    load_weights(network, weights, Path(name), "its weights and its settings do not go together")
+
+
+@contextmanager
+def _own_folder(name: str) -> Iterator[Path | None]:
+    """What `pretrain` wrote, or would convert s3prl's file to. None for any other name."""
+    path = Path(name).expanduser()
+    if path.is_file() and path.suffix not in (".json", ".safetensors", ".bin"):
+        with tempfile.TemporaryDirectory() as scratch:
+            convert_s3prl(path, Path(scratch) / "encoder")
+            yield Path(scratch) / "encoder"
+    else:
+        yield path if (path / encoder_file.SETTINGS).is_file() else None

@@ -1,0 +1,200 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from safetensors.torch import load_file, save_file
+from torch.nn.utils.rnn import pad_sequence
+
+from snowfall_like import Recognizer
+from snowfall_like.experiment.model_folder import Experiment
+from tests.pretrained.tiny import VOCABULARY, ctc_model, whisper
+
+STABLE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
+KINDS = {
+    "wav2vec2": ("wav2vec2", {}),
+    "mms": ("wav2vec2", STABLE | {"adapter_attn_dim": 4}),
+    "with-adapter": ("wav2vec2", {"add_adapter": True, "num_adapter_layers": 1}),
+    "hubert": ("hubert", {"normalise": False}),
+    "wavlm": ("wavlm", {}),
+    "wavlm-large": ("wavlm", STABLE),
+    "data2vec": ("data2vec-audio", {"num_conv_pos_embeddings": 2, "conv_pos_kernel_size": 5}),
+    "unispeech": ("unispeech", {}),
+    "unispeech-sat": ("unispeech-sat", {}),
+    "conformer": ("wav2vec2-conformer", {"conv_depthwise_kernel_size": 5}),
+    "sew": ("sew", {}),
+    "sew-d": ("sew-d", {"position_buckets": 8}),
+}
+BLANK_FIRST = [len(VOCABULARY) - 1, *range(len(VOCABULARY) - 1)]
+
+
+def noise(samples):
+    return (0.1 * np.random.default_rng(samples).standard_normal(samples) + 0.02).astype("float32")
+
+
+@torch.no_grad()
+def theirs(model, features, samples):
+    inputs = features(samples, sampling_rate=16000, return_tensors="pt").input_values
+    return model(inputs).logits[0].log_softmax(1)
+
+
+@torch.no_grad()
+def ours(exp, *utterances):
+    inputs = pad_sequence([torch.from_numpy(each)[:, None] for each in utterances], True)
+    output, lengths = Experiment.load(exp).model(inputs, torch.tensor([*map(len, utterances)]))
+    return [rows[:length] for rows, length in zip(output, lengths, strict=True)]
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_log_probabilities_are_transformers_own_alone_and_padded(cli, tmp_path, name):
+    kind, settings = KINDS[name]
+    model, features, _ = ctc_model(tmp_path / "hub", kind, **settings)
+    cli("import", tmp_path / "hub", "--out", tmp_path / "exp")
+    shutil.rmtree(tmp_path / "hub")
+    utterances = noise(9000), noise(3900), noise(16100)
+    batched = ours(tmp_path / "exp", *utterances, noise(3))
+    assert len(batched.pop()) == 0
+    for samples, found in zip(
+        [*utterances, utterances[1]],
+        [*batched, *ours(tmp_path / "exp", utterances[1])],
+        strict=True,
+    ):
+        expected = theirs(model, features, samples)[:, BLANK_FIRST]
+        torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
+
+
+def test_without_an_lm_the_words_are_the_greedy_ones(cli, tmp_path):
+    model, features, tokenizer = ctc_model(tmp_path / "hub")
+    with torch.no_grad():
+        model.lm_head.bias[[0, -1]] += 2.5
+        model.lm_head.bias[-2] = -50
+    model.save_pretrained(tmp_path / "hub")
+    assert "frames of 20 ms" in cli("import", tmp_path / "hub", "--out", tmp_path / "exp").stdout
+    soundfile.write(tmp_path / "a.wav", noise(48000), 16000, "FLOAT")
+    expected = tokenizer.decode(theirs(model, features, noise(48000)).argmax(1).tolist()).split()
+    assert len(expected) > 3
+    assert cli("transcribe", tmp_path / "exp", tmp_path / "a.wav").stdout.split() == expected
+
+
+def test_with_an_lm_its_words_are_found(cli, hub_model, tmp_path):
+    (tmp_path / "lm.txt").write_text("the cat sat\nthe dog sat\n")
+    cli("import", hub_model[0], "--out", tmp_path / "exp", "--lm-text", tmp_path / "lm.txt")
+    recognizer = Recognizer.load(tmp_path / "exp")
+    tokens = Experiment.load(tmp_path / "exp").lang.tokens
+    # The network slightly prefers a k to the c, and is sure of a word that the LM lacks.
+    scores = np.full((11, len(tokens)), -20, np.float32)
+    scores[range(11), [tokens.index(letter) for letter in "the|kat|zip"]] = 0
+    scores[4, tokens.index("c")] = -0.5
+    recognizer._scores = lambda _: [scores]
+    assert recognizer.transcribe(noise(3520)).text.lower() == "the cat zip"
+
+
+def test_any_word_is_aligned_by_its_letters(imported):
+    recognizer = Recognizer.load(imported, max_mismatch=1000)
+    words = recognizer.align(noise(16000), "Odd words!").words
+    assert ["".join(phone.phone for phone in word.phones) for word in words] == ["odd", "words"]
+    assert 0 <= words[0].start < words[1].start < words[1].end <= 1
+
+
+def test_decode_is_greedy_unless_it_is_given_a_lang(cli, imported, speech, tmp_path):
+    sources = "--tokens", imported / "lang/tokens.txt", "--transcripts", speech / "data"
+    cli("lang", *sources, "--out", tmp_path / "lang")
+    for method, more in ("lexicon-free", []), ("best-path", ["--lang", tmp_path / "lang"]):
+        cli("decode", imported, speech / "data", "--out", tmp_path / method, *more)
+        assert json.loads((tmp_path / method / "wer.json").read_text())["method"] == method
+
+
+def test_a_grammar_needs_no_lm(imported, tmp_path):
+    (tmp_path / "phrases.txt").write_text("go on\n")
+    recognizer = Recognizer.load(imported, grammar=tmp_path / "phrases.txt", reject_cost=100)
+    assert recognizer.transcribe(noise(4000)).text.lower() == "go on"
+
+
+def test_a_language_brings_its_adapters_head_and_tokens(cli, tmp_path):
+    hub = tmp_path / "hub"
+    model, features, _ = ctc_model(hub, **KINDS["mms"][1])
+    own = {k: v + 0.3 for k, v in model.state_dict().items() if "adapter_layer" in k}
+    own |= {"lm_head.weight": torch.randn(4, 16), "lm_head.bias": torch.randn(4)}
+    save_file(own, hub / "adapter.ell.safetensors", {"format": "pt"})
+    tables = {"eng": json.loads((hub / "vocab.json").read_text())}
+    tables["ell"] = {"[PAD]": 0, "|": 1, "α": 2, "β": 3}
+    (hub / "vocab.json").write_text(json.dumps(tables))
+    assert "--language" in cli("import", hub, "--out", tmp_path / "exp", status=2).stderr
+    cli("import", hub, "--out", tmp_path / "exp", "--language", "ell")
+    model.lm_head = torch.nn.Linear(16, 4)
+    model.load_state_dict(own, strict=False)
+    (found,) = ours(tmp_path / "exp", noise(5000))
+    torch.testing.assert_close(found, theirs(model, features, noise(5000)), atol=2e-4, rtol=0)
+    assert Experiment.load(tmp_path / "exp").lang.tokens == ["<blk>", "|", "α", "β"]
+
+
+def test_shards_half_precision_and_old_names_are_read(cli, hub_model, imported, tmp_path):
+    hub = shutil.copytree(hub_model[0], tmp_path / "hub")
+    weights = {
+        name.replace("parametrizations.weight.original0", "weight_g").replace(
+            "parametrizations.weight.original1", "weight_v"
+        ): value.half()
+        for name, value in load_file(hub / "model.safetensors").items()
+    }
+    (hub / "model.safetensors").unlink()
+    places = {name: f"part-{number % 2}.safetensors" for number, name in enumerate(sorted(weights))}
+    for shard in set(places.values()):
+        save_file({k: v for k, v in weights.items() if places[k] == shard}, hub / shard)
+    (hub / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    cli("import", hub, "--out", tmp_path / "exp")
+    found, expected = (ours(exp, noise(5000))[0] for exp in (tmp_path / "exp", imported))
+    torch.testing.assert_close(found, expected, atol=0.1, rtol=0)
+
+
+def edit_config(folder, **changes):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+
+
+def test_no_code_of_the_repository_is_run_or_stored(cli, hub_model, tmp_path):
+    hub = shutil.copytree(hub_model[0], tmp_path / "hub")
+    (hub / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    code = dict.fromkeys(["AutoConfig", "AutoModel", "AutoModelForCTC"], "own.Own")
+    edit_config(hub, auto_map=code, _attn_implementation_internal="own/kernel")
+    cli("import", hub, "--out", tmp_path / "exp")
+    assert not (tmp_path / "ran").exists()
+    assert "own" not in (tmp_path / "exp/model.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda hub: (hub / "model.safetensors").rename(hub / "pytorch_model.bin"), "hold code"),
+        (lambda hub: (hub / "model.safetensors").write_bytes(b"version https://"), "is damaged"),
+        (lambda hub: (hub / "vocab.json").unlink(), "has no vocab.json"),
+        (lambda hub: (hub / "config.json").unlink(), "no model of transformers"),
+        (lambda hub: (hub / "config.json").write_text("{"), "cannot be read"),
+        (lambda hub: edit_config(hub, model_type="bert"), "of the type 'bert'"),
+        (lambda hub: edit_config(hub, num_hidden_layers=4), "layers.3"),
+        (lambda hub: edit_config(hub, architectures=["Wav2Vec2Model"]), "no CTC head"),
+        (whisper, "recipe custom --pretrained"),
+        (shutil.rmtree, "no such folder"),
+    ],
+)
+def test_what_cannot_be_imported_is_named(cli, hub_model, tmp_path, spoil, message):
+    spoil(shutil.copytree(hub_model[0], tmp_path / "hub"))
+    assert message in cli("import", tmp_path / "hub", "--out", tmp_path / "exp", status=2).stderr
+    assert not (tmp_path / "exp").exists()
+
+
+def test_no_network_and_no_extra_are_named(cli, hub_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    failed = cli("import", "facebook/wav2vec2-base-960h", "--out", tmp_path / "exp", status=2)
+    assert "check the name and the network" in failed.stderr
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    failed = cli("import", hub_model[0], "--out", tmp_path / "exp", status=2)
+    assert "snowfall-like[pretrained]" in failed.stderr
+
+
+def test_a_folder_with_other_files_is_not_replaced(cli, hub_model, imported, tmp_path):
+    assert "did not write" in cli("import", hub_model[0], "--out", hub_model[0], status=2).stderr
+    assert "cannot be exported" in cli("export", imported, "--out", tmp_path, status=2).stderr

@@ -1,0 +1,60 @@
+"""Tiny Hugging Face models with random weights, saved as transformers saves them."""
+
+import json
+import string
+
+import pytest
+import torch
+
+# The blank comes last, as it does in models fine-tuned by transformers' own example.
+VOCABULARY = ["|", *string.ascii_lowercase, "'", "[UNK]", "[PAD]"]
+_SMALL = {
+    "hidden_size": 16,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 2,
+    "intermediate_size": 24,
+    "conv_dim": [8, 8, 8],
+    "conv_kernel": [10, 16, 9],
+    "conv_stride": [5, 8, 8],
+    "num_conv_pos_embeddings": 6,
+    "num_conv_pos_embedding_groups": 2,
+    "initializer_range": 0.3,
+}
+
+
+def ctc_model(folder, kind="wav2vec2", normalise=True, **settings):
+    transformers = pytest.importorskip("transformers")
+    size = {"vocab_size": len(VOCABULARY), "pad_token_id": len(VOCABULARY) - 1}
+    config = transformers.AutoConfig.for_model(kind, **_SMALL | size | settings)
+    torch.manual_seed(0)
+    model = _with_uneven_norms(transformers.AutoModelForCTC.from_config(config))
+    model.save_pretrained(folder)
+    (folder / "vocab.json").write_text(json.dumps({t: n for n, t in enumerate(VOCABULARY)}))
+    marks = dict(pad_token="[PAD]", unk_token="[UNK]", bos_token=None, eos_token=None)
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), **marks)
+    tokenizer.save_pretrained(folder)
+    features = transformers.Wav2Vec2FeatureExtractor(do_normalize=normalise)
+    features.save_pretrained(folder)
+    return model, features, tokenizer
+
+
+def whisper(folder, positions=50):
+    transformers = pytest.importorskip("transformers")
+    sizes = dict(d_model=16, encoder_ffn_dim=24, decoder_ffn_dim=8, vocab_size=8, init_std=0.1)
+    depths = dict(encoder_layers=2, decoder_layers=1, max_source_positions=positions)
+    heads = dict(encoder_attention_heads=2, decoder_attention_heads=2, begin_suppress_tokens=None)
+    marks = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
+    config = transformers.WhisperConfig(**sizes, **depths, **heads, **marks)
+    torch.manual_seed(0)
+    model = _with_uneven_norms(transformers.WhisperForConditionalGeneration(config))
+    model.save_pretrained(folder)
+    return model.model.encoder
+
+
+@torch.no_grad()
+def _with_uneven_norms(model):
+    """Fresh norms and biases would hide one that is applied twice or not loaded."""
+    for weight in model.parameters():
+        if weight.dim() == 1 or weight.shape[:2] == (1, 1):
+            weight += 0.2 * torch.randn_like(weight)
+    return model.eval()
