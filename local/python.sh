@@ -2,5 +2,10 @@
 # Run the project's Python on this checkout, after building its environment if there is none.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
+python=${VENV:-$root/.venv}/bin/python
 "$root/local/venv.sh"
-PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} exec "${VENV:-$root/.venv}/bin/python" "$@"
+if [[ " $* " =~ [\ =](--pretrained|mini-pretrained)[\ =] ]] &&
+  ! "$python" -c 'import importlib.metadata as m; m.version("transformers")' 2>/dev/null; then
+  "$root/local/venv.sh" pretrained
+fi
+PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} exec "$python" "$@"

@@ -3,11 +3,14 @@
 import dataclasses
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from snowfall_like.base.config import build, merged
 from snowfall_like.base.console import console
 from snowfall_like.decoding.decode_config import DecodeConfig, check_method
 from snowfall_like.lang.kneser_ney import NgramConfig
+from snowfall_like.models.encoders import sources
+from snowfall_like.models.encoders.pretrained import PretrainedOptions
 from snowfall_like.recipes.recipe_config import read_recipe
 from snowfall_like.training.acoustic import TrainConfig
 
@@ -16,6 +19,8 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
     recipe, settings = read_recipe(path, overrides)
     if model := build(TrainConfig, settings, path=path).model:
         model.with_defaults()
+        if model.encoder is not None:
+            _check_encoder(model.encoder, path)
     final = merged(settings, recipe.fine_tune or {})
     build(TrainConfig, final, section="recipe.fine_tune", path=path)
     if comparison := recipe.comparison:
@@ -27,6 +32,14 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
     build(DecodeConfig, recipe.decode.options, section="recipe.decode.options", path=path)
     for method in recipe.decode.methods:
         check_method(method)
+
+
+def _check_encoder(settings: dict[str, Any], path: str) -> None:
+    # Without a name, these are changes to the encoder of --init.
+    named = settings | {"name": settings.get("name") or "of --init"}
+    options = build(PretrainedOptions, named, section="model.encoder", path=path)
+    if settings.get("name"):
+        sources.check(str(options.name))
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ class Recipe:
     ) -> "Recipe":
         """`shipped` says that `path` is one of our configs, which the tests have checked."""
         config, settings = read_recipe(path, overrides)
-        if overrides or not shipped:
+        if overrides or not shipped or (_encoder(settings) or {}).get("name"):
             # Now, so that a slip costs seconds and not the earlier stages or a finished model.
             check = [*program("preflight"), str(path), *overrides]
             if status := run_python(check, show_results=False).status:
@@ -217,7 +217,10 @@ class Recipe:
         return self._decoding("decode", self.out / "exp", self.out, valid, tests, rescore_lm)
 
     def before(self, valid: str, test: str) -> Stage:
-        """Decode with the model to adapt: as it came, and then with this recipe's LM."""
+        """Decode with the model to adapt: as it came, and then with this recipe's LM.
+
+        `train` shares this stage's number.
+        """
         assert self.init and self.start
         out, encoder = self.out / "before", _encoder(self.train_settings) or {}
         frozen = [json.dumps(encoder["frozen"])] if "frozen" in encoder else []
@@ -299,7 +302,9 @@ def _decode_folders(out: Path, tests: Sequence[str]) -> list[Path]:
 
 
 def _encoder(settings: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    return (settings.get("model") or {}).get("encoder")
+    model = settings.get("model")
+    encoder = model.get("encoder") if isinstance(model, Mapping) else None
+    return encoder if isinstance(encoder, Mapping) else None
 
 
 def _flags(settings: Any) -> list[str]:

@@ -1,6 +1,7 @@
 import pytest
 
 from snowfall_like.demo import write_corpus
+from snowfall_like.models.encoders import frozen
 from tests.pretrained.tiny import ctc_model
 
 
@@ -27,3 +28,11 @@ def speech(tmp_path_factory, cli):
     sources = "--lexicon", folder / "corpus/lexicon.txt", "--transcripts", folder / "data"
     cli("lang", *sources, "--out", folder / "lang")
     return folder
+
+
+@pytest.fixture
+def stems(monkeypatch):
+    """The number of each frozen state that is computed."""
+    computed, compute = [], frozen._next_state
+    monkeypatch.setattr(frozen, "_next_state", lambda *a: computed.append(a[1]) or compute(*a))
+    return computed

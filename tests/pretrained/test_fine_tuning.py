@@ -5,7 +5,6 @@ import torch
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.experiment.model_folder import Experiment, StoredModel
-from snowfall_like.models.encoders import frozen
 from snowfall_like.models.encoders.encoder import (
     EncoderConfig,
     MaskedAcousticModel,
@@ -41,14 +40,6 @@ def train(cli, speech, tmp_path):
         )
 
     return run
-
-
-@pytest.fixture
-def stems(monkeypatch):
-    """The number of each frozen state that is computed."""
-    computed, compute = [], frozen._next_state
-    monkeypatch.setattr(frozen, "_next_state", lambda *a: computed.append(a[1]) or compute(*a))
-    return computed
 
 
 @torch.no_grad()

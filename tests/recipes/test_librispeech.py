@@ -18,6 +18,7 @@ from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.recipes import download
 from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.training.acoustic import TrainConfig
+from tests.pretrained.tiny import whisper
 from tests.training.toy import metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
@@ -78,11 +79,14 @@ def spoken(tree, *parts):
 
 @pytest.mark.parametrize("name", sorted(CONFIGS))
 def test_each_config_goes_from_the_download_to_a_wer(python, mirror, tree, tmp_path, name):
-    python("snowfall_like.recipes.preflight", CONFIGS[name])  # at its full size
-    out = tmp_path / "out"
-    result = python(LIBRISPEECH, "--config", name, "--out", out, mirror, *FEW_STEPS)
+    out, encoder = tmp_path / "out", []
+    if "pretrained" in name:
+        whisper(tmp_path / "hub")
+        encoder = [f"model.encoder.name={tmp_path / 'hub'}", "model.encoder.layers=all"]
+    python("snowfall_like.recipes.preflight", CONFIGS[name], *encoder)  # at its full size
+    result = python(LIBRISPEECH, "--config", name, "--out", out, mirror, *FEW_STEPS, *encoder)
 
-    parts = Recipe.read(out, CONFIGS[name], [], shipped=True).config.corpus
+    parts = Recipe.read(out, CONFIGS[name], encoder, shipped=True).config.corpus
     trained_on = PreparedSet(out / "data/train").supervisions(perturbed=False)
     assert {id_: text for id_, _, text in trained_on} == spoken(tree, *parts.train)
     config, last = TrainConfig.read(out / "train.yaml"), metrics(out / "exp", "train")[-1]

@@ -16,6 +16,8 @@ loss:
 objective:
   ctc_warmup: 0
   ctc_weight: 0
+  mbr_start: 0
+  mbr_ramp: 0
 optimizer:
   lr: 0.001
   encoder_lr: 0.0003

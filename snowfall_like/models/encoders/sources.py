@@ -27,6 +27,12 @@ def describe(name: str) -> dict[str, Any]:
     return {"family": _MASKED, "config": dataclasses.asdict(settings)}
 
 
+def check(name: str) -> None:
+    """Fail now if the encoder `name` cannot be had. A hub's files are fetched."""
+    if describe(name)["family"] != _MASKED:
+        HubModel(name).weight_files()
+
+
 def build_encoder(architecture: Mapping[str, Any], dropout: float | None) -> LayeredEncoder:
     """With random weights, and from no file."""
     if architecture["family"] != _MASKED:
