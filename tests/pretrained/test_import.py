@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -198,3 +199,12 @@ def test_no_network_and_no_extra_are_named(cli, hub_model, tmp_path, monkeypatch
 def test_a_folder_with_other_files_is_not_replaced(cli, hub_model, imported, tmp_path):
     assert "did not write" in cli("import", hub_model[0], "--out", hub_model[0], status=2).stderr
     assert "cannot be exported" in cli("export", imported, "--out", tmp_path, status=2).stderr
+
+
+def test_a_stored_import_still_gives_its_scores():
+    pytest.importorskip("transformers")
+    stored = Path(__file__).parents[1] / "compatibility/v2"
+    expected = load_file(stored / "imported.safetensors")
+    (found,) = ours(stored / "imported", expected["samples"].numpy())
+    torch.testing.assert_close(found, expected["log_probs"], atol=2e-4, rtol=0)
+    assert not Experiment.load(stored / "imported").lang.has_lm
