@@ -23,7 +23,7 @@ from snowfall_like.base.storage import write_text
 from snowfall_like.experiment import WEIGHTS
 from snowfall_like.recipes.process import die_with_parent
 from snowfall_like.recipes.recipe import Recipe, cli, program
-from snowfall_like.recipes.runner import Stage, run_stages
+from snowfall_like.recipes.runner import Command, Stage, run_stages
 from snowfall_like.scoring.bootstrap import Comparison, compare
 from snowfall_like.scoring.markdown import markdown_table
 from snowfall_like.scoring.wer import Pairs, Unit, read_pairs
@@ -51,7 +51,14 @@ def comparison_stage(recipe: Recipe, tuning: str, reporting: str) -> Stage:
         message = "recipe.comparison repeats recipe.fine_tune, or the training after --init"
         raise InputError(f"{message}; give one of those, or set it to null")
     config = recipe.out / "comparison" / "config.yaml"
-    arguments = recipe.out, config, start, tuning, reporting, *filter(None, [recipe.device])
+    arguments: Command = [
+        recipe.out,
+        config,
+        start,
+        tuning,
+        reporting,
+        *filter(None, [recipe.device]),
+    ]
     return Stage(
         "compare",
         [recipe.split_speakers(tuning), [*program("comparison"), *arguments]],
@@ -104,9 +111,9 @@ def _run_arm(recipe: Recipe, plan: Plan, arm: tuple[str, int]) -> Arm:
     halves = {"tuning": ["--save-best", *recipe.grid_options()], "reporting": []}
     decodes = []
     for half, options in halves.items():
-        speakers = ["--speakers", recipe.out / "speakers" / f"{half}.txt"]
+        speakers: Command = ["--speakers", recipe.out / "speakers" / f"{half}.txt"]
         data = recipe.data(getattr(plan, half))
-        words = [*(speakers if plan.tuning == plan.reporting else []), *options]
+        words: Command = [*(speakers if plan.tuning == plan.reporting else []), *options]
         decodes.append(
             cli("decode", exp, data, "--out", folder / half, *words, *recipe.search_options())
         )

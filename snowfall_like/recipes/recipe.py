@@ -224,7 +224,7 @@ class Recipe:
         assert self.init and self.start
         out, encoder = self.out / "before", _encoder(self.train_settings) or {}
         frozen = [json.dumps(encoder["frozen"])] if "frozen" in encoder else []
-        as_given = "--lang", self.init / LANG, "--out", out / "as-given", *self._run_options()
+        as_given: list[str | Path] = ["--lang", self.init / LANG, "--out", out / "as-given"]
         tuned = self._decoding("before", self.start, out, valid, [test], self.rescore_lm)
         return dataclasses.replace(
             tuned,
@@ -237,7 +237,7 @@ class Recipe:
                     self.start,
                     *frozen,
                 ],
-                cli("decode", self.start, self.data(test), *as_given),
+                cli("decode", self.start, self.data(test), *as_given, *self._run_options()),
                 *tuned.commands,
             ],
             inputs=[self.init / WEIGHTS, self.out / "lang", *tuned.inputs[1:]],
