@@ -57,7 +57,6 @@ class Lang:
     tokens: list[str]  # the blank first
     words: list[str]  # those that the graph can put out, by id; 0 is `<eps>`
     grammar: Grammar
-    has_lm = True  # without one, a model's own best tokens are its words
 
     def __init__(
         self,
@@ -77,6 +76,7 @@ class Lang:
         self.lexicon, self.tokens, self.words = lexicon, lexicon.tokens, words
         self.grammar, self.lm, self.topology, self.separator = grammar, lm, topology, separator
         self.columns = list(columns or range(len(self.tokens)))
+        self.has_lm = True  # without one, a model's own best tokens are its words
         graph = Topology(topology).expand(self._token_graph())
         self._graph = replace(graph, num_tokens=len(self.tokens))
 

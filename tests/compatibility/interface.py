@@ -20,6 +20,7 @@ from snowfall_like.lattices.lattice import Lattice
 from snowfall_like.models.encoders.extractor import ExtractorOptions
 from snowfall_like.models.registry import MODELS
 from snowfall_like.objectives.output import LossOutput
+from snowfall_like.models.encoders.pretrained import PretrainedOptions
 from snowfall_like.pretrain.config import PretrainConfig
 from snowfall_like.recipes.recipe_config import RecipeConfig
 from snowfall_like.training.acoustic import TrainConfig
@@ -40,6 +41,7 @@ CONFIGS = {
     "decode": DecodeConfig,
     "transcribe": DecodeConfig,
     "extractor": ExtractorOptions,
+    "model.encoder": PretrainedOptions,
     **{name: MODELS[name][1] for name in MODELS},
 }
 
