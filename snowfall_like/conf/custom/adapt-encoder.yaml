@@ -3,13 +3,13 @@ format_version: 1
 recipe:
   prepare: {front_end: waveform}
   decode:
-    lm_scales: [0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.8, 2.2]
-    word_penalties: [-2, -1, 0, 1, 2]
-    options: {level_jump_db: 0}
+    lm_scales: [0.4, 0.6, 0.8, 1.0, 1.25, 1.5]
+    word_penalties: [-1, 0, 0.5, 1, 2]
+    options: {search_beam: 18, max_active: 2000, level_jump_db: 0}
 model:
   encoder: {frozen: -2, dropout: 0}
 data:
-  batch_seconds: 30
+  batch_seconds: 15
   buckets: 30
 loss:
   mbr_weight: 0
@@ -24,4 +24,5 @@ optimizer:
   decay_share: 0.8
 training:
   epochs: 1
+  log_steps: 100
   valid_steps: 2000
