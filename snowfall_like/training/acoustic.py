@@ -148,7 +148,7 @@ def _for_caching(
     frames = 3600 / (model.encoder.stride * model.front_end.hop_seconds)
     gigabytes = 2e-9 * frames * model.encoder.width * len(model.cached_states)
     for prepared in sets:
-        message = "the frozen layers' output is kept in %s: up to %.1f GB"
+        message = "the frozen layers' output is kept in %s: up to %.1f GB, slow to fill once"
         logger.info(message, prepared.folder / ENCODER_CACHE, gigabytes * prepared.hours)
     return plain
 
