@@ -69,6 +69,16 @@ def test_whisper_runs_on_each_length_and_padding_changes_nothing(tmp_path, froze
         torch.testing.assert_close(together[row, :count], alone[0, :count], atol=1e-4, rtol=0)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize(("frozen", "expected"), [("none", True), (0, False)])
+def test_a_frozen_stem_leaves_onednn_no_code_to_keep_for_each_length(hub_model, frozen, expected):
+    model = pretrained(hub_model[0], frozen=frozen)
+    with torch.autograd.profiler.profile() as profile:
+        model(0.1 * torch.randn(1, 48000, 1), torch.tensor([48000]))
+    assert any("mkldnn_convolution" in event.name for event in profile.function_events) == expected
+    assert torch.backends.mkldnn.enabled
+
+
 @torch.no_grad()
 def test_the_head_reads_the_weighted_sum_of_transformers_states(hub_model):
     folder, theirs, features, _ = hub_model

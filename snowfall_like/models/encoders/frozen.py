@@ -6,9 +6,10 @@ is named by. Results are the same with a full cache, a partial one and none.
 """
 
 import hashlib
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,8 +87,24 @@ def frozen_states(
 def _next_state(encoder: LayeredEncoder, number: int, below: Tensor) -> Tensor:
     with torch.autocast(below.device.type, enabled=False):
         if number == 0:
-            hidden = encoder.stem(below)
+            with _without_onednn():
+                hidden = encoder.stem(below)
         else:
             pieces = below.float().split(encoder.piece or len(below))
             hidden = torch.cat([encoder.layer(number, each[None], None)[0] for each in pieces])
     return hidden.clamp(-_LARGEST, _LARGEST).half()
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """oneDNN keeps a convolution's code for each length that it meets.
+
+    Those small blocks pin the stem's large, freed ones in the heap, which then grows by tens of
+    megabytes an utterance. torch's own convolutions are as fast here.
+    """
+    settings: Any = torch.backends.mkldnn
+    enabled, settings.enabled = settings.enabled, False
+    try:
+        yield
+    finally:
+        settings.enabled = enabled
