@@ -46,11 +46,11 @@ def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech
     assert after.description.tokens == before.description.tokens and after.bigram is not None
     assert re.findall(r"\((\w+)\): finished in", custom(*arguments).err) == ["score"]
 
-    arms = "{mmi: {}, mbr: {loss: {mbr_weight: 1, search_beam: 6}}}"
-    arms = f"{{arms: {arms}, controls: [mmi], seeds: [1]}}"
-    table = custom(*arguments, "--stage", 6, f"recipe.comparison={arms}").out
-    assert [row[0] for row in rows(table)] == ["mmi (control)", "mbr (winner)", "mbr (winner)"]
-    assert "mbr" in metrics(out / "comparison/mbr-seed1/exp", "train")[-1]
+    table = custom(*arguments, "--stage", 6).out
+    assert [row[0].split()[0] for row in rows(table)[:-1]] == ["mmi", "ctc", "mmi-mbr", "ctc-slow"]
+    for arm, terms in {"mmi": {"mmi"}, "ctc": {"ctc"}, "mmi-mbr": {"mmi", "mbr"}}.items():
+        logged = metrics(out / f"comparison/{arm}-seed1/exp", "train")[-1]
+        assert {"ctc", "mmi", "mbr"} & set(logged) == terms
     reported = (out / "comparison/mmi-seed1/reporting/ref.txt").read_text()
     assert reported == (out / "decode/ref.txt").read_text()
 

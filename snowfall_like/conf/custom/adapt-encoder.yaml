@@ -6,6 +6,14 @@ recipe:
     lm_scales: [0.4, 0.6, 0.8, 1.0, 1.25, 1.5]
     word_penalties: [-1, 0, 0.5, 1, 2]
     options: {search_beam: 18, max_active: 2000, level_jump_db: 0}
+  comparison:
+    controls: [ctc, ctc-slow]
+    seeds: [1]
+    arms:
+      mmi: {loss: {mbr_weight: 0}}
+      ctc: {objective: {ctc_warmup: 1}}
+      mmi-mbr: {loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
+      ctc-slow: {objective: {ctc_warmup: 1}, optimizer: {encoder_lr: 0.0001}}
 model:
   encoder: {frozen: -2, dropout: 0}
 data:
