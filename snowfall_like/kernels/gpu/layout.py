@@ -87,7 +87,8 @@ def lay_out(graphs: Sequence[Arcs], device: torch.device) -> Layout:
 def _with_end_state(graph: Arcs) -> Arcs:
     final = np.flatnonzero(graph.final_scores > -np.inf)
     end, nothing = np.full(len(final), len(graph.final_scores)), np.zeros(len(final), np.int16)
-    added = (final, end, nothing, nothing, graph.final_scores[final], graph.final_cells[final])
+    scores, cells = graph.final_scores[final], graph.final_cells[final]
+    added: tuple[np.ndarray, ...] = (final, end, nothing, nothing, scores, cells)
     joined = (np.concatenate(pair) for pair in zip(graph[:6], added, strict=True))
     return Arcs._make((*joined, *graph[6:]))
 
