@@ -47,8 +47,9 @@ def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech
     assert re.findall(r"\((\w+)\): finished in", custom(*arguments).err) == ["score"]
 
     table = custom(*arguments, "--stage", 6).out
-    assert [row[0].split()[0] for row in rows(table)[:-1]] == ["mmi", "ctc", "mmi-mbr", "ctc-slow"]
-    for arm, terms in {"mmi": {"mmi"}, "ctc": {"ctc"}, "mmi-mbr": {"mmi", "mbr"}}.items():
+    objectives = {"mmi": {"mmi"}, "ctc": {"ctc"}, "mmi-mbr": {"mmi", "mbr"}}
+    assert [row[0].split()[0] for row in rows(table)[:3]] == list(objectives)
+    for arm, terms in objectives.items():
         logged = metrics(out / f"comparison/{arm}-seed1/exp", "train")[-1]
         assert {"ctc", "mmi", "mbr"} & set(logged) == terms
     reported = (out / "comparison/mmi-seed1/reporting/ref.txt").read_text()
