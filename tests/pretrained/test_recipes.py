@@ -47,9 +47,15 @@ def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech
     assert re.findall(r"\((\w+)\): finished in", custom(*arguments).err) == ["score"]
 
     table = custom(*arguments, "--stage", 6).out
-    objectives = {"mmi": {"mmi"}, "ctc": {"ctc"}, "mmi-mbr": {"mmi", "mbr"}}
-    assert [row[0].split()[0] for row in rows(table)[:3]] == list(objectives)
-    for arm, terms in objectives.items():
+    *arms, pooled = rows(table)
+    wers = {row[0].split()[0]: float(row[2]) for row in arms}
+    assert list(wers) == ["mmi", "ctc", "mmi-mbr", "ctc-slow", "ctc-fast", "mmi-mbr-light"]
+    control = min(["ctc", "ctc-slow", "ctc-fast"], key=wers.get)
+    winner = min(["mmi", "mmi-mbr", "mmi-mbr-light"], key=wers.get)
+    marked = {row[0] for row in arms} - set(wers)
+    assert marked == {f"{control} (control)", f"{winner} (winner)"}
+    assert pooled[:2] == [f"{winner} (winner)", "pooled"]
+    for arm, terms in {"mmi": {"mmi"}, "ctc": {"ctc"}, "mmi-mbr": {"mmi", "mbr"}}.items():
         logged = metrics(out / f"comparison/{arm}-seed1/exp", "train")[-1]
         assert {"ctc", "mmi", "mbr"} & set(logged) == terms
     reported = (out / "comparison/mmi-seed1/reporting/ref.txt").read_text()
