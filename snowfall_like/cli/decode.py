@@ -29,7 +29,7 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
 @click.option("--search", type=click.Choice(["fused", "k2"]), help="[default: fused]")
 @click.option("--lang", type=PATH, help="Decode with this lang folder, not the model's own.")
 @click.option("--rescore-lm", type=PATH, help="A larger ARPA language model for rescoring.")
-@click.option("--neural-lm", metavar="NAME", help="A Hugging Face causal LM: its name or folder.")
+@click.option("--neural-lm", metavar="NAME", help="From `lm train-neural`, or of Hugging Face.")
 @click.option(
     "--lm-scale", "lm_scales", callback=_numbers, metavar="X[,X]", help="Several: a sweep."
 )

@@ -1,4 +1,4 @@
-"""`snowfall-like lm train` and `lm ppl`."""
+"""`snowfall-like lm train`, `lm train-neural` and `lm ppl`."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 @click.group()
 def command() -> None:
-    """Train an n-gram language model, or measure its perplexity."""
+    """Train a language model, or measure an n-gram model's perplexity."""
 
 
 @command.command()
@@ -26,6 +26,11 @@ def command() -> None:
 )
 @click.option("--order", type=int, help="From 1 to 5.  [default: 3]")
 @click.option("--vocabulary", type=PATH, help="A word list or lexicon; other words become <unk>.")
+@click.option(
+    "--add-words",
+    metavar="FILE|cmudict",
+    help="A word list or lexicon whose words the model gets too, even if the text lacks them.",
+)
 @click.option("--min-count", type=int, help="Words seen less often become <unk>.  [default: 1]")
 @click.option("--prune", type=float, help="Drop n-grams worth less relative entropy, e.g. 1e-7.")
 @click.option("--max-ngrams", type=int, help="Keep only this many, the most valuable.")
@@ -35,6 +40,7 @@ def train(
     text: tuple[Path, ...],
     out: Path,
     vocabulary: Path | None,
+    add_words: str | None,
     keep_text: bool,
     encoding: str,
     **options: float,
@@ -45,22 +51,49 @@ def train(
     from snowfall_like.base.errors import InputError
     from snowfall_like.lang.arpa import write_arpa
     from snowfall_like.lang.kneser_ney import train_ngram
+    from snowfall_like.lang.lexicon import Lexicon
     from snowfall_like.lang.lexicon_file import read_words
     from snowfall_like.lang.lm_text import read_sentences
+    from snowfall_like.lang.normalise import normalise_text
 
-    for source in (*text, *([vocabulary] if vocabulary else [])):
+    listed = None if add_words is None or add_words.lower() == "cmudict" else Path(add_words)
+    for source in (*text, *filter(None, (vocabulary, listed))):
         if not source.exists():
             raise InputError("no such file; check the path", source)
         if out.exists() and out.samefile(source):
             raise InputError("--out would overwrite this input; choose another file", source)
     settings: dict = {name: value for name, value in options.items() if value is not None}
     words = read_words(vocabulary, encoding) if vocabulary else None
+    if listed:
+        settings["added"] = read_words(listed, encoding)
+    elif add_words:  # its entries such as A.M. and X-RAY are never words of a normalised text
+        settings["added"] = [w for w in Lexicon.cmudict().words if normalise_text(w) == w]
     lines = read_sentences(text, words or (), keep_text=keep_text, encoding=encoding)
     sentences = tqdm(lines, unit=" sentences", disable=None, leave=False)
     model = train_ngram(sentences, vocabulary=words, **settings)
     write_arpa(model, out)
     sizes = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(model.counts, 1))
     logger.info("wrote %s: %s", out, sizes)
+
+
+@command.command("train-neural")
+@click.argument("arguments", nargs=-1, required=True, metavar="TEXT... [KEY=VALUE]...")
+@click.option("--out", required=True, type=PATH, help="The folder to give as --neural-lm.")
+@click.option("--config", type=PATH, metavar="YAML", help="Settings; see docs/language.md.")
+@keep_text_option
+@encoding_option
+def train_neural(
+    arguments: tuple[str, ...], out: Path, config: Path | None, keep_text: bool, encoding: str
+) -> None:
+    """Train a small neural LM for rescoring. Run it again to resume."""
+    from snowfall_like.lang.lm_text import read_sentences
+    from snowfall_like.text_lm.task import TextLmConfig, train_text_lm
+
+    settings = [word for word in arguments if "=" in word and not Path(word).exists()]
+    if not (text := [Path(word) for word in arguments if word not in settings]):
+        raise click.UsageError("give a TEXT file of one sentence a line")
+    sentences = read_sentences(text, keep_text=keep_text, encoding=encoding)
+    train_text_lm(TextLmConfig.read(config, settings), sentences, out)
 
 
 @command.command()

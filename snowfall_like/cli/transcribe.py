@@ -25,7 +25,7 @@ _CHUNK_BYTES = 5120  # 160 ms
 
 _rescoring_options = together(
     click.option("--rescore-lm", type=INPUT, help="A larger ARPA model for rescoring."),
-    click.option("--neural-lm", metavar="NAME", help="A Hugging Face causal LM, or its folder."),
+    click.option("--neural-lm", metavar="NAME", help="From `lm train-neural`, or Hugging Face."),
 )
 
 

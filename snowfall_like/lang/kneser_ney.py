@@ -51,10 +51,14 @@ def train_ngram(
     min_count: int = NgramConfig.min_count,
     prune: float = NgramConfig.prune,
     max_ngrams: int | None = NgramConfig.max_ngrams,
+    added: Iterable[str] = (),
 ) -> NgramModel:
-    """Estimate a model; the settings are `NgramConfig`'s. Words outside `vocabulary` are <unk>."""
+    """Estimate a model; the settings are `NgramConfig`'s. Words outside `vocabulary` are <unk>.
+
+    The `added` words are in the model whether or not the text has them.
+    """
     config = NgramConfig(order, min_count, prune, max_ngrams)
-    words, text = encode_text(sentences, vocabulary, config.min_count)
+    words, text = encode_text(sentences, vocabulary, config.min_count, added)
     levels = count_ngrams(text, len(words), config.order)
     del text
     return NgramModel(words, estimate_levels(levels, config.prune, config.max_ngrams))

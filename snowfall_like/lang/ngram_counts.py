@@ -8,13 +8,14 @@ import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
+from itertools import count, filterfalse
 from typing import NamedTuple
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN
+from snowfall_like.lang.normalise import is_tag
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,10 @@ class Counts(NamedTuple):
 
 
 def encode_text(
-    sentences: Iterable[Sequence[str]], vocabulary: Iterable[str] | None, min_count: int
+    sentences: Iterable[Sequence[str]],
+    vocabulary: Iterable[str] | None,
+    min_count: int,
+    added: Iterable[str] = (),
 ) -> tuple[list[str], np.ndarray]:
     """The model's words, and the text as their ids with <s> and </s> around each sentence."""
     ids: defaultdict[str, int] = defaultdict(count(len(_MARKS)).__next__)
@@ -64,12 +68,23 @@ def encode_text(
     unknown = 1 - sum(frequencies.get(word, 0) for word in kept) / said
     if vocabulary is not None and unknown > _MANY_UNKNOWN:
         logger.warning("%.0f%% of the text's words are not in the vocabulary", 100 * unknown)
-    words = _MARKS + sorted(kept)
+    words = _MARKS + sorted([*kept, *_new_words(added, kept, seen)])
     final = {word: index for index, word in enumerate(words)}
     renumbered = np.array([final.get(word, UNKNOWN_ID) for word in seen], np.int32)
     for piece in _pieces(len(text)):
         text[piece] = renumbered[text[piece]]
     return words, text
+
+
+def _new_words(added: Iterable[str], kept: list[str], seen: list[str]) -> Iterable[str]:
+    """Those of `added` that `kept` lacks in any letter case, written as the text would."""
+    new = {word.casefold(): word for word in added if not is_tag(word)}
+    for word in kept if new else ():
+        new.pop(word.casefold(), None)
+    letters = "".join(filterfalse(is_tag, seen)) if new else ""
+    case = next((case for case in (str.upper, str.lower) if case(letters) == letters), str)
+    written = {word.casefold(): word for word in seen if word.casefold() in new}
+    return {written.get(folded) or case(word) for folded, word in new.items()}
 
 
 def count_ngrams(text: np.ndarray, size: int, order: int) -> list[Counts]:

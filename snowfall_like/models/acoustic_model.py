@@ -28,6 +28,7 @@ class EncoderOptions(Settings):
     dropout: Dropout = 0.1
     subsampling: PositiveInt = 4
     front_channels: NonNegativeInt = 32
+    front_blocks: NonNegativeInt = 0
     normalisation: Literal["mean", "global"] = "mean"
     causal: bool = False
     right_context: NonNegativeInt = 0
@@ -36,6 +37,8 @@ class EncoderOptions(Settings):
         super().__post_init__()
         if self.right_context and not self.causal:
             raise InputError("right_context is the look-ahead of a causal model; set causal: true")
+        if self.front_blocks and not self.front_channels:
+            raise InputError("front_blocks are convolutions; set front_channels above 0")
 
     def lookaheads(self) -> list[int]:
         """`right_context` shared evenly among the layers, the first ones taking the remainder."""
@@ -63,9 +66,8 @@ class AcousticModel(Model):
             self.normaliser = FeatureNormaliser(
                 num_features, "running" if self.causal else "utterance"
             )
-        self.front = Subsampler(
-            num_features, options.width, self.subsampling, options.front_channels, self.causal
-        )
+        shape = num_features, options.width, self.subsampling, options.front_channels
+        self.front = Subsampler(*shape, self.causal, options.front_blocks)
         self.layers = layers
         self.norm = nn.LayerNorm(options.width)
         self.output = nn.Linear(options.width, num_tokens)

@@ -25,7 +25,8 @@ class Subsampler(nn.Module):
 
     With `channels`, two convolutions over time and frequency come before the projection to
     `width`. They share their weights across frequency, which is what differs between speakers,
-    and both run at the low frame rate. With `channels=0` the frames are only projected.
+    and both run at the low frame rate. Each of `blocks` is one more, added to its own input.
+    With `channels=0` the frames are only projected.
 
     A causal window ends with its group's last frame; otherwise it is centred on the group.
     Padded input frames must be zero.
@@ -34,15 +35,24 @@ class Subsampler(nn.Module):
     num_states = 3
 
     def __init__(
-        self, num_features: int, width: int, factor: int, channels: int, causal: bool
+        self,
+        num_features: int,
+        width: int,
+        factor: int,
+        channels: int,
+        causal: bool,
+        blocks: int = 0,
     ) -> None:
         super().__init__()
         self.num_features, self.factor, self.channels = num_features, factor, channels
         if channels:
             self.first = nn.Conv2d(1, channels, (factor + 2, 5), (factor, 2), (0, 2))
             self.second = nn.Conv2d(channels, channels, 3, (1, 2), (0, 1))
+            self.blocks = nn.ModuleList(
+                nn.Conv2d(channels, channels, 3, padding=(0, 1)) for _ in range(blocks)
+            )
             self.project = nn.Linear(channels * ((num_features + 3) // 4), width)
-            self.overlap = 2 * factor + 2
+            self.overlap = 2 * factor * (1 + blocks) + 2
         else:
             self.project = nn.Linear(factor * num_features, width)
             self.overlap = 0
@@ -83,7 +93,11 @@ class Subsampler(nn.Module):
     def _embed(self, window: Tensor, operators: type[Operators]) -> Tensor:
         if self.channels:
             convolve = operators.convolve_and_relu
-            hidden = convolve(self.second, convolve(self.first, window[:, :, :, None])).flatten(2)
+            hidden = convolve(self.second, convolve(self.first, window[:, :, :, None]))
+            for block in self.blocks:
+                own = hidden[:, 1:-1] if self.lookahead else hidden[:, 2:]
+                hidden = own + convolve(block, hidden)
+            hidden = hidden.flatten(2)
         else:
             groups = torch.div(window.shape[1], self.factor, rounding_mode="floor")
             hidden = window[:, : groups * self.factor]

@@ -10,7 +10,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.experiment import DESCRIPTION
 from snowfall_like.models.encoders.hub import HubModel
 from snowfall_like.recipes.comparison import comparison_stage
-from snowfall_like.recipes.recipe import Recipe, cli
+from snowfall_like.recipes.recipe import Recipe, Rescoring, cli
 from snowfall_like.recipes.runner import Stage
 
 _CONFIGS = SHIPPED / "custom"
@@ -64,8 +64,9 @@ def custom_stages(
 ) -> list[Stage]:
     if lm_text and arpa:
         raise InputError("--lm-text and --arpa do not go together; leave one out")
-    if recipe.rescore_lm and not lm_text:
-        raise InputError("recipe.rescore_lm is trained on --lm-text; give it, or set it to null")
+    for name in "rescore_lm", "neural_lm":
+        if getattr(recipe.config, name) is not None and not lm_text:
+            raise InputError(f"recipe.{name} is trained on --lm-text; give it, or set it to null")
     recipe, download = dataclasses.replace(recipe, init=start.init), Stage("download")
     if start.imported and start.init:
         command = cli("import", start.imported, "--out", start.init)
@@ -75,14 +76,17 @@ def custom_stages(
         recipe = recipe.with_lang(units="letters")
     sources = {"train": train, "valid": valid or train} | ({"test": test} if test else {})
     tests = ["test" if test else "valid"]
+    neural_lm = recipe.neural_lm(lm_text)
+    lms = Rescoring(recipe.rescore_lm, *neural_lm.outputs)
     return [
         download,
         recipe.prepare(sources, hold_out=valid is None),
         recipe.lang(lexicon, lm_text, arpa),
-        *([recipe.before("valid", tests[0])] if start.init else []),
+        neural_lm,
+        *([recipe.before("valid", tests[0], lms)] if start.init else []),
         recipe.train("valid"),
         recipe.fine_tune("valid"),
-        recipe.decode("valid", tests, recipe.rescore_lm),
+        recipe.decode("valid", tests, lms),
         recipe.score(tests),
         comparison_stage(recipe, "valid", tests[0]),
     ]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.recipes.comparison import comparison_stage
-from snowfall_like.recipes.recipe import Recipe, program
+from snowfall_like.recipes.recipe import Recipe, Rescoring, program
 from snowfall_like.recipes.runner import Command, Stage
 
 
@@ -40,13 +40,15 @@ def librispeech_stages(recipe: Recipe, corpus: Path | None, lm_text: Path | None
     if len(names.train) > 1:
         prepare = _prepare_joined(recipe, sources, [corpus / part for part in names.train])
     tests = ["dev", *names.test]
+    neural_lm = recipe.neural_lm(lm_text)
     return [
         Stage("download", [[*fetch, *wanted]] if wanted else [], outputs=[*wanted.values()]),
         prepare,
         recipe.lang(lexicon, lm_text, arpa),
+        neural_lm,
         recipe.train("dev"),
         recipe.fine_tune("dev"),
-        recipe.decode("dev", tests, rescore_lm),
+        recipe.decode("dev", tests, Rescoring(rescore_lm, *neural_lm.outputs)),
         recipe.score(tests),
         comparison_stage(recipe, "dev", tests[:2][-1]),
     ]

@@ -12,6 +12,7 @@ from snowfall_like.lang.kneser_ney import NgramConfig
 from snowfall_like.models.encoders import sources
 from snowfall_like.models.encoders.pretrained import PretrainedOptions
 from snowfall_like.recipes.recipe_config import read_recipe
+from snowfall_like.text_lm.task import TextLmConfig
 from snowfall_like.training.acoustic import TrainConfig
 
 
@@ -28,7 +29,10 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
             build(TrainConfig, own, section=f"recipe.comparison.arms.{name}", path=path)
     for name, lm in ("lm", recipe.lm), ("rescore_lm", recipe.rescore_lm):
         given = {k: v for k, v in dataclasses.asdict(lm).items() if v is not None} if lm else {}
+        given.pop("add_words", None)
         build(NgramConfig, given, section=f"recipe.{name}", path=path)
+    if recipe.neural_lm is not None:
+        build(TextLmConfig, recipe.neural_lm, section="recipe.neural_lm", path=path)
     build(DecodeConfig, recipe.decode.options, section="recipe.decode.options", path=path)
     for method in recipe.decode.methods:
         check_method(method)

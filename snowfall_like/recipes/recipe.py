@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -25,6 +25,26 @@ def cli(*words: str | Path | float) -> Command:
 def program(module: str) -> list[str]:
     """A step that only recipes need, and that is therefore no command."""
     return ["-m", f"snowfall_like.recipes.{module}"]
+
+
+class Rescoring(NamedTuple):
+    """The LMs that follow the first pass."""
+
+    ngrams: Path | None = None
+    neural: Path | None = None
+
+    def methods(self) -> list[str]:
+        optional = ("neural-rescore", self.neural), ("lattice-rescore", self.ngrams)
+        return [*(method for method, lm in optional if lm), "best-path"]
+
+    def options(self) -> list[str | Path]:
+        optional = ("--rescore-lm", self.ngrams), ("--neural-lm", self.neural)
+        return [word for flag, lm in optional if lm for word in (flag, lm)]
+
+    def files(self) -> list[Path]:
+        return list(
+            filter(None, (self.ngrams, self.neural and self.neural / "weights.safetensors"))
+        )
 
 
 @dataclass(frozen=True)
@@ -100,13 +120,15 @@ class Recipe:
                         cli("lm", "train", lm_text, "--out", path, *_flags(lm), *keep, *encoding)
                     )
                     outputs.append(path)
+                    inputs += filter(Path.is_file, [Path(lm.add_words or "")])
         elif arpa:
             options += encoding
             if encoding and lexicon and not self.config.lang.lexicon_encoding:
                 options += ["--lexicon-encoding", "utf-8"]
         else:
-            if self.config.lm.min_count or self.config.lm.prune:
-                raise InputError("recipe.lm.min_count and recipe.lm.prune need --lm-text; give it")
+            if self.config.lm.min_count or self.config.lm.prune or self.config.lm.add_words:
+                message = "recipe.lm.add_words, recipe.lm.min_count and recipe.lm.prune"
+                raise InputError(f"{message} need --lm-text; give it")
             options += _flags(self.config.lm)
         inputs += [self.init / LANG] if self.init else []
         paths = {
@@ -123,6 +145,26 @@ class Recipe:
     def rescore_lm(self) -> Path | None:
         """Where the lang stage leaves the larger model that it trains on LM text."""
         return self.out / "lm" / "rescore.arpa.gz" if self.config.rescore_lm else None
+
+    def neural_lm(self, lm_text: Path | None) -> Stage:
+        """It has no commands unless there are both text and settings."""
+        if lm_text is None or self.config.neural_lm is None:
+            return Stage("neural-lm", shares_number=True)
+        folder, config = self.out / "lm" / "neural", self.out / "lm" / "neural.yaml"
+        options: list[str | Path] = ["--config", config, "--out", folder, *self._device_setting()]
+        options += ["--keep-text"] if self.config.prepare.keep_text else []
+        options += ["--encoding", self.config.lm_encoding] if self.config.lm_encoding else []
+        return Stage(
+            "neural-lm",
+            [cli("lm", "train-neural", lm_text, *options)],
+            inputs=[lm_text],
+            outputs=[folder],
+            settings={key: self.config.neural_lm.get(key) for key in ("model", "batch_tokens")},
+            files={config: yaml.safe_dump(self.config.neural_lm)},
+            resumes=True,
+            shares_number=True,
+            stands_apart=True,
+        )
 
     @property
     def base(self) -> Path:
@@ -176,8 +218,10 @@ class Recipe:
         sets = "--train", self.data("train"), "--valid", self.data(valid)
         folders = "--lang", self.out / "lang", "--out", exp
         start: Command = ["--init", init] if init else []
-        device = [Unrecorded(f"training.device={self.device}")] if self.device else []
-        return cli("train", "--config", config, *sets, *folders, *start, *device)
+        return cli("train", "--config", config, *sets, *folders, *start, *self._device_setting())
+
+    def _device_setting(self) -> list[str]:
+        return [Unrecorded(f"training.device={self.device}")] if self.device else []
 
     def split_speakers(self, name: str) -> Command:
         return [*program("speakers"), self.data(name), self.out / "speakers"]
@@ -213,10 +257,10 @@ class Recipe:
             {"recipe": dataclasses.asdict(self.config), **self.train_settings}, sort_keys=False
         )
 
-    def decode(self, valid: str, tests: Sequence[str], rescore_lm: Path | None = None) -> Stage:
-        return self._decoding("decode", self.out / "exp", self.out, valid, tests, rescore_lm)
+    def decode(self, valid: str, tests: Sequence[str], lms: Rescoring) -> Stage:
+        return self._decoding("decode", self.out / "exp", self.out, valid, tests, lms)
 
-    def before(self, valid: str, test: str) -> Stage:
+    def before(self, valid: str, test: str, lms: Rescoring) -> Stage:
         """Decode with the model to adapt: as it came, and then with this recipe's LM.
 
         `train` shares this stage's number.
@@ -225,7 +269,7 @@ class Recipe:
         out, encoder = self.out / "before", _encoder(self.train_settings) or {}
         frozen = [json.dumps(encoder["frozen"])] if "frozen" in encoder else []
         as_given: list[str | Path] = ["--lang", self.init / LANG, "--out", out / "as-given"]
-        tuned = self._decoding("before", self.start, out, valid, [test], self.rescore_lm)
+        tuned = self._decoding("before", self.start, out, valid, [test], lms)
         return dataclasses.replace(
             tuned,
             commands=[
@@ -251,29 +295,28 @@ class Recipe:
         out: Path,
         valid: str,
         tests: Sequence[str],
-        rescore_lm: Path | None,
+        lms: Rescoring,
     ) -> Stage:
         """Tune on `valid` and store the weights, then decode `tests`.
 
-        If `valid` is itself among `tests`, only every second speaker of it is used for tuning.
+        If `valid` is the only one of `tests`, only every second speaker of it is used for tuning.
         """
-        settings = self.config.decode
-        methods = settings.methods or (["lattice-rescore"] if rescore_lm else []) + ["best-path"]
-        options: list[str | Path] = ["--method", ",".join(methods)]
-        options += ["--rescore-lm", rescore_lm] if rescore_lm else []
+        methods = self.config.decode.methods or lms.methods()
+        options: list[str | Path] = ["--method", ",".join(methods), *lms.options()]
         options += self.search_options()
         tuning: list[str | Path] = ["--out", out / "tuning", "--save-best"]
         tuning += self.grid_options()
         commands: list[Command] = []
         if valid in tests:
             commands.append(self.split_speakers(valid))
+        if list(tests) == [valid]:
             tuning += ["--speakers", self.out / "speakers" / "tuning.txt"]
         commands.append(cli("decode", exp, self.data(valid), *tuning, *options))
         folders = _decode_folders(out, tests)
         for test, folder in zip(tests, folders, strict=True):
             commands.append(cli("decode", exp, self.data(test), "--out", folder, *options))
         inputs = [exp / WEIGHTS, *map(self._summary, [valid, *tests])]
-        inputs += [rescore_lm] if rescore_lm else []
+        inputs += lms.files()
         outputs = [folder / "hyp.txt" for folder in folders]
         return Stage(name, commands, inputs, outputs, self._cuts(valid, *tests))
 

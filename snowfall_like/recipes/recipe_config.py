@@ -62,12 +62,12 @@ class LmSettings:
     min_count: int | None = None
     prune: float | None = None
     max_ngrams: int | None = None
+    add_words: str | None = None
 
 
 @dataclass(frozen=True)
 class DecodeSettings:
-    # The first gives the recipe's WER. By default, lattice-rescore and best-path if there is a
-    # rescoring LM, else best-path.
+    # The first gives the recipe's WER. By default, one for each of the recipe's LMs, largest first.
     methods: tuple[str, ...] = ()
     lm_scales: Annotated[tuple[NonNegative, ...], MinLen(1)] = (0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
     word_penalties: Annotated[tuple[Finite, ...], MinLen(1)] = (-2.0, -1.0, 0.0, 1.0, 2.0)
@@ -111,6 +111,7 @@ class RecipeConfig:
     lang: LangSettings = field(default_factory=LangSettings)
     lm: LmSettings = field(default_factory=LmSettings)
     rescore_lm: LmSettings | None = None
+    neural_lm: dict[str, Any] | None = None  # the settings of `lm train-neural`
     lm_encoding: str | None = None  # of the LM text, or of the ARPA file
     decode: DecodeSettings = field(default_factory=DecodeSettings)
     unit: Literal["word", "char"] = "word"  # that errors are counted in

@@ -56,6 +56,8 @@ class Stage:
     prints_results: bool = False
     # It has the number of the stage before it, but can be repeated without that one.
     shares_number: bool = False
+    # It neither follows the stage before it nor leads the next: only `inputs` tie it to others.
+    stands_apart: bool = False
 
 
 @dataclass
@@ -84,8 +86,10 @@ def run_stages(stages: Sequence[Stage], out: Path, first: int = 0, last: int | N
                 continue
             record = _read_record(stage, out)
             if number >= first:
-                record = _update(stage, f"stage {number} ({stage.name})", out, record, previous_run)
-            previous_run = record.run if record else None
+                follows = None if stage.stands_apart else previous_run
+                record = _update(stage, f"stage {number} ({stage.name})", out, record, follows)
+            if not stage.stands_apart:
+                previous_run = record.run if record else None
 
 
 def _update(

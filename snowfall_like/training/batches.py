@@ -1,9 +1,9 @@
-"""The loop's batches, from a prepared training set and a prepared validation set."""
+"""What the loop asks of its data, and its batches from two prepared sets."""
 
 import dataclasses
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -12,6 +12,24 @@ from snowfall_like.data.batch import Batch
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.data.loader import DataConfig
 from snowfall_like.data.prepared import PreparedSet
+
+
+class BatchSource(Protocol):
+    """What the loop trains on. `identity` and `settings` are as in `Task`."""
+
+    def training(
+        self, device: torch.device, *, seed: int, epoch: int, skip: int, rank: int, world_size: int
+    ) -> Iterator[Batch]: ...
+
+    def validation(
+        self, device: torch.device, *, rank: int, world_size: int
+    ) -> Iterator[Batch]: ...
+
+    def epoch_batches(self, world_size: int) -> int: ...
+
+    def identity(self) -> dict[str, Any]: ...
+
+    def settings(self) -> dict[str, Any]: ...
 
 
 class PreparedBatches:

@@ -23,7 +23,7 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch
 from snowfall_like.models.tensors import load_weights
 from snowfall_like.training import run_folder
-from snowfall_like.training.batches import PreparedBatches
+from snowfall_like.training.batches import BatchSource
 from snowfall_like.training.checkpoints import (
     Checkpoint,
     Checkpoints,
@@ -43,7 +43,7 @@ logger = logging.getLogger(__name__)
 
 def train(
     task: Task,
-    batches: PreparedBatches,
+    batches: BatchSource,
     folder: StrPath,
     optimizer: OptimizerConfig,
     config: TrainingConfig,
@@ -72,7 +72,7 @@ class _Run:
     def __init__(
         self,
         task: Task,
-        source: PreparedBatches,
+        source: BatchSource,
         folder: Path,
         optimizer: OptimizerConfig,
         config: TrainingConfig,

@@ -261,8 +261,10 @@ def test_neural_scores_equal_the_models_own_loss(distilgpt2):
     sentences = ["the cat sat on the mat", "", "hello", "the mat"]
     found = distilgpt2.scores([text.upper().split() for text in sentences])
     for text, score in zip(sentences, found, strict=True):
-        ids = torch.tensor([distilgpt2._tokenizer.encode(f"<|endoftext|>{text}<|endoftext|>")])
-        loss = distilgpt2._model(ids, labels=ids).loss.item()
+        ids = torch.tensor(
+            [distilgpt2._model.tokenizer.encode(f"<|endoftext|>{text}<|endoftext|>")]
+        )
+        loss = distilgpt2._model.network(ids, labels=ids).loss.item()
         assert score == pytest.approx(-loss * (ids.shape[1] - 1), abs=1e-2)
     assert distilgpt2.scores([["word"] * 40])[0] < distilgpt2.scores([["word"] * 14])[0]
 
@@ -272,3 +274,11 @@ def test_a_neural_lm_mends_what_the_unigram_cannot(distilgpt2, decode):
     assert decode(options).stdout.startswith("%WER 0.00")
     assert decode(f"{options} neural_weight=0").stdout.startswith("%WER 10.00")
     assert "cannot load the language model" in decode("--neural-lm ./lang", status=2).stderr
+
+
+def test_our_own_neural_lm_mends_it_too(cli, decode, tmp_path):
+    (tmp_path / "text").write_text("".join(f"{text}\n" for text in SAID.values()) * 200)
+    settings = "model={width: 16, hidden: 16}", "batch_tokens=100", "optimizer.lr=0.03"
+    cli("lm", "train-neural", "text", "--out", "neural", *settings)
+    assert decode("--ref ref --neural-lm neural").stdout.startswith("%WER 0.00")
+    assert decode("--ref ref --neural-lm neural neural_weight=0").stdout.startswith("%WER 10.00")

@@ -39,3 +39,21 @@ def test_punctuation_is_removed_with_a_warning_unless_it_is_kept(write, cli, tmp
     assert train("YES NO\n") == (["NO", "YES"], False)
     assert train("Yes, no.\n", "--keep-text") == (["Yes,", "no."], False)
     assert train("YES NO NO\n", "--vocabulary", write("YES", "words")) == (["YES"], True)
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+def test_added_words_take_the_texts_case_and_a_share_of_the_probability(cli, write, tmp_path, case):
+    (tmp_path / "words.txt").write_text("Zebra Z IY B R AH\nZEBRA(2) Z EH\ncat\nDog\n<s>\n<unk>\n")
+    text, out = write(case("the cat\nthe cat\nthe dog\nthe cow\n")), tmp_path / "lm.arpa"
+    cli("lm", "train", text, "--out", out, "--min-count", 2, "--add-words", tmp_path / "words.txt")
+    model = read_arpa(out)
+    assert model.words[3:] == case("cat dog the zebra").split()
+    probabilities = 10.0 ** model.levels[0].log_probs
+    assert probabilities.sum() == pytest.approx(1, abs=1e-4)
+    assert 0 < probabilities[-1] < probabilities[3:-1].min()
+
+
+def test_cmudict_adds_only_words_that_a_normalised_text_can_hold(cli, write, tmp_path):
+    cli("lm", "train", write("THE CAT\n"), "--out", tmp_path / "lm.arpa", "--add-words", "cmudict")
+    words = set(read_arpa(tmp_path / "lm.arpa").words)
+    assert "ZEBRA" in words and "A.M." not in words

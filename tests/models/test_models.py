@@ -14,7 +14,9 @@ either_direction = pytest.mark.parametrize("causal", [False, True])
 
 @every_model
 @either_direction
-@pytest.mark.parametrize("options", [{}, {"subsampling": 3, "front_channels": 0}])
+@pytest.mark.parametrize(
+    "options", [{}, {"front_blocks": 2}, {"subsampling": 3, "front_channels": 0}]
+)
 @torch.no_grad()
 def test_padding_and_neighbours_never_change_an_output(tiny_model, name, causal, options):
     model = tiny_model(name, causal=causal, right_context=2 * causal, **options)

@@ -55,6 +55,7 @@ def relative_error(actual, expected):
     "options",
     [
         {"front_channels": 4},
+        {"front_channels": 4, "front_blocks": 2},
         {"front_channels": 1, "kernel": 4, "subsampling": 3, "dropout": 0.5},
         {"front_channels": 0, "causal": True, "right_context": 4},
     ],

@@ -30,7 +30,12 @@ def trace(module, inputs, names, dynamic_axes, opset):
 
 @pytest.mark.parametrize(
     "options, opset",
-    [({}, 14), ({"causal": True, "right_context": 1}, 17), ({"front_channels": 0}, 16)],
+    [
+        ({"front_blocks": 1}, 14),
+        ({}, 14),
+        ({"causal": True, "right_context": 1}, 17),
+        ({"front_channels": 0}, 16),
+    ],
 )
 @pytest.mark.parametrize("name", ["tdnn", "transformer", "conformer"])
 @torch.no_grad()

@@ -64,6 +64,20 @@ def test_only_changed_stages_and_their_followers_run_again(tmp_path, source):
     assert run(out, three(out, source, beam=2, rate="2")) == "abc"
 
 
+def test_a_stage_that_stands_apart_is_tied_to_the_others_by_its_inputs_alone(tmp_path, source):
+    out = tmp_path / "out"
+
+    def stages(beam, size):
+        apart = stage(out, "x", settings={"size": size}, stands_apart=True)
+        first, second, third = three(out, source, beam)
+        return [first, second, *([apart] if size else []), third]
+
+    assert run(out, stages(1, None)) == "abc"
+    assert run(out, stages(1, 1)) == "x"
+    assert run(out, stages(2, 1)) == "bc"
+    assert run(out, stages(2, 2)) == "x"
+
+
 def test_a_change_is_remembered_across_partial_runs(tmp_path, source):
     out = tmp_path / "out"
     with pytest.raises(InputError, match="earlier --stage"):

@@ -1,0 +1,115 @@
+"""A small language model over word pieces, and its folder: text_model.json and the weights."""
+
+import dataclasses
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from snowfall_like.base import config, limits, storage
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.settings import PositiveInt, Settings
+from snowfall_like.base.textio import StrPath
+from snowfall_like.models.tensors import load_weights, to_arrays, to_tensors
+
+FORMAT_VERSION = 1
+SETTINGS, WEIGHTS = "text_model.json", "weights.safetensors"
+START, END, PADDING = 1, 2, -1
+
+
+@dataclass(frozen=True)
+class TextModelOptions(Settings):
+    pieces: PositiveInt = 2000  # at most
+    width: PositiveInt = 256
+    hidden: PositiveInt = 512
+    layers: PositiveInt = 1
+
+
+class Pieces:
+    """sentencepiece's BPE, in lower case. It spells any word, also one that its text lacked."""
+
+    def __init__(self, stored: bytes) -> None:
+        import sentencepiece
+
+        self.stored = stored
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=stored)
+        self.size: int = self._processor.get_piece_size()
+
+    @classmethod
+    def learn(cls, texts: Sequence[str], size: int) -> "Pieces":
+        import sentencepiece
+
+        texts, stored = [text.lower() for text in texts], io.BytesIO()
+        if size < (least := len(set().union(*texts) | {" "}) + 3):
+            raise InputError(f"model.pieces must be at least {least}, for the text's letters")
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_writer=stored,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            split_by_unicode_script=False,
+            max_sentence_length=4 * limits.MAX_LINE_CHARACTERS,
+            num_threads=1,
+            minloglevel=2,
+        )
+        return cls(stored.getvalue())
+
+    def encode(self, words: Iterable[str]) -> list[int]:
+        """With the marks of a sentence's start and end."""
+        return [START, *self._processor.encode(" ".join(words).lower()), END]
+
+
+class TextModel(nn.Module):
+    def __init__(self, options: TextModelOptions, pieces: Pieces) -> None:
+        super().__init__()
+        self.options, self.pieces = options, pieces
+        self.embedding = nn.Embedding(pieces.size, options.width)
+        nn.init.normal_(self.embedding.weight, std=0.3)
+        self.lstm = nn.LSTM(options.width, options.hidden, options.layers, batch_first=True)
+        self.project = nn.Linear(options.hidden, options.width)
+        self.norm = nn.LayerNorm(options.width)
+        self.output = nn.Linear(options.width, pieces.size)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """(N, T) with `PADDING` at the ends, to the (N,) log-probabilities of all but the first."""
+        inputs = self.embedding(ids[:, :-1].clamp(min=0))
+        logits = self.output(self.norm(inputs + self.project(self.lstm(inputs)[0])))
+        return sequence_scores(logits, ids[:, 1:])
+
+    def save(self, folder: StrPath) -> None:
+        arrays = to_arrays(self.state_dict(), "model.")
+        arrays["pieces"] = np.frombuffer(self.pieces.stored, np.uint8)
+        storage.write_arrays(Path(folder, WEIGHTS), arrays, FORMAT_VERSION)
+        content = {"model": dataclasses.asdict(self.options)}
+        storage.write_json(Path(folder, SETTINGS), content, FORMAT_VERSION)
+
+    @classmethod
+    def load(cls, folder: StrPath) -> "TextModel":
+        path, remedy = Path(folder, SETTINGS), "restore the model's own files"
+        stored = storage.read_json(path, FORMAT_VERSION).get("model")
+        options = config.build(TextModelOptions, stored, section="model", path=path)
+        arrays = storage.read_arrays(path := Path(folder, WEIGHTS), FORMAT_VERSION)
+        try:
+            pieces = Pieces(arrays["pieces"].tobytes())
+        except (KeyError, RuntimeError):
+            raise InputError(f"has no valid word pieces; {remedy}", path) from None
+        with torch.random.fork_rng(devices=[]):
+            model = cls(options, pieces)
+        load_weights(model, to_tensors(arrays), path, remedy, "model.")
+        return model
+
+
+def sequence_scores(logits: Tensor, targets: Tensor) -> Tensor:
+    """The summed log-probability of each row of (N, T) `targets`, without `PADDING`."""
+    losses = F.cross_entropy(
+        logits.float().flatten(0, 1), targets.flatten(), ignore_index=PADDING, reduction="none"
+    )
+    return -losses.view_as(targets).sum(1)
