@@ -1,25 +1,28 @@
 """A time-delay network of residual blocks: a depthwise convolution, then a feed-forward layer."""
 
 from dataclasses import dataclass
+from itertools import groupby
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.settings import PositiveInt
+from snowfall_like.base.settings import NonNegativeInt, PositiveInt
 from snowfall_like.models.acoustic_model import AcousticModel, EncoderOptions
 from snowfall_like.models.convolution import CausalDepthwiseConv1d
-from snowfall_like.models.streaming import Stack, State, StreamingLayer, delay, padding_mask
+from snowfall_like.models.streaming import Stack, State, StreamingLayer, delay, padding_mask, zero_padded
 
 # Smaller batches (in feature frames) do not repay the loading of numba and its kernels.
 MIN_FUSED_FRAMES = 1000
+_SUMMARY = 64  # numbers that describe an utterance
 
 
 @dataclass(frozen=True)
 class TdnnOptions(EncoderOptions):
     expansion: PositiveInt = 2
     kernel: PositiveInt = 7
+    statistics_every: NonNegativeInt = 0  # blocks between two `UtteranceStatistics`; 0 is none
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -29,6 +32,8 @@ class TdnnOptions(EncoderOptions):
                 f"right_context can be at most layers * (kernel - 1) = {most}, "
                 f"not {self.right_context}"
             )
+        if self.statistics_every and self.causal:
+            raise InputError("a causal model cannot see the utterance; set statistics_every to 0")
 
 
 class TdnnBlock(StreamingLayer):
@@ -70,6 +75,27 @@ class TdnnBlock(StreamingLayer):
         return inputs + (branch * self.dropout_mask(inputs) if self.training else branch)
 
 
+class UtteranceStatistics(StreamingLayer):
+    """Scales and shifts each channel by a function of the utterance's mean frame.
+
+    That mean says who speaks and in what room, which no block sees far enough to tell.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.summarise = nn.Linear(width, _SUMMARY)
+        self.adapt = nn.Linear(_SUMMARY, 2 * width)
+        for parameter in self.adapt.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, inputs: Tensor, paddings: Tensor) -> Tensor:
+        frames = (~paddings).to(inputs.dtype).sum(1).clamp(min=1.0)
+        mean = zero_padded(inputs, paddings).sum(1) / frames[:, None]
+        summary = F.relu(self.summarise(F.layer_norm(mean, [self.summarise.in_features])))
+        gain, shift = self.adapt(summary).to(inputs.dtype)[:, None].chunk(2, dim=2)
+        return inputs * (1 + gain) + shift
+
+
 class Tdnn(AcousticModel):
     """Set `fused` to False to keep to torch's own operators on a CPU, as on any other device."""
 
@@ -78,29 +104,46 @@ class Tdnn(AcousticModel):
     def __init__(self, num_features: int, num_tokens: int, options: TdnnOptions) -> None:
         centred = [(options.kernel - 1) // 2] * options.layers
         lookaheads = options.lookaheads() if options.causal else centred
-        blocks = Stack(TdnnBlock(options, lookahead) for lookahead in lookaheads)
-        super().__init__(num_features, num_tokens, options, blocks)
+        layers: list[StreamingLayer] = []
+        for done, lookahead in enumerate(lookaheads):
+            if options.statistics_every and done % options.statistics_every == 0 < done:
+                layers.append(UtteranceStatistics(options.width))
+            layers.append(TdnnBlock(options, lookahead))
+        super().__init__(num_features, num_tokens, options, Stack(layers))
 
     def _encode(self, features: Tensor, out_lengths: Tensor) -> Tensor:
         dtype = self._fused_dtype(features, out_lengths)
         if dtype is None:
             return super()._encode(features, out_lengths)
-        from snowfall_like.models.cpu.tdnn_blocks import FusedOperators, run_blocks
+        from snowfall_like.models.cpu.tdnn_blocks import FusedOperators
 
         hidden = self.front(features, FusedOperators)
-        return run_blocks(
-            list(self.layers.children()), hidden, padding_mask(out_lengths, hidden.shape[1]), dtype
-        )
+        return run_fused(self.layers, hidden, padding_mask(out_lengths, hidden.shape[1]), dtype)
 
     def _fused_dtype(self, features: Tensor, out_lengths: Tensor) -> torch.dtype | None:
-        """The type of the matrix products, or None if the kernels cannot or need not run."""
-        # A tracer does not see inside the kernels, and torch.export passes tensors without data.
-        if not self.fused or torch.jit.is_tracing() or type(features) is not Tensor:
-            return None
-        if features.device.type != "cpu" or features.dtype != torch.float32:
-            return None
-        if out_lengths.sum() * self.subsampling < MIN_FUSED_FRAMES:
-            return None
-        # The calls that report autocast's type differ between versions of torch.
-        dtype = features.new_ones(1, 1).mm(features.new_ones(1, 1)).dtype
-        return dtype if dtype in (torch.float32, torch.bfloat16) else None
+        dtype = fused_dtype(features) if self.fused else None
+        return dtype if dtype and out_lengths.sum() * self.subsampling >= MIN_FUSED_FRAMES else None
+
+
+def fused_dtype(inputs: Tensor) -> torch.dtype | None:
+    """The type of the matrix products, or None if the CPU's kernels cannot run."""
+    # A tracer does not see inside the kernels, and torch.export passes tensors without data.
+    if torch.jit.is_tracing() or type(inputs) is not Tensor:
+        return None
+    if inputs.device.type != "cpu" or inputs.dtype != torch.float32:
+        return None
+    # The calls that report autocast's type differ between versions of torch.
+    dtype = inputs.new_ones(1, 1).mm(inputs.new_ones(1, 1)).dtype
+    return dtype if dtype in (torch.float32, torch.bfloat16) else None
+
+
+def run_fused(stack: Stack, hidden: Tensor, paddings: Tensor, dtype: torch.dtype) -> Tensor:
+    """`stack(hidden, paddings)`, with each run of `TdnnBlock`s on the CPU's kernels."""
+    from snowfall_like.models.cpu.tdnn_blocks import run_blocks
+
+    for kind, layers in groupby(stack.children(), type):
+        if kind is TdnnBlock:
+            hidden = run_blocks(list(layers), hidden, paddings, dtype)
+        else:
+            hidden = next(layers)(hidden, paddings)
+    return hidden

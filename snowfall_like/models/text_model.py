@@ -15,6 +15,9 @@ from snowfall_like.base import config, limits, storage
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import PositiveInt, Settings
 from snowfall_like.base.textio import StrPath
+from snowfall_like.models.acoustic_model import Dropout
+from snowfall_like.models.streaming import Stack
+from snowfall_like.models.tdnn import TdnnBlock, TdnnOptions, fused_dtype, run_fused
 from snowfall_like.models.tensors import load_weights, to_arrays, to_tensors
 
 FORMAT_VERSION = 1
@@ -26,8 +29,10 @@ START, END, PADDING = 1, 2, -1
 class TextModelOptions(Settings):
     pieces: PositiveInt = 2000  # at most
     width: PositiveInt = 256
-    hidden: PositiveInt = 512
-    layers: PositiveInt = 1
+    layers: PositiveInt = 5
+    kernel: PositiveInt = 4
+    expansion: PositiveInt = 3
+    dropout: Dropout = 0.0
 
 
 class Pieces:
@@ -68,21 +73,26 @@ class Pieces:
 
 
 class TextModel(nn.Module):
+    """The TDNN's blocks, looking only back: at `1 + layers * (kernel - 1)` pieces."""
+
     def __init__(self, options: TextModelOptions, pieces: Pieces) -> None:
         super().__init__()
         self.options, self.pieces = options, pieces
         self.embedding = nn.Embedding(pieces.size, options.width)
         nn.init.normal_(self.embedding.weight, std=0.3)
-        self.lstm = nn.LSTM(options.width, options.hidden, options.layers, batch_first=True)
-        self.project = nn.Linear(options.hidden, options.width)
+        shape = {key: value for key, value in vars(options).items() if key != "pieces"}
+        self.blocks = Stack(TdnnBlock(TdnnOptions(**shape), 0) for _ in range(options.layers))
         self.norm = nn.LayerNorm(options.width)
         self.output = nn.Linear(options.width, pieces.size)
 
     def forward(self, ids: Tensor) -> Tensor:
         """(N, T) with `PADDING` at the ends, to the (N,) log-probabilities of all but the first."""
-        inputs = self.embedding(ids[:, :-1].clamp(min=0))
-        logits = self.output(self.norm(inputs + self.project(self.lstm(inputs)[0])))
-        return sequence_scores(logits, ids[:, 1:])
+        hidden, targets = self.embedding(ids[:, :-1].clamp(min=0)), ids[:, 1:]
+        if dtype := fused_dtype(hidden):
+            hidden = run_fused(self.blocks, hidden, targets == PADDING, dtype)
+        else:
+            hidden = self.blocks(hidden, targets == PADDING)
+        return sequence_scores(self.output(self.norm(hidden)), targets)
 
     def save(self, folder: StrPath) -> None:
         arrays = to_arrays(self.state_dict(), "model.")

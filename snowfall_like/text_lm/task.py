@@ -24,7 +24,7 @@ _SENTENCES_FOR_PIECES = 50_000
 _DEFAULTS = {
     "optimizer": {
         "name": "muon",
-        "lr": 0.004,
+        "lr": 0.006,
         "weight_decay": 0.02,
         "muon_iterations": 3,
         "momentum": 0.9,

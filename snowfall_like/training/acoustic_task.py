@@ -137,8 +137,9 @@ class AcousticTask(Task):
         model = dataclasses.asdict(self._model_config)
         if self.model.front_end == Fbank():  # runs from before there was a choice name none
             del model["front_end"]
-        if model["options"].get("front_blocks") == 0:  # nor do they name this
-            del model["options"]["front_blocks"]
+        for later in "front_blocks", "statistics_every":  # nor do they name these
+            if model["options"].get(later) == 0:
+                del model["options"][later]
         return {
             "model": model,
             "the token set": f"{len(tokens)} tokens ({zlib.crc32(' '.join(tokens).encode()):08x})",

@@ -278,7 +278,7 @@ def test_a_neural_lm_mends_what_the_unigram_cannot(distilgpt2, decode):
 
 def test_our_own_neural_lm_mends_it_too(cli, decode, tmp_path):
     (tmp_path / "text").write_text("".join(f"{text}\n" for text in SAID.values()) * 200)
-    settings = "model={width: 16, hidden: 16}", "batch_tokens=100", "optimizer.lr=0.03"
+    settings = "model={width: 16, layers: 1}", "batch_tokens=100", "optimizer.lr=0.03"
     cli("lm", "train-neural", "text", "--out", "neural", *settings)
     assert decode("--ref ref --neural-lm neural").stdout.startswith("%WER 0.00")
     assert decode("--ref ref --neural-lm neural neural_weight=0").stdout.startswith("%WER 10.00")

@@ -13,7 +13,7 @@ from snowfall_like.lattices.neural_lm import NeuralLm
 from snowfall_like.models.text_model import PADDING, Pieces, TextModel, TextModelOptions
 from snowfall_like.text_lm.batches import TextBatches
 
-SMALL = "model={width: 16, hidden: 32}", "batch_tokens=200", "training.precision=float32"
+SMALL = "model={width: 16, layers: 2}", "batch_tokens=200", "training.precision=float32"
 PAIRS = {"CAT": "MEOWS", "DOG": "BARKS", "COW": "MOOS"}
 
 
@@ -50,7 +50,7 @@ def test_a_score_depends_on_neither_the_batch_nor_the_letter_case(trained):
 
 def test_the_next_pieces_probabilities_sum_to_one():
     pieces = Pieces.learn(["a b", "ab ba"], 20)
-    model = TextModel(TextModelOptions(width=4, hidden=4), pieces)
+    model = TextModel(TextModelOptions(width=4, layers=2), pieces)
     longer = model(torch.tensor([[1, 4, piece] for piece in range(pieces.size)]))
     (prefix,) = model(torch.tensor([[1, 4, PADDING]]))
     assert longer.logsumexp(0).item() == pytest.approx(prefix.item(), abs=1e-5)

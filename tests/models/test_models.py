@@ -32,6 +32,21 @@ def test_padding_and_neighbours_never_change_an_output(tiny_model, name, causal,
         torch.testing.assert_close(log_probs[n, : out_lengths[n]], alone[0], rtol=0, atol=2e-5)
 
 
+def test_statistics_read_the_whole_utterance_and_none_of_its_padding(tiny_model):
+    model = tiny_model("tdnn", statistics_every=1, normalisation="global")
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    features = torch.randn(2, 300, 10, requires_grad=True)
+    log_probs, _ = model(features, torch.tensor([200, 0]))
+    (gradient,) = torch.autograd.grad(log_probs[0, 0, 0], features)
+    assert gradient[0].any(1).tolist() == [True] * 200 + [False] * 100
+    alone, _ = model(features[:1, :200], torch.tensor([200]))
+    torch.testing.assert_close(log_probs[0, :50], alone[0], rtol=0, atol=2e-5)
+    assert log_probs.isfinite().all()
+    with pytest.raises(InputError, match="statistics_every"):
+        tiny_model("tdnn", statistics_every=1, causal=True)
+
+
 @every_model
 @pytest.mark.parametrize("ahead", [0, 3])
 def test_a_causal_output_reads_exactly_up_to_its_right_context(tiny_model, name, ahead):

@@ -55,7 +55,7 @@ def relative_error(actual, expected):
     "options",
     [
         {"front_channels": 4},
-        {"front_channels": 4, "front_blocks": 2},
+        {"front_channels": 4, "front_blocks": 2, "statistics_every": 2},
         {"front_channels": 1, "kernel": 4, "subsampling": 3, "dropout": 0.5},
         {"front_channels": 0, "causal": True, "right_context": 4},
     ],
@@ -63,7 +63,7 @@ def relative_error(actual, expected):
 def test_float32_outputs_and_gradients_match_autograd(options, training, fused_calls):
     model = random_tdnn(**options).train(training)
     results = outputs_and_gradients(model, True), outputs_and_gradients(model, False)
-    assert fused_calls == [torch.float32]
+    assert fused_calls == [torch.float32] * (2 if "statistics_every" in options else 1)
     for actual, expected in zip(*results, strict=True):
         assert relative_error(actual, expected) < 1e-4
 

@@ -40,7 +40,11 @@ def trace(module, inputs, names, dynamic_axes, opset):
 @pytest.mark.parametrize("name", ["tdnn", "transformer", "conformer"])
 @torch.no_grad()
 def test_batch_and_length_stay_dynamic(tiny_model, name, options, opset):
-    model = tiny_model(name, layers=1, **options)
+    if name == "tdnn" and "front_blocks" in options:
+        options = {**options, "layers": 2, "statistics_every": 1}
+    model = tiny_model(name, **{"layers": 1, **options})
+    for parameter in model.parameters():  # some start at zero
+        parameter += 0.05 * torch.randn_like(parameter)
     example = torch.randn(2, 600, 10), torch.tensor([600, 500])
     axes = {"features": {0: "N", 1: "T"}, "lengths": {0: "N"}}
     session = trace(model, example, list(axes), axes, opset)

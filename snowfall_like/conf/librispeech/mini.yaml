@@ -1,7 +1,15 @@
 # Mini LibriSpeech (5.3 hours) on two CPU cores, in under an hour. See egs/librispeech/RESULTS.md.
 format_version: 1
 include: librispeech/common/mini
-data: {time_masks_per_second: 1.0}
+model:
+  options: {front_channels: 32, front_blocks: 1, statistics_every: 3, layers: 9}
+data:
+  batch_seconds: 120
+  frequency_mask_bins: 22
+  time_masks_per_second: 1.5
+  time_mask_frames: 13
+training:
+  minutes: 43
 recipe:
   fine_tune:
     training: {steps: 400}
