@@ -8,19 +8,21 @@ recipe:
 data:
   batch_seconds: 60
   buckets: 20
+  pad_multiple: 24
 loss:
   mbr_weight: 0
 objective:
   ctc_warmup: 0
   ctc_weight: 0
-  mbr_start: 0
-  mbr_ramp: 0
+  mbr_start: 0.3
+  mbr_ramp: 0.1
 optimizer:
   name: muon
-  lr: 0.002
+  lr: 0.004
   muon_iterations: 3
   momentum: 0.9
   decay_share: 0.9
 training:
-  epochs: 3
+  epochs: 2
+  valid_steps: 2000
   checkpoint_steps: 250

@@ -20,24 +20,4 @@ recipe:
       mmi: {loss: {mbr_weight: 0}}
       mmi-slow: {loss: {mbr_weight: 0}, optimizer: {lr: 0.0004}}
       mmi-words: {loss: {mbr_weight: 0, denominator: decoding, search_beam: 16}}
-      boosted: {loss: {mbr_weight: 0, boost: 0.7}}
-      reference: {loss: {}}
-      posterior: {loss: {mbr_weight: 5, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
-      posterior-heavy:
-        loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
-      posterior-tolerant:
-        loss: {mbr_weight: 15, acoustic_scale: 0.4, lm_scale: 0.6, search_beam: 9, tolerance: 1}
-      posterior-tokens:
-        loss: {mbr_weight: 10, acoustic_scale: 0.6, lm_scale: 1, search_beam: 12, labels: tokens}
-      posterior-words:
-        loss:
-          denominator: decoding
-          mbr_weight: 8
-          acoustic_scale: 0.6
-          lm_scale: 0.8
-          search_beam: 14
-      smbr: {loss: {risk: smbr, mbr_weight: 3, acoustic_scale: 0.7, lm_scale: 0.7}}
-      mpe: {loss: {risk: mpe, competitors: decoding, mbr_weight: 4, tolerance: 2, search_beam: 14}}
-      mwer: {loss: {risk: mwer, mbr_weight: 10, nbest: 8, search_beam: 12}}
-    others:
-      ctc: {objective: {ctc_warmup: 1}}
+      mmi-mbr: {loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
