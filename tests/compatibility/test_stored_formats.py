@@ -22,6 +22,7 @@ from snowfall_like.graphs import lang_dir
 from snowfall_like.graphs.grammar import Grammar
 from snowfall_like.graphs.lang_dir import LangDir
 from snowfall_like.lang.arpa import read_arpa
+from snowfall_like.lattices.neural_lm import NeuralLm
 from snowfall_like.models.encoders import encoder_file
 from snowfall_like.pretrain.config import read_pretrain_config
 from snowfall_like.training.acoustic import TrainConfig
@@ -134,6 +135,13 @@ def test_a_newer_version_is_refused_by_name(stored, name):
 def test_a_newer_run_is_not_resumed(cli, stored):
     make_newer(stored / "exp" / "run.json")
     assert "run.json: has format_version 99" in train(cli, stored, status=2).stderr
+
+
+def test_a_stored_neural_lm_gives_the_same_scores():
+    folder = Path(__file__).with_name("neural-lm-v1")
+    scores = json.loads((folder / "scores.json").read_text())
+    found = NeuralLm(str(folder), 512).scores([text.split() for text in scores])
+    assert found == pytest.approx(list(scores.values()), abs=1e-3)
 
 
 def test_loading_never_unpickles(stored):
