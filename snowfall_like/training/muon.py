@@ -21,6 +21,9 @@ from snowfall_like.kernels.threads import map_products
 _QUINTIC = (3.4445, -4.7750, 2.0315)
 # AdamW's updates have about this root mean square, so one lr serves both optimisers.
 _UPDATE_RMS = 0.2
+# The momentum of a layer without gradient decays until its squares underflow. Its norm is then too
+# small, and singular values above one make the quintic overflow. So such an update fades out.
+_LEAST_NORM = 1e-12
 
 
 def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
@@ -31,7 +34,7 @@ def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
     """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.transpose(1, 2), iterations).transpose(1, 2)
-    norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp_min(1e-20)
+    norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp_min(_LEAST_NORM)
     x = (matrices / norms).to(torch.bfloat16 if has_bfloat16(matrices.device) else torch.float32)
     if x.dtype == torch.float32 and not x.is_cuda:
         # numpy halves the work of a matrix times its own transpose, and is fast on any processor.

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from snowfall_like.base.device import tuned_process
 from snowfall_like.base.errors import InputError
 from snowfall_like.training.config import OptimizerConfig
 from snowfall_like.training.muon import hidden_matrices, orthogonalise
@@ -157,6 +158,14 @@ def test_orthogonalising_keeps_singular_vectors_and_levels_the_values(shape):
     values = core.diagonal(dim1=1, dim2=2)
     assert values.min() > 0.6 and values.max() < 1.3
     assert (core - torch.diag_embed(values)).abs().max() < 0.15
+
+
+def test_the_momentum_of_a_layer_without_gradient_fades_out():
+    torch.manual_seed(0)
+    fading = torch.randn(64, 192) * 0.9 ** torch.arange(0, 800, 4)[:, None, None]
+    with tuned_process():
+        sizes = orthogonalise(fading, 3).float().abs().amax((1, 2))
+    assert sizes[0] > 0.1 and sizes.max() < 1.3 and sizes[-1] < 1e-6
 
 
 def test_muon_takes_hidden_matrices_and_steps_as_far_as_adamw():
