@@ -5,6 +5,15 @@ recipe:
   decode:
     lm_scales: [0.6, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1]
     word_penalties: [-1, 0, 1, 2, 3]
+  comparison:
+    controls: [mmi, mmi-slow, mmi-fast, mmi-words]
+    arms:
+      mmi: {loss: {mbr_weight: 0}}
+      mmi-slow: {loss: {mbr_weight: 0}, optimizer: {lr: 0.0015}}
+      mmi-fast: {loss: {mbr_weight: 0}, optimizer: {lr: 0.008}}
+      mmi-words: {loss: {mbr_weight: 0, denominator: decoding, search_beam: 16}}
+      mmi-mbr: {loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
+      mmi-mbr-light: {loss: {mbr_weight: 3, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
 data:
   batch_seconds: 60
   buckets: 20
