@@ -11,7 +11,14 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import NonNegativeInt, PositiveInt
 from snowfall_like.models.acoustic_model import AcousticModel, EncoderOptions
 from snowfall_like.models.convolution import CausalDepthwiseConv1d
-from snowfall_like.models.streaming import Stack, State, StreamingLayer, delay, padding_mask, zero_padded
+from snowfall_like.models.streaming import (
+    Stack,
+    State,
+    StreamingLayer,
+    delay,
+    padding_mask,
+    zero_padded,
+)
 
 # Smaller batches (in feature frames) do not repay the loading of numba and its kernels.
 MIN_FUSED_FRAMES = 1000

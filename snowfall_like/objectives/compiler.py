@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise, product
 from typing import TYPE_CHECKING
@@ -12,13 +13,17 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import StrPath
 from snowfall_like.graphs.chain import PackedLexicon
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph, word_loop
 from snowfall_like.graphs.topology import Expansion, Topology, TopologyName
+from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.ngram_model import NgramModel
 from snowfall_like.objectives.bigram import smoothed
+from snowfall_like.objectives.competitors import competitor_graph
 
 if TYPE_CHECKING:
     import k2
@@ -69,7 +74,12 @@ class GraphSource:
         with np.errstate(divide="ignore"):
             self.word_log_probs = np.log(counts / total)
         self.log_end = float(np.log(max(sentences, 1) / total))
+        self._spoken = np.array(sorted(words), np.int64)
         self._decoding: dict[float, Expansion] = {}
+        self.with_lm: TokenGraph | None = None  # L∘G, if G is not that unigram
+
+    def use_lm(self, model: NgramModel, max_ngrams: int) -> None:
+        self.with_lm = competitor_graph(self.lexicon, model, self._spoken, max_ngrams)
 
     def _spellings(self, word: int) -> list[tuple[int, ...]]:
         return [tokens for tokens, _ in self.lexicon.pronunciations(self.lexicon.words[word - 1])]
@@ -122,8 +132,13 @@ class GraphSource:
     def decoding(self, lm_scale: float) -> Expansion:
         """H∘L∘G with G's scores scaled."""
         if lm_scale not in self._decoding:
-            loop = word_loop(self.lexicon, lm_scale * self.word_log_probs, lm_scale * self.log_end)
-            self._decoding[lm_scale] = Expansion(self.topology, loop)
+            if graph := self.with_lm:
+                scores, final_scores = lm_scale * graph.scores, lm_scale * graph.final_scores
+                graph = replace(graph, scores=scores, final_scores=final_scores)
+            else:
+                unigram = lm_scale * self.word_log_probs, lm_scale * self.log_end
+                graph = word_loop(self.lexicon, *unigram)
+            self._decoding[lm_scale] = Expansion(self.topology, graph)
         return self._decoding[lm_scale]
 
 
@@ -131,6 +146,7 @@ class GraphCompiler:
     """Builds the objective's graphs from a lexicon and the training transcripts.
 
     The transcripts, which are read once, give the unigram G and the first values of the bigram P.
+    An `lm`, such as the decoder's ARPA file, is G in that unigram's place, pruned to `lm_ngrams`.
     The FSAs read tokens, 0 being blank, and carry `phones`: the token on the arc that begins it.
     Where a method takes `bigram`, that is P as (V, V) log-probabilities, and the result is on its
     device. The loss uses the result of any of the three methods that a subclass overrides.
@@ -141,12 +157,19 @@ class GraphCompiler:
         lexicon: Lexicon,
         transcripts: Iterable[str],
         topology: TopologyName | Topology = "standard",
+        *,
+        lm: StrPath | NgramModel | None = None,
+        lm_ngrams: int = 300_000,
     ) -> None:
         topology = topology if isinstance(topology, Topology) else Topology(topology)
         if isinstance(transcripts, str):
             raise InputError("transcripts must be a list of texts, not one text")
+        if lm_ngrams < 0:
+            raise InputError(f"lm_ngrams cannot be negative, and is {lm_ngrams}")
         self.lexicon = lexicon
         self._graphs = GraphSource(lexicon, transcripts, topology)
+        if lm is not None:
+            self._graphs.use_lm(lm if isinstance(lm, NgramModel) else read_arpa(lm), lm_ngrams)
         self._decoding_fsas: dict[torch.device, k2.Fsa] = {}
 
     def numerator_fsa(self, texts: Sequence[str], bigram: Tensor | None = None) -> "k2.Fsa":

@@ -54,6 +54,8 @@ class MmiMbrLoss(nn.Module):
             raise InputError("give a denominator or config.denominator='decoding', not both")
         if self.config.transcript_errors and (denominator or not compiler._graphs.full.ctc):
             raise InputError("transcript_errors needs the bigram P and one of CTC's topologies")
+        if self.config.risk == "mwer" and risk is None and compiler._graphs.with_lm:
+            raise InputError("risk 'mwer' needs the unigram; drop `lm`, or `objective.lm_ngrams`")
         for method, rival, is_given in (
             ("numerator_fsa", "transcript_errors", self.config.transcript_errors),
             ("denominator_fsa", "denominator=", denominator),

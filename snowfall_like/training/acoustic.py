@@ -118,7 +118,9 @@ def build_task(
     words = (word for text in transcripts() for word in text.split())
     lexicon = with_spelt_words(lang.lexicon, words)
     lexicon.check_coverage(transcripts())
-    compiler = GraphCompiler(lexicon, transcripts(), lang.topology)
+    ngrams = config.objective.lm_ngrams
+    lm = lang.arpa if ngrams and lang.has_lm else None
+    compiler = GraphCompiler(lexicon, transcripts(), lang.topology, lm=lm, lm_ngrams=ngrams)
     criterion = MmiMbrLoss(compiler, config.loss, engine=config.objective.engine)
     origin = "random weights" if init is None else _describe(init)
     return AcousticTask(model, model_config, criterion, config.objective, lang, initialise, origin)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from snowfall_like.base.settings import NonNegative, Settings, Share
+from snowfall_like.base.settings import NonNegative, NonNegativeInt, Settings, Share
 from snowfall_like.data.batch import Batch, select_segments
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.experiment import model_folder as experiment
@@ -35,6 +35,7 @@ class ObjectiveConfig(Settings):
     ctc_weight: NonNegative = 0.1
     mbr_start: Share = 0.5
     mbr_ramp: Share = 0.1
+    lm_ngrams: NonNegativeInt = 0  # of the lang folder's LM, for the competitors; 0 is the unigram
 
     def is_ctc_only(self, progress: float) -> bool:
         return progress < self.ctc_warmup or self.ctc_warmup == 1

@@ -3,21 +3,29 @@ format_version: 1
 recipe:
   prepare: {speed_perturb: true}
   decode:
-    lm_scales: [0.6, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1]
+    lm_scales: [0.6, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1, 2.5]
     word_penalties: [-1, 0, 1, 2, 3]
   comparison:
-    controls: [mmi, mmi-slow, mmi-fast, mmi-words]
+    controls: [mmi, mmi-slow, mmi-words]
     arms:
       mmi: {loss: {mbr_weight: 0}}
-      mmi-slow: {loss: {mbr_weight: 0}, optimizer: {lr: 0.0015}}
-      mmi-fast: {loss: {mbr_weight: 0}, optimizer: {lr: 0.008}}
+      mmi-slow: {loss: {mbr_weight: 0}, optimizer: {lr: 0.002}}
       mmi-words: {loss: {mbr_weight: 0, denominator: decoding, search_beam: 16}}
       mmi-mbr: {loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
       mmi-mbr-light: {loss: {mbr_weight: 3, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
+      mmi-mbr-lm:
+        loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
+        objective: {lm_ngrams: 300000}
 data:
   batch_seconds: 60
   buckets: 20
   pad_multiple: 24
+  equalizer_db: 6
+  frequency_warp: 0.1
+  time_stretch: 0.1
+  frequency_mask_bins: 22
+  time_masks_per_second: 1.5
+  time_mask_frames: 13
 loss:
   mbr_weight: 0
 objective:

@@ -12,12 +12,17 @@ training:
   minutes: 43
 recipe:
   fine_tune:
+    objective: {lm_ngrams: 300000}
     training: {steps: 400}
   comparison:
     jobs: 2
+    shared: {objective: {lm_ngrams: 0}}
     controls: [mmi, mmi-slow, mmi-words]
     arms:
       mmi: {loss: {mbr_weight: 0}}
       mmi-slow: {loss: {mbr_weight: 0}, optimizer: {lr: 0.0004}}
       mmi-words: {loss: {mbr_weight: 0, denominator: decoding, search_beam: 16}}
       mmi-mbr: {loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
+      mmi-mbr-lm:
+        loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
+        objective: {lm_ngrams: 300000}

@@ -1,0 +1,36 @@
+"""The risk's competitors from the decoder's language model, cut down for a quick search."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from snowfall_like.graphs.grammar import Grammar
+from snowfall_like.graphs.lexicon_grammar import compose_lexicon
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.ngram_model import NgramModel
+from snowfall_like.lang.pruning import pruned
+
+_COMMON_WORDS = 15_000
+# Every transcript must be among its competitors, also one with a word that the model lacks.
+_RAREST = math.log(1e-7)
+
+
+def competitor_graph(
+    lexicon: Lexicon, model: NgramModel, spoken: np.ndarray, max_ngrams: int
+) -> TokenGraph:
+    """L∘G over the `spoken` word ids and the model's likeliest words, with the lexicon's ids."""
+    model.check_shares_words(lexicon.words)
+    ids = {word: index for index, word in enumerate(lexicon.words, 1)}
+    known = np.array([ids[lexicon.resolve(w)] if w in lexicon else 0 for w in model.words])
+    known[[model.start_id, model.end_id]] = 0
+    likeliest = known[np.argsort(-model.levels[0].log_probs, kind="stable")]
+    kept = np.unique([0, *likeliest[likeliest > 0][:_COMMON_WORDS], *spoken])
+    own = np.zeros(len(ids) + 1, np.int32)
+    own[kept] = np.arange(len(kept))
+
+    grammar = Grammar.from_ngrams(pruned(model, own[known] > 0, max_ngrams), own[known])
+    words = ["<eps>", *(lexicon.words[index - 1] for index in kept[1:])]
+    graph = compose_lexicon(lexicon, words, grammar.with_unigrams(own[spoken], _RAREST))
+    return replace(graph, words=kept[graph.words])
