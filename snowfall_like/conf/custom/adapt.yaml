@@ -6,11 +6,10 @@ recipe:
     lm_scales: [0.6, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1, 2.5]
     word_penalties: [-1, 0, 1, 2, 3]
   comparison:
-    controls: [mmi, mmi-slow, mmi-words]
+    controls: [mmi, mmi-slow]
     arms:
       mmi: {loss: {mbr_weight: 0}}
       mmi-slow: {loss: {mbr_weight: 0}, optimizer: {lr: 0.002}}
-      mmi-words: {loss: {mbr_weight: 0, denominator: decoding, search_beam: 16}}
       mmi-mbr: {loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
       mmi-mbr-light: {loss: {mbr_weight: 3, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
       mmi-mbr-lm:

@@ -12,7 +12,7 @@ data:
   pad_multiple: 24
 loss:
   search_beam: 14
-  mbr_weight: 0.1
+  mbr_weight: 0
 objective:
   ctc_warmup: 0.15
   mbr_start: 0.85

@@ -10,6 +10,8 @@ recipe:
   # These two are for --lm-text. Without it the official pruned trigrams take their places.
   lm: {order: 3, max_ngrams: 3000000}
   rescore_lm: {order: 4, max_ngrams: 30000000}
+  decode:
+    lm_scales: [0.6, 0.8, 1.0, 1.25, 1.5, 1.8, 2.1]
 model:
   name: conformer
   options: {width: 256, layers: 12, heads: 4, kernel: 31}
@@ -18,11 +20,11 @@ data:
   frequency_mask_bins: 27
   time_mask_frames: 40
   time_warp_frames: 40
-loss:
-  mbr_weight: 0.1
+loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}  # the mini recipe's
 objective:
   ctc_warmup: 0.1
-  mbr_start: 0.8
+  mbr_start: 0.9
+  mbr_ramp: 0.03
 optimizer:
   lr: 0.001
   schedule: cosine

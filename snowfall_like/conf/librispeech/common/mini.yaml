@@ -1,4 +1,4 @@
-# What mini, mini-long and mini-streaming share: the graph, the TDNN and its first run, with MMI.
+# What mini and mini-streaming share: the graph, the TDNN and its first run, with MMI.
 format_version: 1
 recipe:
   prepare: {speed_perturb: true}
