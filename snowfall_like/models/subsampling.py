@@ -1,5 +1,7 @@
 """The front end: from feature frames to fewer, wider frames."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -96,7 +98,7 @@ class Subsampler(nn.Module):
             hidden = convolve(self.second, convolve(self.first, window[:, :, :, None]))
             for block in self.blocks:
                 own = hidden[:, 1:-1] if self.lookahead else hidden[:, 2:]
-                hidden = own + convolve(block, hidden)
+                hidden = own + convolve(cast(nn.Conv2d, block), hidden)
             hidden = hidden.flatten(2)
         else:
             groups = torch.div(window.shape[1], self.factor, rounding_mode="floor")
