@@ -75,12 +75,12 @@ def test_a_rare_word_competes_only_if_it_is_spoken(monkeypatch):
         assert sorted(found) == [(word,) for word in words]
 
 
-def test_the_risk_is_large_where_the_model_prefers_a_wrong_word(engine):
+def test_the_risk_is_large_where_the_model_prefers_a_wrong_word():
     scores = torch.full((1, 2, len(LEXICON.tokens)), -30.0, dtype=torch.float64)
     a, b, c = map(LEXICON.tokens.index, "abc")
     scores[0, 0, a] = scores[0, 1, b] = scores[0, 1, c] = 0
     compiler = GraphCompiler(LEXICON, ["A B", "A C"], lm=train_ngram(TEXT, 2))
-    criterion = MmiMbrLoss(compiler, EXACT, engine)
+    criterion = MmiMbrLoss(compiler, EXACT)
     likely, unlikely = (criterion(scores, [2], [text]).mbr.item() for text in ("A B", "A C"))
     assert likely + unlikely == pytest.approx(2) and unlikely > 1.2 * likely
     assert torch.autograd.gradcheck(
