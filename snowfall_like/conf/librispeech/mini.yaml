@@ -1,4 +1,4 @@
-# Mini LibriSpeech (5.3 hours) on two CPU cores, in under an hour. See egs/librispeech/RESULTS.md.
+# Mini LibriSpeech (5.3 hours) on two CPU cores, in about an hour. See egs/librispeech/RESULTS.md.
 format_version: 1
 include: librispeech/common/mini
 model:
