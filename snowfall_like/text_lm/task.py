@@ -31,7 +31,7 @@ _DEFAULTS = {
         "warmup_share": 0.01,
         "decay_share": 0.9,
     },
-    "training": {"epochs": 1, "log_steps": 200},
+    "training": {"log_steps": 200},
 }
 
 
@@ -44,7 +44,10 @@ class TextLmConfig(Settings):
 
     @classmethod
     def read(cls, path: StrPath | None, overrides: Sequence[str] = ()) -> "TextLmConfig":
-        return build(cls, merged(_DEFAULTS, read_settings(path, overrides)), path=path)
+        config = build(cls, merged(_DEFAULTS, read_settings(path, overrides)), path=path)
+        if config.training.steps or config.training.epochs or config.training.minutes:
+            return config
+        return dataclasses.replace(config, training=dataclasses.replace(config.training, epochs=1))
 
 
 class TextLmTask(Task):

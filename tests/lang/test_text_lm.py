@@ -12,6 +12,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.lattices.neural_lm import NeuralLm
 from snowfall_like.models.text_model import PADDING, Pieces, TextModel, TextModelOptions
 from snowfall_like.text_lm.batches import TextBatches
+from snowfall_like.text_lm.task import TextLmConfig
 
 SMALL = "model={width: 16, layers: 2}", "batch_tokens=200", "training.precision=float32"
 PAIRS = {"CAT": "MEOWS", "DOG": "BARKS", "COW": "MOOS"}
@@ -66,6 +67,14 @@ def test_every_piece_is_a_target_once_an_epoch_or_in_validation():
     targets = torch.cat([ids[:, 1:].flatten() for ids in epoch + held_out])
     assert sorted(targets[targets != PADDING].tolist()) == [i for s in sentences for i in s[1:]]
     assert held_out and next(source.training(cpu, skip=2, **place)).ids.equal(epoch[2])
+
+
+@pytest.mark.parametrize(
+    ("budget", "epochs"),
+    [("seed=1", 1), ("minutes=90", None), ("steps=9000", None), ("epochs=3", 3)],
+)
+def test_one_epoch_is_the_budget_only_if_no_other_is_given(budget, epochs):
+    assert TextLmConfig.read(None, [f"training.{budget}"]).training.epoch_budget == epochs
 
 
 def test_a_run_carries_on_but_not_with_another_text(cli, text, tmp_path, write):
