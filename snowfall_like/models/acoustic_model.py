@@ -1,5 +1,6 @@
 """What the built-in models share: normalise, subsample, run the layers, classify."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -12,7 +13,8 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import NonNegativeInt, PositiveInt, Settings
 from snowfall_like.models.interface import Model
 from snowfall_like.models.normalisation import FeatureNormaliser
-from snowfall_like.models.streaming import Stack, State, padding_mask
+from snowfall_like.models.statistics import UtteranceStatistics
+from snowfall_like.models.streaming import Stack, State, StreamingLayer, padding_mask
 from snowfall_like.models.subsampling import Subsampler
 
 Dropout = Annotated[float, Ge(0), Lt(1)]
@@ -32,18 +34,27 @@ class EncoderOptions(Settings):
     normalisation: Literal["mean", "global"] = "mean"
     causal: bool = False
     right_context: NonNegativeInt = 0
+    statistics_every: NonNegativeInt = 0  # blocks between two `UtteranceStatistics`; 0 is none
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.right_context and not self.causal:
             raise InputError("right_context is the look-ahead of a causal model; set causal: true")
-        if self.front_blocks and not self.front_channels:
-            raise InputError("front_blocks are convolutions; set front_channels above 0")
 
     def lookaheads(self) -> list[int]:
         """`right_context` shared evenly among the layers, the first ones taking the remainder."""
         each, remainder = divmod(self.right_context, self.layers)
         return [each + (index < remainder) for index in range(self.layers)]
+
+    def stacked(self, blocks: Iterable[StreamingLayer]) -> Stack:
+        """`blocks` with the statistics between them, which a causal model has to do without."""
+        layers: list[StreamingLayer] = []
+        every = 0 if self.causal else self.statistics_every
+        for done, block in enumerate(blocks):
+            if every and done % every == 0 < done:
+                layers.append(UtteranceStatistics(self.width))
+            layers.append(block)
+        return Stack(layers)
 
 
 class AcousticModel(Model):

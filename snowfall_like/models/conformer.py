@@ -21,7 +21,7 @@ class Conformer(AcousticModel):
     """When causal, all the look-ahead is in the attention, and the convolutions have none."""
 
     def __init__(self, num_features: int, num_tokens: int, options: ConformerOptions) -> None:
-        blocks = Stack(_block(options, lookahead) for lookahead in options.lookaheads())
+        blocks = options.stacked(_block(options, lookahead) for lookahead in options.lookaheads())
         super().__init__(num_features, num_tokens, options, blocks)
 
 

@@ -8,28 +8,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.settings import NonNegativeInt, PositiveInt
+from snowfall_like.base.settings import PositiveInt
 from snowfall_like.models.acoustic_model import AcousticModel, EncoderOptions
 from snowfall_like.models.convolution import CausalDepthwiseConv1d
-from snowfall_like.models.streaming import (
-    Stack,
-    State,
-    StreamingLayer,
-    delay,
-    padding_mask,
-    zero_padded,
-)
+from snowfall_like.models.streaming import Stack, State, StreamingLayer, delay, padding_mask
 
 # Smaller batches (in feature frames) do not repay the loading of numba and its kernels.
 MIN_FUSED_FRAMES = 1000
-_SUMMARY = 64  # numbers that describe an utterance
 
 
 @dataclass(frozen=True)
 class TdnnOptions(EncoderOptions):
     expansion: PositiveInt = 2
     kernel: PositiveInt = 7
-    statistics_every: NonNegativeInt = 0  # blocks between two `UtteranceStatistics`; 0 is none
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,8 +30,6 @@ class TdnnOptions(EncoderOptions):
                 f"right_context can be at most layers * (kernel - 1) = {most}, "
                 f"not {self.right_context}"
             )
-        if self.statistics_every and self.causal:
-            raise InputError("a causal model cannot see the utterance; set statistics_every to 0")
 
 
 class TdnnBlock(StreamingLayer):
@@ -82,27 +71,6 @@ class TdnnBlock(StreamingLayer):
         return inputs + (branch * self.dropout_mask(inputs) if self.training else branch)
 
 
-class UtteranceStatistics(StreamingLayer):
-    """Scales and shifts each channel by a function of the utterance's mean frame.
-
-    That mean says who speaks and in what room, which no block sees far enough to tell.
-    """
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.summarise = nn.Linear(width, _SUMMARY)
-        self.adapt = nn.Linear(_SUMMARY, 2 * width)
-        for parameter in self.adapt.parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, inputs: Tensor, paddings: Tensor) -> Tensor:
-        frames = (~paddings).to(inputs.dtype).sum(1).clamp(min=1.0)
-        mean = zero_padded(inputs, paddings).sum(1) / frames[:, None]
-        summary = F.relu(self.summarise(F.layer_norm(mean, [self.summarise.in_features])))
-        gain, shift = self.adapt(summary).to(inputs.dtype)[:, None].chunk(2, dim=2)
-        return inputs * (1 + gain) + shift
-
-
 class Tdnn(AcousticModel):
     """Set `fused` to False to keep to torch's own operators on a CPU, as on any other device."""
 
@@ -111,12 +79,8 @@ class Tdnn(AcousticModel):
     def __init__(self, num_features: int, num_tokens: int, options: TdnnOptions) -> None:
         centred = [(options.kernel - 1) // 2] * options.layers
         lookaheads = options.lookaheads() if options.causal else centred
-        layers: list[StreamingLayer] = []
-        for done, lookahead in enumerate(lookaheads):
-            if options.statistics_every and done % options.statistics_every == 0 < done:
-                layers.append(UtteranceStatistics(options.width))
-            layers.append(TdnnBlock(options, lookahead))
-        super().__init__(num_features, num_tokens, options, Stack(layers))
+        blocks = options.stacked(TdnnBlock(options, lookahead) for lookahead in lookaheads)
+        super().__init__(num_features, num_tokens, options, blocks)
 
     def _encode(self, features: Tensor, out_lengths: Tensor) -> Tensor:
         dtype = self._fused_dtype(features, out_lengths)

@@ -35,7 +35,7 @@ class TransformerAM(AcousticModel):
     """Pre-norm blocks of self-attention and a feed-forward layer; there is no decoder."""
 
     def __init__(self, num_features: int, num_tokens: int, options: TransformerOptions) -> None:
-        blocks = Stack(_block(options, lookahead) for lookahead in options.lookaheads())
+        blocks = options.stacked(_block(options, lookahead) for lookahead in options.lookaheads())
         super().__init__(num_features, num_tokens, options, blocks)
 
 

@@ -55,7 +55,7 @@ class MmiMbrLoss(nn.Module):
         if self.config.transcript_errors and (denominator or not compiler._graphs.full.ctc):
             raise InputError("transcript_errors needs the bigram P and one of CTC's topologies")
         if self.config.risk == "mwer" and risk is None and compiler._graphs.with_lm:
-            raise InputError("risk 'mwer' needs the unigram; drop `lm`, or `objective.lm_ngrams`")
+            raise InputError("risk 'mwer' needs the unigram; leave out the compiler's `lm`")
         for method, rival, is_given in (
             ("numerator_fsa", "transcript_errors", self.config.transcript_errors),
             ("denominator_fsa", "denominator=", denominator),

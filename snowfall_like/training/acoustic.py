@@ -118,7 +118,7 @@ def build_task(
     words = (word for text in transcripts() for word in text.split())
     lexicon = with_spelt_words(lang.lexicon, words)
     lexicon.check_coverage(transcripts())
-    ngrams = config.objective.lm_ngrams
+    ngrams = 0 if config.loss.risk == "mwer" else config.objective.lm_ngrams
     lm = lang.arpa if ngrams and lang.has_lm else None
     compiler = GraphCompiler(lexicon, transcripts(), lang.topology, lm=lm, lm_ngrams=ngrams)
     criterion = MmiMbrLoss(compiler, config.loss, engine=config.objective.engine)

@@ -32,8 +32,9 @@ def test_padding_and_neighbours_never_change_an_output(tiny_model, name, causal,
         torch.testing.assert_close(log_probs[n, : out_lengths[n]], alone[0], rtol=0, atol=2e-5)
 
 
-def test_statistics_read_the_whole_utterance_and_none_of_its_padding(tiny_model):
-    model = tiny_model("tdnn", statistics_every=1, normalisation="global")
+@every_model
+def test_statistics_read_the_whole_utterance_and_none_of_its_padding(tiny_model, name):
+    model = tiny_model(name, statistics_every=1, normalisation="global")
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     features = torch.randn(2, 300, 10, requires_grad=True)
@@ -43,8 +44,8 @@ def test_statistics_read_the_whole_utterance_and_none_of_its_padding(tiny_model)
     alone, _ = model(features[:1, :200], torch.tensor([200]))
     torch.testing.assert_close(log_probs[0, :50], alone[0], rtol=0, atol=2e-5)
     assert log_probs.isfinite().all()
-    with pytest.raises(InputError, match="statistics_every"):
-        tiny_model("tdnn", statistics_every=1, causal=True)
+    plain, causal = (tiny_model(name, statistics_every=n, causal=True) for n in (0, 1))
+    assert plain.state_dict().keys() == causal.state_dict().keys() != model.state_dict().keys()
 
 
 @every_model

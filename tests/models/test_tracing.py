@@ -40,7 +40,7 @@ def trace(module, inputs, names, dynamic_axes, opset):
 @pytest.mark.parametrize("name", ["tdnn", "transformer", "conformer"])
 @torch.no_grad()
 def test_batch_and_length_stay_dynamic(tiny_model, name, options, opset):
-    if name == "tdnn" and "front_blocks" in options:
+    if "front_blocks" in options:
         options = {**options, "layers": 2, "statistics_every": 1}
     model = tiny_model(name, **{"layers": 1, **options})
     for parameter in model.parameters():  # some start at zero

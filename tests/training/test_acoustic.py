@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from snowfall_like import Lang
+from snowfall_like.base.config import build, merged, shipped_configs
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import Waveform
 from snowfall_like.data.loader import DataConfig, evaluation_batches
@@ -22,6 +23,7 @@ from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticM
 from snowfall_like.models.encoders.encoder_file import write_encoder
 from snowfall_like.models.registry import MODELS, TRUST_VARIABLE
 from snowfall_like.objectives.loss import MmiMbrLoss
+from snowfall_like.recipes.recipe_config import read_recipe
 from snowfall_like.training.acoustic import TrainConfig, build_task
 from snowfall_like.training.acoustic_task import ObjectiveConfig
 from tests.training.test_ranks import torchrun
@@ -100,6 +102,25 @@ def test_the_terms_join_in_turn_and_dropped_utterances_are_named(trained):
     assert terms == [["ctc"], ["ctc", "mmi"], ["ctc", "mmi", "mbr"], ["ctc", "mmi", "mbr"]]
     assert sum(r["frames"] for r in records) < sum(r["all_frames"] for r in records)
     assert "train00-0000" in log and "grad_norm" in log and " left" in log
+
+
+@pytest.mark.parametrize("name", ["librispeech/mini", "librispeech/mini-long", "custom/default"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "model.name=conformer",
+        "model.options.causal=true",
+        "model.options.front_channels=0",
+        "loss.risk=mwer",
+    ],
+)
+def test_a_shipped_config_takes_a_users_change_of_one_setting(inputs, name, change):
+    small = "model.options={width: 16, layers: 4}", "loss={search_beam: 4, mbr_weight: 1}"
+    recipe, settings = read_recipe(shipped_configs()[name], [change, *small])
+    config = build(TrainConfig, merged(settings, recipe.fine_tune or {}))
+    task = build_task(config, PreparedSet(inputs / "train"), LangDir(inputs / "lang"))
+    loss = task(first_batch(inputs), 1.0)
+    assert loss.total.isfinite() and loss.kept.any() and "mbr" in loss.metrics
 
 
 def test_the_risks_weight_ramps():
