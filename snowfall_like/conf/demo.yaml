@@ -15,9 +15,7 @@ data:
   pad_multiple: 24
   frequency_mask_bins: 6
   time_mask_frames: 5
-loss:
-  search_beam: 14
-  mbr_weight: 0.1
+loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}  # the mini recipe's
 objective:
   ctc_warmup: 0.1
   mbr_start: 0.7

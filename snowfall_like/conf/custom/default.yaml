@@ -4,12 +4,19 @@ recipe:
   prepare: {speed_perturb: true}
 model:
   name: tdnn
-  # Each letter and each space needs an output frame; at 4, fast speech would be dropped.
-  options: {width: 256, layers: 12, subsampling: 3, front_channels: 16}
+  options:
+    width: 256
+    layers: 12
+    front_blocks: 3
+    statistics_every: 4
+    subsampling: 3  # each letter and each space needs a frame; at 4, fast speech would be dropped
 data:
   batch_seconds: 60
   buckets: 20
   pad_multiple: 24
+  equalizer_db: 6
+  frequency_warp: 0.1
+  time_stretch: 0.1
 loss:
   search_beam: 14
   mbr_weight: 0
@@ -18,7 +25,10 @@ objective:
   mbr_start: 0.85
   mbr_ramp: 0.05
 optimizer:
-  lr: 0.003
+  name: muon
+  lr: 0.006
+  muon_iterations: 3
+  momentum: 0.9
 training:
   epochs: 10
   valid_steps: 500

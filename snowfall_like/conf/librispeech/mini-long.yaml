@@ -1,9 +1,26 @@
-# The mini recipe with a neural LM for rescoring, which needs --lm-text.
-# With the --out of a finished mini run, only that LM and decoding are added.
+# The mini recipe with a long second run and, given --lm-text, a better neural LM: two and a half
+# hours. With the --out of a finished mini run, it keeps that run's data, graph and first model.
 format_version: 1
 include: librispeech/mini
 recipe:
   neural_lm:
-    training: {minutes: 45}
+    training: {minutes: 25, epochs: 3}
   decode:
-    options: {neural_nbest: 20, neural_batch_tokens: 2048}
+    options: {neural_nbest: 100, neural_weight: 0.6}
+  fine_tune:
+    data:
+      frequency_masks: 3
+      frequency_mask_bins: 20
+      time_masks_per_second: 1.8
+      equalizer_db: 8
+      frequency_warp: 0.15
+      time_stretch: 0.15
+    loss: {boost: 0.2}
+    objective: {mbr_start: 0.88, mbr_ramp: 0.01}
+    optimizer: {lr: 0.006, warmup_share: 0.01}
+    training: {steps: null, minutes: 62}
+  comparison:
+    shared:
+      objective: {mbr_start: 0, mbr_ramp: 0}
+      optimizer: {lr: 0.0015, warmup_share: 0.05}
+      training: {steps: 400, minutes: null}

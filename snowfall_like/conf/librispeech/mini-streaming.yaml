@@ -9,6 +9,4 @@ recipe:
     lm_scales: [0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1]
     options: {search_beam: 18, max_active: 3000}
   fine_tune:
-    loss: {mbr_weight: 5}
-    optimizer: {lr: 0.0006}
     training: {steps: 200}

@@ -2,17 +2,22 @@
 format_version: 1
 include: librispeech/common/mini
 model:
-  options: {front_channels: 32, front_blocks: 1, statistics_every: 3, layers: 9}
+  options: {statistics_every: 3, layers: 9}
 data:
   batch_seconds: 120
   frequency_mask_bins: 22
   time_masks_per_second: 1.5
   time_mask_frames: 13
+loss: {boost: 0.2}
 training:
-  minutes: 43
+  minutes: 35
 recipe:
+  neural_lm:  # only with --lm-text
+    training: {minutes: 9, epochs: 2}
+  decode:
+    options: {neural_nbest: 40, neural_batch_tokens: 2048}
   fine_tune:
-    objective: {lm_ngrams: 300000}
+    loss: {boost: 0}
     training: {steps: 400}
   comparison:
     jobs: 2

@@ -1,4 +1,4 @@
-# What mini and mini-streaming share: the graph, the TDNN and its first run, with MMI.
+# What mini and mini-streaming share: the graph, the TDNN, a run with MMI and one with MBR too.
 format_version: 1
 recipe:
   prepare: {speed_perturb: true}
@@ -11,11 +11,11 @@ recipe:
     options: {search_beam: 24, output_beam: 9, max_active: 7000}
   fine_tune:
     loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
-    objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0}
+    objective: {ctc_warmup: 0, mbr_start: 0, mbr_ramp: 0, lm_ngrams: 300000}
     optimizer: {lr: 0.0015, warmup_share: 0.05, decay_share: 0.9}
 model:
   name: tdnn
-  options: {width: 192, layers: 10, kernel: 5, front_channels: 16, dropout: 0.1}
+  options: {width: 192, layers: 10, kernel: 5, front_blocks: 3, dropout: 0.1}
 data:
   batch_seconds: 110
   pad_multiple: 32
