@@ -4,10 +4,12 @@ format_version: 1
 include: librispeech/mini
 recipe:
   neural_lm:
-    training: {minutes: 25, epochs: 3}
+    training: {minutes: 24, epochs: 3}
   decode:
     options: {neural_nbest: 100, neural_weight: 0.6}
   fine_tune:
+    model:
+      options: {dropout: 0.15}
     data:
       frequency_masks: 3
       frequency_mask_bins: 20
@@ -18,7 +20,7 @@ recipe:
     loss: {boost: 0.2}
     objective: {mbr_start: 0.88, mbr_ramp: 0.01}
     optimizer: {lr: 0.006, warmup_share: 0.01}
-    training: {steps: null, minutes: 62}
+    training: {steps: null, minutes: 58, seed: 3}  # so as not to repeat the first run's masks
   comparison:
     shared:
       objective: {mbr_start: 0, mbr_ramp: 0}
