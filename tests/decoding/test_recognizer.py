@@ -234,8 +234,8 @@ def test_a_boosted_phrase_wins_over_its_twin(exp, tmp_path, monkeypatch):
     samples = say(["MY", "GIRL", "FINDS", "THE", "COAT"], 0)
     texts = [Recognizer.load(exp).transcribe(samples).text]
     # How sure the demo's model is depends on the machine that trained it.
-    for bonus in range(10, 80, 10):
-        (tmp_path / "boost.txt").write_text(f"GOAT :{bonus}\n")
+    for bonus in (3, 5, 8, 12, 18, 27):
+        (tmp_path / "boost.txt").write_text(f"FINDS THE GOAT :{bonus}\n")
         recognizer = Recognizer.load(exp, boost=tmp_path / "boost.txt", search_beam=100)
         texts.append(recognizer.transcribe(samples, confidence=False).text)
     assert list(dict.fromkeys(texts))[:2] == ["MY GIRL FINDS THE COAT", "MY GIRL FINDS THE GOAT"]
