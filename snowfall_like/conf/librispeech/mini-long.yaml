@@ -1,5 +1,5 @@
-# The mini recipe with a long second run and, given --lm-text, a better neural LM: two and a half
-# hours. With the --out of a finished mini run, it keeps that run's data, graph and first model.
+# The mini recipe with a long second run and, given --lm-text, a better neural LM, in 135 minutes.
+# With the --out of a finished mini run, it keeps that run's data, graph and first model.
 format_version: 1
 include: librispeech/mini
 recipe:
