@@ -26,7 +26,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import SAMPLE_RATE, load_audio
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.sources.fields import AUDIO_SUFFIXES
-from snowfall_like.export.sherpa import GRAPH, MODEL, SHERPA_BEAM, TOKENS, WORDS, export
+from snowfall_like.recognition.export.sherpa import GRAPH, MODEL, SHERPA_BEAM, TOKENS, WORDS, export
 from snowfall_like.recognition.model_scores import read_speaker_list
 from snowfall_like.scoring.wer import GAP, Score, align_words, score_utterance
 

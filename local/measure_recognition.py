@@ -23,8 +23,8 @@ from snowfall_like.base.console import console
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.vocabulary.keywords import Keywords
-from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.recognition.audio_scores import AudioScorer
+from snowfall_like.recognition.model_folder import Experiment
 from snowfall_like.recognition.model_scores import read_speaker_list
 from snowfall_like.scoring.markdown import markdown_table
 from snowfall_like.scoring.wer import score_utterance

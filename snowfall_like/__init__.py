@@ -11,19 +11,19 @@ if TYPE_CHECKING:
     from snowfall_like.base.errors import InputError as InputError
     from snowfall_like.data.front_end import FrontEnd as FrontEnd
     from snowfall_like.decoding.decoder import Decoder as Decoder
+    from snowfall_like.engines.intersect import intersect as intersect
+    from snowfall_like.engines.k2.sparse import create_sparse as create_sparse
+    from snowfall_like.engines.paths import Paths as Paths
     from snowfall_like.graphs.graph import Graph as Graph
-    from snowfall_like.graphs.lang_dir import Lang as Lang
-    from snowfall_like.graphs.paths import Paths as Paths
     from snowfall_like.graphs.token_graph import TokenGraph as TokenGraph
     from snowfall_like.graphs.topology import Topology as Topology
-    from snowfall_like.k2_engine.sparse import create_sparse as create_sparse
+    from snowfall_like.lang.lang_dir import Lang as Lang
     from snowfall_like.lang.lexicon import Lexicon as Lexicon
     from snowfall_like.models.encoders.extractor import (
         RepresentationExtractor as RepresentationExtractor,
     )
     from snowfall_like.objectives.compiler import GraphCompiler as GraphCompiler
     from snowfall_like.objectives.config import LossConfig as LossConfig
-    from snowfall_like.objectives.engine import intersect as intersect
     from snowfall_like.objectives.loss import MmiMbrLoss as MmiMbrLoss
     from snowfall_like.recognition.recognizer import Recognizer as Recognizer
 
@@ -34,17 +34,17 @@ _HOMES = {
     "Graph": "graphs.graph",
     "GraphCompiler": "objectives.compiler",
     "InputError": "base.errors",
-    "Lang": "graphs.lang_dir",
+    "Lang": "lang.lang_dir",
     "Lexicon": "lang.lexicon",
     "LossConfig": "objectives.config",
     "MmiMbrLoss": "objectives.loss",
-    "Paths": "graphs.paths",
+    "Paths": "engines.paths",
     "Recognizer": "recognition.recognizer",
     "RepresentationExtractor": "models.encoders.extractor",
     "TokenGraph": "graphs.token_graph",
     "Topology": "graphs.topology",
-    "create_sparse": "k2_engine.sparse",
-    "intersect": "objectives.engine",
+    "create_sparse": "engines.k2.sparse",
+    "intersect": "engines.intersect",
 }
 __all__ = list(_HOMES)
 

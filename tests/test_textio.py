@@ -15,11 +15,11 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.sources import read_source
 from snowfall_like.data.utterance import LeftOut
-from snowfall_like.graphs.token_table import token_table
-from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.normalise import normalise_text
+from snowfall_like.lang.token_table import token_table
+from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.scoring.transcripts import read_transcripts
 
 SAVED_AS = {

@@ -40,13 +40,13 @@ def command(
     import torch
 
     from snowfall_like.base.device import choose_device
-    from snowfall_like.bench import recipe_run
-    from snowfall_like.bench.loader import loader_rows
-    from snowfall_like.bench.loss import LossBench
-    from snowfall_like.bench.peers import peer_rows
-    from snowfall_like.bench.step import step_rows
-    from snowfall_like.bench.tables import as_text
-    from snowfall_like.bench.workload import generated_workload, recipe_workload
+    from snowfall_like.diagnostics.bench import recipe_run
+    from snowfall_like.diagnostics.bench.loader import loader_rows
+    from snowfall_like.diagnostics.bench.loss import LossBench
+    from snowfall_like.diagnostics.bench.peers import peer_rows
+    from snowfall_like.diagnostics.bench.step import step_rows
+    from snowfall_like.diagnostics.bench.tables import as_text
+    from snowfall_like.diagnostics.bench.workload import generated_workload, recipe_workload
 
     if run is None and {"recipe", "search", "step", "peers"}.intersection(only):
         raise click.UsageError(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from snowfall_like.doctor import findings, install
+from snowfall_like.diagnostics.doctor import findings, install
 
 _GPU_JOBS = ("kernels", "loss", "ctc", "step", "demo")
 
@@ -50,7 +50,7 @@ def gpu_check(device: str, only: tuple[str, ...]) -> None:
         os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported
 
     from snowfall_like.base.device import choose_device
-    from snowfall_like.bench.gpu_check import FAILED, FULL, REHEARSAL, GpuCheck
+    from snowfall_like.diagnostics.gpu_check import FAILED, FULL, REHEARSAL, GpuCheck
 
     sizes = FULL if device == "cuda" else REHEARSAL
     with tempfile.TemporaryDirectory() as folder:

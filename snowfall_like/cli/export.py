@@ -22,7 +22,7 @@ def import_(name: str, out: Path, **options: Any) -> None:
 
     Only safetensors weights are read, and no code from the model's repository is run.
     """
-    from snowfall_like.experiment.importing import import_model
+    from snowfall_like.recognition.importing import import_model
 
     click.echo(f"{out}: {import_model(name, out, **options)}")
 
@@ -38,7 +38,7 @@ def import_(name: str, out: Path, **options: Any) -> None:
 )
 def command(exp: Path, out: Path, beam: float) -> None:
     """Write the model in EXP as ONNX and its graph as OpenFst, for sherpa-onnx."""
-    from snowfall_like.export.sherpa import export
+    from snowfall_like.recognition.export.sherpa import export
 
     difference = export(exp, out, beam)
     click.echo(
@@ -56,8 +56,8 @@ def graph(exp: Path, words: tuple[str, ...], out: Path) -> None:
         raise InputError("the drawing is SVG; give a name that ends in .svg as --out", out)
 
     from snowfall_like.base.storage import write_text
-    from snowfall_like.experiment.model_folder import Experiment
-    from snowfall_like.graphs.drawing import numerator_svg
+    from snowfall_like.lang.drawing import numerator_svg
+    from snowfall_like.recognition.model_folder import Experiment
 
     experiment = Experiment.load(exp)
     lexicon, bigram = experiment.lexicon, experiment.bigram

@@ -55,7 +55,7 @@ logger = logging.getLogger(__name__)
 @click.option("--lexicon-encoding", help="If the lexicon's is another.  [default: --encoding]")
 def command(out: Path, **options: Any) -> None:
     """Build tokens, words, L, G and the decoding graph HLG."""
-    from snowfall_like.experiment.lang_sources import LangSources, make_lang
+    from snowfall_like.recognition.lang_sources import LangSources, make_lang
 
     given = {name: value for name, value in options.items() if value is not None}
     summary = make_lang(out, LangSources(**given)).summary

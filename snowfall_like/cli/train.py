@@ -65,8 +65,8 @@ def pretrain(
         raise click.UsageError("give --train and --valid, or --from-s3prl")
 
     from snowfall_like.base.storage import read_json
-    from snowfall_like.pretrain import task
-    from snowfall_like.pretrain.config import read_pretrain_config
+    from snowfall_like.training.pretrain import task
+    from snowfall_like.training.pretrain.config import read_pretrain_config
 
     task.pretrain(read_pretrain_config(config, overrides), train, valid, out)
     if os.environ.get("RANK", "0") != "0":

@@ -11,7 +11,7 @@ from annotated_types import Ge, Lt
 from snowfall_like.base.config import build
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.base.settings import Finite, NonNegative, Positive, Settings, Share
-from snowfall_like.lattices.lattice import Weights
+from snowfall_like.decoding.lattices.lattice import Weights
 
 Method = Literal[
     "best-path",

@@ -9,11 +9,11 @@ import numpy as np
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.frame_scores import ScoreReader, unpadded
+from snowfall_like.decoding.lattices.lattice import Lattice
 from snowfall_like.decoding.methods import Methods, joined_lattice
 from snowfall_like.decoding.pipeline import Clock, Pipeline, warn_of_partial
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.graphs.lang_dir import Lang
-from snowfall_like.lattices.lattice import Lattice
+from snowfall_like.lang.lang_dir import Lang
 
 
 class Decoder:

@@ -11,13 +11,13 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import DecodeConfig, SearchConfig
 from snowfall_like.decoding.search import BestPath, Search
 from snowfall_like.decoding.word_times import Span, word_spans
-from snowfall_like.graphs.lang_dir import Lang
-from snowfall_like.graphs.open_vocabulary import spell_out
 from snowfall_like.graphs.token_graph import TokenGraph
-from snowfall_like.graphs.token_table import with_spelt_words
 from snowfall_like.graphs.topology import Topology
+from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.lexicon import Pronunciation
 from snowfall_like.lang.normalise import written_words
+from snowfall_like.lang.open_vocabulary import spell_out
+from snowfall_like.lang.token_table import with_spelt_words
 
 logger = logging.getLogger(__name__)
 

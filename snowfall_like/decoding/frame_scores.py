@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.graphs.lang_dir import Lang, Tokens
-from snowfall_like.graphs.token_table import TokenTable, token_table
+from snowfall_like.lang.lang_dir import Lang, Tokens
+from snowfall_like.lang.token_table import TokenTable, token_table
 
 # Far outside any beam, yet small enough for float32 sums over an utterance to keep their order.
 LOG_ZERO = -1e4

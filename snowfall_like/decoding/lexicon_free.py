@@ -9,8 +9,8 @@ import numpy as np
 from snowfall_like.decoding.frame_scores import LOG_ZERO
 from snowfall_like.graphs import token_graph
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.open_vocabulary import is_noise
 from snowfall_like.graphs.topology import Topology, TopologyName
+from snowfall_like.lang.open_vocabulary import is_noise
 from snowfall_like.lang.spelling import WORD_START
 
 

@@ -24,9 +24,9 @@ from snowfall_like.decoding.forced_alignment import TextWord, best_alignment, te
 from snowfall_like.decoding.search import Search
 from snowfall_like.decoding.transcript import Passage, Transcript
 from snowfall_like.decoding.word_times import Span, timed_words, word_spans
-from snowfall_like.graphs.lang_dir import Lang, from_ngrams
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lang.lang_dir import Lang, from_ngrams
 from snowfall_like.lang.lexicon import UNKNOWN_WORD
+from snowfall_like.lm.kneser_ney import train_ngram
 
 _ANCHOR_WORDS = 4
 _ANCHOR_MAX_ACTIVE = 500  # it only has to find enough of them

@@ -13,20 +13,20 @@ import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import DecodeConfig, Trial
+from snowfall_like.decoding.lattices.arpa_cache import read_arpa_cached
+from snowfall_like.decoding.lattices.consensus import consensus_words
+from snowfall_like.decoding.lattices.epsilon_removal import remove_epsilons
+from snowfall_like.decoding.lattices.lattice import Lattice, Weights
+from snowfall_like.decoding.lattices.neural_lm import NeuralLm
+from snowfall_like.decoding.lattices.oracle import oracle_words
+from snowfall_like.decoding.lattices.rescoring import Rescorer
 from snowfall_like.decoding.lexicon_free import TokenSpeller, bigram_graph
 from snowfall_like.decoding.search import BestPath, Search
 from snowfall_like.decoding.vocabulary.adapt import AdaptConfig, adapt_lang
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.lang_dir import Lang
-from snowfall_like.graphs.open_vocabulary import SPELT
 from snowfall_like.kernels.threads import map_threads
-from snowfall_like.lattices.arpa_cache import read_arpa_cached
-from snowfall_like.lattices.consensus import consensus_words
-from snowfall_like.lattices.epsilon_removal import remove_epsilons
-from snowfall_like.lattices.lattice import Lattice, Weights
-from snowfall_like.lattices.neural_lm import NeuralLm
-from snowfall_like.lattices.oracle import oracle_words
-from snowfall_like.lattices.rescoring import Rescorer
+from snowfall_like.lang.lang_dir import Lang
+from snowfall_like.lang.open_vocabulary import SPELT
 
 _SWAP_LMS = (-1.0, 1.0)
 
@@ -198,7 +198,7 @@ class Methods:
     def _by_k2(
         self, graph: Graph, sentences: Sequence[Sentence], weights: Weights
     ) -> list[Lattice]:
-        from snowfall_like.k2_engine.search import K2Search
+        from snowfall_like.engines.k2.search import K2Search
 
         if graph not in self._k2:
             self._k2[graph] = K2Search(graph, self.device)

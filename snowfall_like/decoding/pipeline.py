@@ -19,9 +19,9 @@ from snowfall_like.decoding.methods import Methods, Sentence
 from snowfall_like.decoding.segmented_search import SegmentedSearch
 from snowfall_like.decoding.transcript import Transcript
 from snowfall_like.decoding.word_times import Span, onset_times, timed_words, word_spans
-from snowfall_like.graphs.open_vocabulary import SPELT
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.lang.lexicon import UNKNOWN_WORD, Pronunciation
+from snowfall_like.lang.open_vocabulary import SPELT
 
 logger = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.frame_scores import check_width
+from snowfall_like.decoding.lattices.lattice import Lattice
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.search import beam_search
 from snowfall_like.kernels.search.lattice_search import search_lattice
-from snowfall_like.lattices.lattice import Lattice
 
 
 class BestPath(NamedTuple):

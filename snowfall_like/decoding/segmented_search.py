@@ -12,7 +12,7 @@ from snowfall_like.decoding.decode_config import DecodeConfig, Trial
 from snowfall_like.decoding.methods import Sentence
 from snowfall_like.decoding.search import BestPath, Search
 from snowfall_like.decoding.word_times import Span, word_spans
-from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.lang.lang_dir import Lang
 
 _PAUSES_IN_A_PHRASE = 3
 

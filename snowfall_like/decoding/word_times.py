@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.transcript import Phone, Word
-from snowfall_like.graphs.lang_dir import Lang
-from snowfall_like.graphs.open_vocabulary import SPELT, spelt_word
+from snowfall_like.lang.lang_dir import Lang
+from snowfall_like.lang.open_vocabulary import SPELT, spelt_word
 
 
 class Span(NamedTuple):

@@ -1,1 +1,1 @@
-"""Numerator, denominator and decoding graphs."""
+"""`Graph`, `TokenGraph` and `Topology`, which know nothing of words."""

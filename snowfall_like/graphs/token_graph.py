@@ -9,11 +9,11 @@ import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
-from snowfall_like.graphs.chain import PackedLexicon
 from snowfall_like.graphs.ragged import as_scores, check_arcs
-from snowfall_like.lang.arpa import read_arpa
+from snowfall_like.lang.chain import PackedLexicon
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.ngram_model import LOG_ZERO, NgramModel
+from snowfall_like.lm.arpa import read_arpa
+from snowfall_like.lm.ngram_model import LOG_ZERO, NgramModel
 
 
 @lru_cache(maxsize=2)

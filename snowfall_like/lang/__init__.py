@@ -1,1 +1,1 @@
-"""Tokens, lexicons and n-gram language models."""
+"""Words and tokens: lexicons, spelling, token tables, and `Lang` with its graphs."""

@@ -13,9 +13,9 @@ import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.lang import g2p_kernels
-from snowfall_like.lang.kneser_ney import estimate_levels
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.ngram_counts import END_ID, START_ID, count_ngrams
+from snowfall_like.lm.kneser_ney import estimate_levels
+from snowfall_like.lm.ngram_counts import END_ID, START_ID, count_ngrams
 
 _ORDER, _EM_ITERATIONS, _BEAM_WIDTH = 7, 8, 12
 _FIRST_GRAPHONE = END_ID + 1

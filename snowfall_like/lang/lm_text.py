@@ -6,8 +6,8 @@ from itertools import chain, groupby, islice
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.lang.ngram_model import SENTENCE_END, SENTENCE_START
 from snowfall_like.lang.normalise import normalise_text
+from snowfall_like.lm.ngram_model import SENTENCE_END, SENTENCE_START
 
 logger = logging.getLogger(__name__)
 

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
+from snowfall_like.engines.intersect import check_graph
+from snowfall_like.engines.paths import Graphs
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.paths import Graphs
 from snowfall_like.graphs.ragged import check_can_end
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion, check_token_graph
 from snowfall_like.lang.lexicon import transcript_words
 from snowfall_like.objectives.compiler import GraphCompiler, GraphSource
-from snowfall_like.objectives.engine import check_graph
 from snowfall_like.objectives.faulty import faulty_chain
 
 
@@ -122,7 +122,7 @@ def overrides(compiler: GraphCompiler, method: str) -> bool:
 
 
 def _from_k2(fsas: Any, source: GraphSource) -> Weighted:
-    from snowfall_like.k2_engine.fsas import from_fsa_vec
+    from snowfall_like.engines.k2.fsas import from_fsa_vec
 
     graphs, weights = from_fsa_vec(fsas)
     for graph in graphs:

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from snowfall_like.graphs.grammar import Grammar
-from snowfall_like.graphs.lexicon_grammar import compose_lexicon
 from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.lang.grammar import Grammar
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.ngram_model import NgramModel
-from snowfall_like.lang.pruning import pruned
+from snowfall_like.lang.lexicon_grammar import compose_lexicon
+from snowfall_like.lm.ngram_model import NgramModel
+from snowfall_like.lm.pruning import pruned
 
 _COMMON_WORDS = 15_000
 # Every transcript must be among its competitors, also one with a word that the model lacks.

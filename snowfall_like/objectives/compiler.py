@@ -14,14 +14,14 @@ from torch import Tensor
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
-from snowfall_like.graphs.chain import PackedLexicon
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph, word_loop
 from snowfall_like.graphs.topology import Expansion, Topology, TopologyName
-from snowfall_like.lang.arpa import read_arpa
+from snowfall_like.lang.chain import PackedLexicon
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.ngram_model import NgramModel
+from snowfall_like.lm.arpa import read_arpa
+from snowfall_like.lm.ngram_model import NgramModel
 from snowfall_like.objectives.bigram import smoothed
 from snowfall_like.objectives.competitors import competitor_graph
 
@@ -193,7 +193,7 @@ class GraphCompiler:
 def _acceptors(
     graphs: list[Graph], bigram: Tensor | None, device: torch.device, with_words: bool = False
 ) -> "k2.Fsa":
-    from snowfall_like.k2_engine.fsas import to_fsa_vec, with_weights
+    from snowfall_like.engines.k2.fsas import to_fsa_vec, with_weights
 
     fsas = with_weights(to_fsa_vec(graphs, device), None if bigram is None else bigram.flatten())
     if with_words:

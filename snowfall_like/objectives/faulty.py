@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.graphs.paths import Paths
+from snowfall_like.engines.paths import Paths
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.lang.lexicon import Lexicon
 

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
+from snowfall_like.engines.intersect import EngineName, check_engine_name, choose_engine
+from snowfall_like.engines.paths import Beams, Engine, Paths
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.paths import Beams, Engine, Paths
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion
 from snowfall_like.objectives import risks
@@ -18,7 +19,6 @@ from snowfall_like.objectives.batch_graphs import BatchGraphs, OwnDenominator, W
 from snowfall_like.objectives.bigram import TokenBigram
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
-from snowfall_like.objectives.engine import EngineName, check_engine_name, choose_engine
 from snowfall_like.objectives.faulty import with_filler
 from snowfall_like.objectives.output import LossOutput, UsableBatch
 

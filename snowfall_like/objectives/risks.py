@@ -6,7 +6,7 @@ import torch
 from kaldialign import edit_distance
 from torch import Tensor
 
-from snowfall_like.graphs.paths import Labels, Paths
+from snowfall_like.engines.paths import Labels, Paths
 
 # From the reference's paths and the competitors' to one value an utterance.
 Risk = Callable[[Paths, Paths], Tensor]

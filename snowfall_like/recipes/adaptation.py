@@ -9,7 +9,13 @@ import yaml
 
 from snowfall_like.base.console import console
 from snowfall_like.base.storage import atomic_path, link_or_copy, read_json, write_json
-from snowfall_like.experiment import DECODING, DESCRIPTION, DESCRIPTION_VERSION, LANG, WEIGHTS
+from snowfall_like.recognition.model_files import (
+    DECODING,
+    DESCRIPTION,
+    DESCRIPTION_VERSION,
+    LANG,
+    WEIGHTS,
+)
 from snowfall_like.scoring.bootstrap import compare
 from snowfall_like.scoring.markdown import markdown_table
 from snowfall_like.scoring.wer import read_pairs

@@ -20,10 +20,10 @@ from snowfall_like.base.config import merged
 from snowfall_like.base.console import console
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import write_text
-from snowfall_like.experiment import WEIGHTS
 from snowfall_like.recipes.process import die_with_parent
 from snowfall_like.recipes.recipe import Recipe, cli, program
 from snowfall_like.recipes.runner import Command, Stage, run_stages
+from snowfall_like.recognition.model_files import WEIGHTS
 from snowfall_like.scoring.bootstrap import Comparison, compare
 from snowfall_like.scoring.markdown import markdown_table
 from snowfall_like.scoring.wer import Pairs, Unit, read_pairs

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from snowfall_like.base.config import SHIPPED
 from snowfall_like.base.errors import InputError
-from snowfall_like.experiment import DESCRIPTION
 from snowfall_like.models.encoders.hub import HubModel
 from snowfall_like.recipes.comparison import comparison_stage
 from snowfall_like.recipes.recipe import Recipe, Rescoring, cli
 from snowfall_like.recipes.runner import Stage
+from snowfall_like.recognition.model_files import DESCRIPTION
 
 _CONFIGS = SHIPPED / "custom"
 
@@ -34,7 +34,7 @@ def choose_start(init: Path | None, pretrained: str | None, own_tokens: bool, ou
             raise InputError(
                 "lies in --out, where it could be replaced; choose another --out", init
             )
-        from snowfall_like.experiment.model_folder import read_description
+        from snowfall_like.recognition.model_folder import read_description
 
         has_encoder = read_description(init).model.encoder is not None
         return Start(_CONFIGS / ("adapt-encoder.yaml" if has_encoder else "adapt.yaml"), init=init)

@@ -15,7 +15,7 @@ def demo_stages(out: Path, overrides: Sequence[str] = (), device: str | None = N
     corpus = recipe.out / "corpus"
     neural_lm = recipe.neural_lm(corpus / "lm_text.txt")
     return [
-        Stage("generate", [["-m", "snowfall_like.demo", corpus]], outputs=[corpus]),
+        Stage("generate", [["-m", "snowfall_like.recipes.demo_speech", corpus]], outputs=[corpus]),
         recipe.prepare({name: corpus / name for name in ("train", "valid", "test")}),
         recipe.lang(corpus / "lexicon.txt", corpus / "lm_text.txt"),
         neural_lm,

@@ -8,12 +8,12 @@ from typing import Any
 from snowfall_like.base.config import build, merged
 from snowfall_like.base.console import console
 from snowfall_like.decoding.decode_config import DecodeConfig, check_method
-from snowfall_like.lang.kneser_ney import NgramConfig
+from snowfall_like.lm.kneser_ney import NgramConfig
 from snowfall_like.models.encoders import sources
 from snowfall_like.models.encoders.pretrained import PretrainedOptions
 from snowfall_like.recipes.recipe_config import read_recipe
-from snowfall_like.text_lm.task import TextLmConfig
 from snowfall_like.training.acoustic import TrainConfig
+from snowfall_like.training.text_lm.task import TextLmConfig
 
 
 def check(path: str, overrides: Sequence[str] = ()) -> None:

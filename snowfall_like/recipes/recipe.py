@@ -12,10 +12,10 @@ import yaml
 
 from snowfall_like.base.config import merged
 from snowfall_like.base.errors import InputError
-from snowfall_like.experiment import LANG, WEIGHTS
 from snowfall_like.recipes.process import run_python
 from snowfall_like.recipes.recipe_config import RecipeConfig, read_recipe
 from snowfall_like.recipes.runner import Command, Stage, Unrecorded
+from snowfall_like.recognition.model_files import LANG, WEIGHTS
 
 
 def cli(*words: str | Path | float) -> Command:

@@ -12,10 +12,10 @@ import torch
 from tqdm import tqdm
 
 from snowfall_like.decoding.decode_config import Trial
+from snowfall_like.decoding.lattices.lattice_files import lattice_writer
 from snowfall_like.decoding.methods import joined_lattice
 from snowfall_like.decoding.pipeline import Pipeline, warn_of_partial
 from snowfall_like.lang.lexicon import first_pronunciations
-from snowfall_like.lattices.lattice_files import lattice_writer
 from snowfall_like.recognition.model_scores import Scored
 from snowfall_like.recognition.sweep import best_trial
 from snowfall_like.scoring.transcripts import Transcripts, write_transcripts

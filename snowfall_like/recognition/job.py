@@ -16,10 +16,10 @@ from snowfall_like.decoding.decode_config import DecodeConfig, check_method, wit
 from snowfall_like.decoding.frame_scores import ScoreReader
 from snowfall_like.decoding.methods import Methods
 from snowfall_like.decoding.pipeline import Pipeline
-from snowfall_like.experiment.model_folder import DECODING, WEIGHTS, Experiment, check_lang
-from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.recognition.audio_scores import AudioScorer
 from snowfall_like.recognition.evaluation import Evaluation, Result
+from snowfall_like.recognition.model_folder import DECODING, WEIGHTS, Experiment, check_lang
 from snowfall_like.recognition.model_scores import (
     SavedScores,
     Scored,

@@ -16,9 +16,9 @@ from snowfall_like.decoding.frame_scores import as_array
 from snowfall_like.decoding.methods import Methods
 from snowfall_like.decoding.pipeline import Pipeline, warn_of_partial
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.experiment.model_folder import DECODING, Experiment
-from snowfall_like.graphs.lang_dir import Lang
+from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.recognition.audio_scores import AudioScorer
+from snowfall_like.recognition.model_folder import DECODING, Experiment
 
 Audio = StrPath | np.ndarray | torch.Tensor
 _BLOCK_SAMPLES = 30 * SAMPLE_RATE

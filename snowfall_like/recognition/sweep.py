@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from snowfall_like.decoding.decode_config import DecodeConfig, SearchConfig, Trial
-from snowfall_like.lattices.lattice import Weights
+from snowfall_like.decoding.lattices.lattice import Weights
 from snowfall_like.scoring.wer import Score
 
 logger = logging.getLogger(__name__)

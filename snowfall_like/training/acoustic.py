@@ -16,9 +16,8 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.data.front_end import FrontEnd, build_front_end
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import ENCODER_CACHE, PreparedSet
-from snowfall_like.experiment.model_folder import WEIGHTS, StoredModel
-from snowfall_like.graphs.lang_dir import LangDir
-from snowfall_like.graphs.token_table import with_spelt_words
+from snowfall_like.lang.lang_dir import LangDir
+from snowfall_like.lang.token_table import with_spelt_words
 from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
@@ -26,6 +25,7 @@ from snowfall_like.models.tensors import load_weights
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.loss import MmiMbrLoss
+from snowfall_like.recognition.model_folder import WEIGHTS, StoredModel
 from snowfall_like.training import loop
 from snowfall_like.training.acoustic_task import AcousticTask, ObjectiveConfig
 from snowfall_like.training.batches import PreparedBatches

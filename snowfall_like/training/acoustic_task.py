@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from snowfall_like.base.settings import NonNegative, NonNegativeInt, Settings, Share
 from snowfall_like.data.batch import Batch, select_segments
 from snowfall_like.data.front_end import Fbank
-from snowfall_like.experiment import model_folder as experiment
-from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.lang.lang_dir import LangDir
 from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.registry import ModelConfig
 from snowfall_like.objectives.ctc import ctc_loss
 from snowfall_like.objectives.loss import MmiMbrLoss
 from snowfall_like.objectives.output import LossOutput
+from snowfall_like.recognition import model_folder as experiment
 from snowfall_like.training.task import BatchLoss, Task
 
 _REHEARSED_FRAMES = 16

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.bench import workload
-from snowfall_like.bench.measure import peak_bytes
-from snowfall_like.bench.tables import as_text
+from snowfall_like.diagnostics.bench import workload
+from snowfall_like.diagnostics.bench.measure import peak_bytes
+from snowfall_like.diagnostics.bench.tables import as_text
 from snowfall_like.scoring.markdown import markdown_table
 
 SMALL = "--utterances", 2, "--rounds", 1

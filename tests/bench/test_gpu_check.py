@@ -10,8 +10,10 @@ from types import SimpleNamespace
 import torch
 
 from local import gpu_wheels
-from snowfall_like.bench import gpu_check, step, workload
-from snowfall_like.objectives import agreement, engine
+from snowfall_like.diagnostics import gpu_check
+from snowfall_like.diagnostics.bench import step, workload
+from snowfall_like.engines import agreement
+from snowfall_like.engines import intersect as engine
 from tests.pretend_device import CUDA, PretendDevice
 
 

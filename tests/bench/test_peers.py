@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from snowfall_like.bench.peers import TOKENS, Utterance, compare_decoders, peer_table
-from snowfall_like.lang.arpa import write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.diagnostics.bench.peers import TOKENS, Utterance, compare_decoders, peer_table
+from snowfall_like.lm.arpa import write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 
 
 def test_each_decoder_mends_a_doubtful_letter_by_the_lm(tmp_path):

@@ -15,15 +15,15 @@ import click
 import snowfall_like
 from snowfall_like.cli import main, recipe
 from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.lattices.lattice import Lattice
 from snowfall_like.decoding.transcript import Passage, Phone, Transcript, Word
-from snowfall_like.lattices.lattice import Lattice
 from snowfall_like.models.encoders.extractor import ExtractorOptions
 from snowfall_like.models.encoders.pretrained import PretrainedOptions
 from snowfall_like.models.registry import MODELS
 from snowfall_like.objectives.output import LossOutput
-from snowfall_like.pretrain.config import PretrainConfig
 from snowfall_like.recipes.recipe_config import RecipeConfig
 from snowfall_like.training.acoustic import TrainConfig
+from snowfall_like.training.pretrain.config import PretrainConfig
 
 LISTING = Path(__file__).with_name("interface.txt")
 RETURNED = LossOutput, Transcript, Word, Phone, Passage, Lattice

@@ -10,7 +10,7 @@ import torch
 
 from snowfall_like import InputError
 from snowfall_like.cli import recipe
-from snowfall_like.lattices.neural_lm import NeuralLm
+from snowfall_like.decoding.lattices.neural_lm import NeuralLm
 
 ROOT = Path(__file__).resolve().parents[2]
 

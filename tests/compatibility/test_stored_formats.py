@@ -17,17 +17,17 @@ from snowfall_like import InputError, Recognizer
 from snowfall_like.data import prepared as prepared_set
 from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.experiment import model_folder
-from snowfall_like.graphs import lang_dir
-from snowfall_like.graphs.grammar import Grammar
-from snowfall_like.graphs.lang_dir import LangDir
-from snowfall_like.lang.arpa import read_arpa
-from snowfall_like.lattices.neural_lm import NeuralLm
+from snowfall_like.decoding.lattices.neural_lm import NeuralLm
+from snowfall_like.lang import lang_dir
+from snowfall_like.lang.grammar import Grammar
+from snowfall_like.lang.lang_dir import LangDir
+from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.models.encoders import encoder_file
-from snowfall_like.pretrain.config import read_pretrain_config
+from snowfall_like.recognition import model_folder
 from snowfall_like.training.acoustic import TrainConfig
 from snowfall_like.training.checkpoints import Checkpoints
 from snowfall_like.training.config import TrainingConfig
+from snowfall_like.training.pretrain.config import read_pretrain_config
 from tests.compatibility.write_fixtures import outputs
 
 RELEASES = sorted(Path(__file__).parent.glob("v[0-9]*"))

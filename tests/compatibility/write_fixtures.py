@@ -19,13 +19,13 @@ from safetensors.numpy import save_file
 from snowfall_like.cli import main
 from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.demo.language import LEXICON, new_sentences
-from snowfall_like.demo.synthesiser import SAMPLE_RATE, Voice, speak
-from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.models.encoders.encoder import normalize_utterances
 from snowfall_like.models.encoders.extractor import RepresentationExtractor
-from snowfall_like.pretrain.config import read_pretrain_config
+from snowfall_like.recipes.demo_speech.language import LEXICON, new_sentences
+from snowfall_like.recipes.demo_speech.synthesiser import SAMPLE_RATE, Voice, speak
+from snowfall_like.recognition.model_folder import Experiment
 from snowfall_like.training.acoustic import TrainConfig
+from snowfall_like.training.pretrain.config import read_pretrain_config
 
 # Not the default, so that a reader which ignores the stored front end fails.
 FRONT_END = "{name: fbank, options: {dim: 24}}"

@@ -10,7 +10,6 @@ import soundfile
 import torch
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.bench import loader as bench
 from snowfall_like.data.augment import augment
 from snowfall_like.data.batch import Supervision
 from snowfall_like.data.buckets import Permutation
@@ -22,6 +21,7 @@ from snowfall_like.data.loader import (
     training_batches,
 )
 from snowfall_like.data.workers import prefetched
+from snowfall_like.diagnostics.bench import loader as bench
 
 fbank = Fbank()
 PLAIN = DataConfig(batch_seconds=6, buckets=6, frequency_masks=0, time_masks_per_second=0)

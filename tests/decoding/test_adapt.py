@@ -11,8 +11,8 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
 from snowfall_like.decoding.vocabulary.adapt import AdaptConfig, adapt_lang, read_phrases
-from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.spelling import letter_lexicon
+from snowfall_like.lm.kneser_ney import train_ngram
 
 TEXT = ["WE SEE A CAT", "A CAT SAT", "WE SAT", "SEE A SEAT"]
 

@@ -15,9 +15,9 @@ from snowfall_like import Decoder, InputError, Lang, Lexicon
 from snowfall_like.decoding.loose_alignment import common_runs
 from snowfall_like.decoding.search import Search
 from snowfall_like.decoding.transcript import Passage, Transcript, Word
-from snowfall_like.demo.language import LEXICON, new_sentences
-from snowfall_like.demo.synthesiser import Voice, speak
 from snowfall_like.lang.normalise import normalise_text, written_words
+from snowfall_like.recipes.demo_speech.language import LEXICON, new_sentences
+from snowfall_like.recipes.demo_speech.synthesiser import Voice, speak
 from snowfall_like.recognition.cut_corpus import stretches
 
 FRAME = 0.04

@@ -2,9 +2,9 @@
 
 import pytest
 
-from snowfall_like.lang.arpa import read_arpa, write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
-from snowfall_like.lattices import arpa_cache
+from snowfall_like.decoding.lattices import arpa_cache
+from snowfall_like.lm.arpa import read_arpa, write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 
 SENTENCES = [["A", "B", "C"], ["C", "Z", "A"], []]
 

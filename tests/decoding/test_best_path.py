@@ -10,8 +10,8 @@ import torch
 from snowfall_like import InputError, Lang
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
-from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lm.kneser_ney import train_ngram
 
 WORDS = ["".join(letters) for size in (2, 3) for letters in product("abcde", repeat=size)]
 WIDE = SearchConfig(search_beam=1000.0, output_beam=1.0, max_active=10**6)

@@ -10,9 +10,9 @@ import pytest
 
 from snowfall_like import Lang
 from snowfall_like.decoding.decode_config import DecodeConfig, Trial, with_weights
-from snowfall_like.lang.arpa import write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
-from snowfall_like.lattices.lattice import Weights
+from snowfall_like.decoding.lattices.lattice import Weights
+from snowfall_like.lm.arpa import write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.scoring.transcripts import read_transcripts
 
 TOKENS = [*"ACDEHIMNORSTU", "<pad>", "|", "<s>"]  # the blank is neither first nor last
@@ -245,7 +245,7 @@ def test_a_model_is_tuned_on_some_speakers_and_keeps_the_values(demo_run, tmp_pa
 @pytest.fixture(scope="module")
 def distilgpt2():
     transformers, name = pytest.importorskip("transformers"), "distilbert/distilgpt2"
-    from snowfall_like.lattices.neural_lm import NeuralLm
+    from snowfall_like.decoding.lattices.neural_lm import NeuralLm
 
     # Only the download may skip: a fault of our own loader must fail.
     try:

@@ -13,7 +13,7 @@ from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.methods import Methods
 from snowfall_like.decoding.pipeline import Pipeline
 from snowfall_like.decoding.vocabulary.grammar_file import read_grammar
-from snowfall_like.demo.language import new_sentences
+from snowfall_like.recipes.demo_speech.language import new_sentences
 from tests.decoding.test_decode_command import TOKENS, spoken
 from tests.decoding.test_recognizer import say
 

@@ -8,10 +8,10 @@ import kaldifst
 import numpy as np
 import pytest
 
-from snowfall_like.lattices.consensus import consensus_words
-from snowfall_like.lattices.epsilon_removal import remove_epsilons
-from snowfall_like.lattices.lattice import Lattice, Weights
-from snowfall_like.lattices.oracle import oracle_words
+from snowfall_like.decoding.lattices.consensus import consensus_words
+from snowfall_like.decoding.lattices.epsilon_removal import remove_epsilons
+from snowfall_like.decoding.lattices.lattice import Lattice, Weights
+from snowfall_like.decoding.lattices.oracle import oracle_words
 
 WEIGHTS = Weights(0.7, 0.3)
 seeds = pytest.mark.parametrize("seed", range(12))

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from snowfall_like.decoding.decode_config import SearchConfig
+from snowfall_like.decoding.lattices.epsilon_removal import remove_epsilons
+from snowfall_like.decoding.lattices.lattice import Weights
 from snowfall_like.decoding.search import Search
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.lattices.epsilon_removal import remove_epsilons
-from snowfall_like.lattices.lattice import Weights
 
 WEIGHTS = Weights(0.8, 0.5)
 WIDE = SearchConfig(*WEIGHTS, search_beam=1000.0, output_beam=4.0)
@@ -64,7 +64,7 @@ def fused(graph, utterances):
 
 @pytest.fixture
 def by_k2(k2):
-    from snowfall_like.k2_engine.search import K2Search
+    from snowfall_like.engines.k2.search import K2Search
 
     def search(graph, utterances):
         searcher = K2Search(graph)

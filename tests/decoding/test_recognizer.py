@@ -11,13 +11,13 @@ import torch
 from snowfall_like import Decoder, InputError, Recognizer
 from snowfall_like.base.config import read_settings
 from snowfall_like.data.audio import load_audio
-from snowfall_like.demo.language import LEXICON
-from snowfall_like.demo.synthesiser import Voice, speak
-from snowfall_like.experiment.model_folder import Experiment, write_experiment
-from snowfall_like.lang.arpa import write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lm.arpa import write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.recipes.demo_speech.language import LEXICON
+from snowfall_like.recipes.demo_speech.synthesiser import Voice, speak
 from snowfall_like.recognition.levels import level_jumps
+from snowfall_like.recognition.model_folder import Experiment, write_experiment
 from snowfall_like.scoring.transcripts import read_transcripts
 from snowfall_like.scoring.wer import score_utterance
 

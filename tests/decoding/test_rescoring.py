@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from snowfall_like import Decoder, Lang, Lexicon
-from snowfall_like.lang.arpa import write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
-from snowfall_like.lattices.rescoring import Rescorer
+from snowfall_like.decoding.lattices.rescoring import Rescorer
+from snowfall_like.lm.arpa import write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 
 # Each word has one pronunciation, so that a sentence's pronunciation score is known.
 ENTRIES = [

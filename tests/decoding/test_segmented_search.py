@@ -17,7 +17,7 @@ from snowfall_like.decoding.forced_alignment import force_alignment
 from snowfall_like.decoding.methods import Methods
 from snowfall_like.decoding.pipeline import Pipeline
 from snowfall_like.decoding.segmented_search import SegmentedSearch
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.recognition.audio_scores import AudioScorer
 
 FRAME = 0.04

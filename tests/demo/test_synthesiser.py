@@ -5,9 +5,9 @@ import pytest
 import soundfile
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.demo import write_corpus
-from snowfall_like.demo.language import LEXICON
-from snowfall_like.demo.synthesiser import Voice, speak
+from snowfall_like.recipes.demo_speech import write_corpus
+from snowfall_like.recipes.demo_speech.language import LEXICON
+from snowfall_like.recipes.demo_speech.synthesiser import Voice, speak
 
 VOICE = Voice(pitch=100, formant_scale=1.0, tempo=1.0, brightness=0.0, breathiness=0.05)
 

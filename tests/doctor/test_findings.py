@@ -4,8 +4,8 @@ import os
 import pytest
 import torch
 
-from snowfall_like.doctor import findings
-from snowfall_like.doctor.findings import Findings, Gpu
+from snowfall_like.diagnostics.doctor import findings
+from snowfall_like.diagnostics.doctor.findings import Findings, Gpu
 
 H100, V100, RTX_4090 = Gpu("H100", (9, 0), 580), Gpu("V100", (7, 0), 580), Gpu("4090", (8, 9), 580)
 CPU_PARTS = {"torch": "2.9.0", "numpy": "2.2.0", "numba": "0.62.0"}

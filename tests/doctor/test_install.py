@@ -11,8 +11,8 @@ from urllib.parse import quote
 import pytest
 from packaging.tags import sys_tags
 
-from snowfall_like.doctor import install
-from snowfall_like.doctor.findings import Findings, Gpu, advice
+from snowfall_like.diagnostics.doctor import install
+from snowfall_like.diagnostics.doctor.findings import Findings, Gpu, advice
 
 H100, A100 = Gpu("H100", (9, 0), 580), Gpu("A100", (8, 0), 580)
 TAG = str(next(iter(sys_tags())))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from snowfall_like.lang.arpa import write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lm.arpa import write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 
 ROOT = Path(__file__).resolve().parents[2]
 

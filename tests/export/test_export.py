@@ -9,14 +9,14 @@ from snowfall_like.data.audio import load_audio
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
-from snowfall_like.experiment.model_folder import Experiment, write_experiment
-from snowfall_like.export.onnx_model import write_onnx
-from snowfall_like.export.sherpa import without_hidden_words
-from snowfall_like.graphs.lang_dir import LangDir
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lang.lang_dir import LangDir
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import TRUST_VARIABLE, ModelConfig, build_model
+from snowfall_like.recognition.export.onnx_model import write_onnx
+from snowfall_like.recognition.export.sherpa import without_hidden_words
+from snowfall_like.recognition.model_folder import Experiment, write_experiment
 
 pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from snowfall_like import Lang
-from snowfall_like.experiment.model_folder import write_experiment
-from snowfall_like.graphs.drawing import numerator_svg
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lang.drawing import numerator_svg
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.recognition.model_folder import write_experiment
 
 SVG = "{http://www.w3.org/2000/svg}"
 LEXICON = Lexicon.from_entries(

@@ -10,9 +10,9 @@ import pytest
 from snowfall_like import Lang
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
-from snowfall_like.lang.arpa import read_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lm.arpa import read_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 
 ENTRIES = [
     ("A", "a"),  # a prefix of others
@@ -140,7 +140,7 @@ def test_best_paths_equal_those_of_kaldis_g_and_k2s_composition(tmp_path, k2):
     import kaldilm
     import torch
 
-    from snowfall_like.lang.arpa import write_arpa
+    from snowfall_like.lm.arpa import write_arpa
 
     model = random_model(3, 5)
     lang = Lang.build(Lexicon.from_entries(ENTRIES), model).save(tmp_path / "lang")

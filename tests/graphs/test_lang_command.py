@@ -14,7 +14,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_arrays, write_arrays
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
-from snowfall_like.graphs.lang_dir import LangDir
+from snowfall_like.lang.lang_dir import LangDir
 
 pytestmark = pytest.mark.usefixtures("k2")
 
@@ -164,7 +164,7 @@ class Touch:
 
 
 def open_whole(folder):
-    from snowfall_like.graphs.grammar import Grammar
+    from snowfall_like.lang.grammar import Grammar
 
     made = LangDir(folder)
     grammar = Grammar.load(made.folder / "G.safetensors", len(made.words))

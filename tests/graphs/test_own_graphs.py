@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from snowfall_like import Graph, InputError, Lang, Lexicon, TokenGraph, Topology, intersect
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lm.kneser_ney import train_ngram
 
 X = torch.randn(1, 4, 5, generator=torch.Generator().manual_seed(0)).double()
 

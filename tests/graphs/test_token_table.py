@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.graphs.token_table import token_table
+from snowfall_like.lang.token_table import token_table
 
 
 @pytest.fixture

@@ -7,11 +7,13 @@ import pytest
 import torch
 
 from snowfall_like import GraphCompiler, Lexicon, LossConfig, MmiMbrLoss
+from snowfall_like.engines import agreement
+from snowfall_like.engines import gpu as triton_engine
+from snowfall_like.engines import intersect as engine
+from snowfall_like.engines.agreement import TOLERANCE, bigram_problem, graph_problem
+from snowfall_like.engines.gpu import TritonEngine
+from snowfall_like.engines.paths import Beams
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.paths import Beams
-from snowfall_like.objectives import agreement, engine, triton_engine
-from snowfall_like.objectives.agreement import TOLERANCE, bigram_problem, graph_problem
-from snowfall_like.objectives.triton_engine import TritonEngine
 from tests.pretend_device import PretendDevice
 
 pytest.importorskip("triton", "3.4")

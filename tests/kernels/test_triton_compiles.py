@@ -16,8 +16,8 @@ def compile_launches(capability):
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from snowfall_like.objectives import agreement
-    from snowfall_like.objectives.triton_engine import TritonEngine
+    from snowfall_like.engines import agreement
+    from snowfall_like.engines.gpu import TritonEngine
 
     driver = SimpleNamespace(
         get_current_device=lambda: 0,

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.lang import arpa, arpa_scan
-from snowfall_like.lang.arpa import read_arpa, write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lm import arpa, arpa_scan
+from snowfall_like.lm.arpa import read_arpa, write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 
 CLEAN = """\\data\\
 ngram 1=5

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from snowfall_like.lang import ngram_counts
-from snowfall_like.lang.arpa import read_arpa, write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lm import ngram_counts
+from snowfall_like.lm.arpa import read_arpa, write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 
 PRUNINGS = [{}, {"prune": 2e-4}, {"max_ngrams": 500}]
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snowfall_like.lang.arpa import read_arpa
 from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.normalise import normalise_text
+from snowfall_like.lm.arpa import read_arpa
 
 WORDS = ["A", "a", "Cat", "cat,", "'tis", "dogs'", "it's", "3.5", "x-ray", "[noise]", "—", "ß", "İ"]
 WORDS += ["[background", "noise]", "<i>", "</i>", "<UNK>"]

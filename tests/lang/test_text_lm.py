@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.lattices.neural_lm import NeuralLm
+from snowfall_like.decoding.lattices.neural_lm import NeuralLm
 from snowfall_like.models.text_model import PADDING, Pieces, TextModel, TextModelOptions
-from snowfall_like.text_lm.batches import TextBatches
-from snowfall_like.text_lm.task import TextLmConfig
+from snowfall_like.training.text_lm.batches import TextBatches
+from snowfall_like.training.text_lm.task import TextLmConfig
 
 SMALL = "model={width: 16, layers: 2}", "batch_tokens=200", "training.precision=float32"
 PAIRS = {"CAT": "MEOWS", "DOG": "BARKS", "COW": "MOOS"}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from local.check_deployment import Setup, area_under_roc, measure, read_chapters
-from snowfall_like.export.sherpa import export
+from snowfall_like.recognition.export.sherpa import export
 
 
 def test_the_area_is_the_share_of_pairs_in_the_right_order():

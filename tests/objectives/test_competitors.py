@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from snowfall_like import GraphCompiler, InputError, Lexicon, LossConfig, MmiMbrLoss
-from snowfall_like.lang.arpa import write_arpa
-from snowfall_like.lang.kneser_ney import train_ngram
-from snowfall_like.lang.pruning import pruned
+from snowfall_like.lm.arpa import write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
+from snowfall_like.lm.pruning import pruned
 from snowfall_like.objectives import competitors
 
 LEXICON = Lexicon.from_entries([("A", "a"), ("B", "b"), ("C", "c"), ("D", "d")])

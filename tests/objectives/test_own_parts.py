@@ -15,7 +15,7 @@ from snowfall_like import (
     Topology,
     intersect,
 )
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.objectives.ctc import ctc_loss
 from tests.objectives.enumeration import LEXICON, SIZE, TRANSCRIPTS, Utterance
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.pretrain.alteration import AlterationConfig, alter, interpolate
+from snowfall_like.training.pretrain.alteration import AlterationConfig, alter, interpolate
 
 DRAWS = 3000
 

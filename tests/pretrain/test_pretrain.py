@@ -14,13 +14,13 @@ from snowfall_like.base.storage import read_arrays
 from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.demo.corpus import write_corpus
-from snowfall_like.experiment.model_folder import Experiment
 from snowfall_like.models.encoders.encoder import Projection, normalize_utterances
 from snowfall_like.models.encoders.encoder_file import FORMAT_VERSION, WEIGHTS
-from snowfall_like.pretrain.config import read_pretrain_config
-from snowfall_like.pretrain.spectrogram import Spectrograms
-from snowfall_like.pretrain.task import MaskedAcousticTask
+from snowfall_like.recipes.demo_speech.corpus import write_corpus
+from snowfall_like.recognition.model_folder import Experiment
+from snowfall_like.training.pretrain.config import read_pretrain_config
+from snowfall_like.training.pretrain.spectrogram import Spectrograms
+from snowfall_like.training.pretrain.task import MaskedAcousticTask
 
 RECIPE = Path(__file__).parents[2] / "egs/librispeech/conf/pretrain-small.yaml"
 TINY = [

@@ -1,7 +1,7 @@
 import pytest
 
-from snowfall_like.demo import write_corpus
 from snowfall_like.models.encoders import frozen
+from snowfall_like.recipes.demo_speech import write_corpus
 from tests.pretrained.tiny import ctc_model
 
 

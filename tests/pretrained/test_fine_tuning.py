@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.experiment.model_folder import Experiment, StoredModel
 from snowfall_like.models.encoders.encoder import (
     EncoderConfig,
     MaskedAcousticModel,
@@ -13,6 +12,7 @@ from snowfall_like.models.encoders.encoder import (
 )
 from snowfall_like.models.encoders.encoder_file import write_encoder
 from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.recognition.model_folder import Experiment, StoredModel
 from tests.pretend_device import PretendDevice
 from tests.pretrain.test_s3prl import checkpoint, convert
 from tests.pretrained.tiny import whisper
@@ -205,7 +205,7 @@ def test_a_new_head_on_whisper_stands_alone(train, cli, speech, tmp_path):
 
 @pytest.mark.parametrize("setting", ["none", 1])
 def test_no_tensor_is_left_on_the_wrong_device(train, imported, tmp_path, monkeypatch, setting):
-    monkeypatch.setattr("snowfall_like.objectives.engine._on_gpu", lambda *_: "cpu")
+    monkeypatch.setattr("snowfall_like.engines.intersect._on_gpu", lambda *_: "cpu")
     encoder = f"model.encoder={{frozen: {setting}, time_mask_share: 0.1, channel_mask_share: 0.1}}"
     with PretendDevice():
         result = train("exp", "--init", imported, encoder, lang=imported / "lang")

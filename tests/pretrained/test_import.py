@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like import Recognizer
-from snowfall_like.experiment.model_folder import Experiment
+from snowfall_like.recognition.model_folder import Experiment
 from tests.pretrained.tiny import VOCABULARY, ctc_model, whisper
 
 STABLE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}

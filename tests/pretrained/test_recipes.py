@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from snowfall_like.experiment.model_folder import Experiment, StoredModel
+from snowfall_like.recognition.model_folder import Experiment, StoredModel
 from tests.pretrained.tiny import whisper
 from tests.recipes.conftest import python  # noqa: F401
 from tests.training.toy import metrics

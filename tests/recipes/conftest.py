@@ -10,8 +10,8 @@ from unittest.mock import patch
 
 import pytest
 
-from snowfall_like.demo import write_corpus
 from snowfall_like.recipes import download, recipe, runner
+from snowfall_like.recipes.demo_speech import write_corpus
 from snowfall_like.recipes.process import Outcome
 
 

@@ -13,17 +13,17 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import Waveform
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.demo.corpus import write_corpus
-from snowfall_like.experiment.model_folder import Experiment, StoredModel, write_experiment
-from snowfall_like.graphs.lang_dir import LangDir
-from snowfall_like.lang.kneser_ney import train_ngram
+from snowfall_like.lang.lang_dir import LangDir
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.spelling import letter_lexicon
+from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
 from snowfall_like.models.encoders.encoder_file import write_encoder
 from snowfall_like.models.registry import MODELS, TRUST_VARIABLE
 from snowfall_like.objectives.loss import MmiMbrLoss
+from snowfall_like.recipes.demo_speech.corpus import write_corpus
 from snowfall_like.recipes.recipe_config import read_recipe
+from snowfall_like.recognition.model_folder import Experiment, StoredModel, write_experiment
 from snowfall_like.training.acoustic import TrainConfig, build_task
 from snowfall_like.training.acoustic_task import ObjectiveConfig
 from tests.training.test_ranks import torchrun

@@ -7,8 +7,8 @@ import torch
 
 from snowfall_like.base.device import choose_device, to_device
 from snowfall_like.base.errors import InputError
+from snowfall_like.engines import intersect as engine
 from snowfall_like.models import acoustic_model
-from snowfall_like.objectives import engine
 from snowfall_like.training.optimizer import Optimizer
 from tests.pretend_device import CUDA, PretendDevice
 from tests.training.toy import metrics, product, run

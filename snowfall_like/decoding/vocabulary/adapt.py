@@ -18,13 +18,13 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import Positive, PositiveInt, Settings
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.base.user_cache import cache_folder, entry_name, forget_oldest, is_cached
-from snowfall_like.graphs.grammar import Grammar
-from snowfall_like.graphs.lang_dir import SUMMARY_FILE, Lang, LangDir
 from snowfall_like.graphs.ragged import check_arcs
-from snowfall_like.graphs.token_table import spelling_table
+from snowfall_like.lang.grammar import Grammar
+from snowfall_like.lang.lang_dir import SUMMARY_FILE, Lang, LangDir
 from snowfall_like.lang.lexicon import Lexicon, check_entry
 from snowfall_like.lang.lexicon_file import Entry
 from snowfall_like.lang.new_words import guesser, read_new_words
+from snowfall_like.lang.token_table import spelling_table
 
 logger = logging.getLogger(__name__)
 

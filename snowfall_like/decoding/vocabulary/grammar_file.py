@@ -12,7 +12,7 @@ from lark import Lark, Token, Tree, UnexpectedInput
 
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.graphs.grammar import Grammar
+from snowfall_like.lang.grammar import Grammar
 
 # pyjsgf would not do: it reads `(a | b) c | d` as `(a | b) (c | d)`, and fails on long lists.
 _JSGF = r"""

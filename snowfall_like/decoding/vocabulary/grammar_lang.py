@@ -11,9 +11,9 @@ from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.vocabulary.adapt import NewWords
 from snowfall_like.decoding.vocabulary.grammar_file import read_grammar
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.lang_dir import Lang
-from snowfall_like.graphs.open_vocabulary import spelt_word
+from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.normalise import normalise_text
+from snowfall_like.lang.open_vocabulary import spelt_word
 
 
 def grammar_lang(lang: Lang, config: DecodeConfig) -> Lang:

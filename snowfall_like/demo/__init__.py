@@ -1,5 +1,0 @@
-"""Generated speech, so that every stage can run without a download."""
-
-from snowfall_like.demo.corpus import write_corpus
-
-__all__ = ["write_corpus"]

@@ -1,0 +1,1 @@
+"""Checking and mending an install, checking a GPU, and timing the engines."""

@@ -1,0 +1,216 @@
+"""The install rule.
+
+1. k2 for the installed torch, from k2's own wheel index.
+2. Else the pinned stack from PyPI, if it fits this Python and every GPU.
+3. Else no k2.
+"""
+
+import ctypes
+import http.client
+import importlib.metadata
+import importlib.util
+import logging
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urljoin
+
+from packaging.tags import sys_tags
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+from snowfall_like.base.errors import InputError
+from snowfall_like.diagnostics.doctor.findings import FIX, OLDEST_DRIVER, Findings, examine
+
+logger = logging.getLogger(__name__)
+
+INDEX_VARIABLE = "SNOWFALL_LIKE_K2_INDEX"
+K2_INDEX = "https://k2-fsa.github.io/k2"
+PINNED_K2, PINNED_TORCH = "1.23.4", "1.13.1"
+# The wheels' tags do not tell the Python versions apart, so pip has to be given the hash.
+PINNED_WHEELS = {
+    "3.10": "1404589732fdb7f6f5bf62297a20dd73318b7b4f2e10dd52dc3d5b6669688a4c",
+    "3.11": "5b5f709b12b9cd092b583984d0b7d940c9f898101259c998d68d1f4adefa48d4",
+}
+# Their names end in `py3.11-none-any.whl`, which today's pip refuses and this one takes.
+OLD_PIP = "23.2.1"
+# The pinned torch is built with CUDA 11.7, and has code from Maxwell to Ampere, which Ada runs too.
+_PINNED_CUDA, _PINNED_CAPABILITIES = 11, ((5, 0), (8, 9))
+_INDEX_SECONDS = 20
+
+
+class Wheel(NamedTuple):
+    torch: Version
+    version: Version
+    build: str  # "cpu", or such as "cuda12.8"
+    url: str
+
+
+def repair(findings: Findings, with_k2: bool = True) -> Findings:
+    """Install what is missing. A k2 that works stays, unless its torch cannot use the GPU."""
+    fault = findings.gpu_fault
+    needs_new_torch = fault is not None and fault.way_out == FIX
+    if findings.runs_on_cpu and not fault and ("k2" in findings.working or not with_k2):
+        return findings
+    wheels = index_wheels() if with_k2 else []
+    if needs_new_torch or "torch" not in findings.working:
+        # Where the rule would end at the pinned stack, no other torch is fetched first.
+        if with_k2 and not wheels:
+            return _install_pinned(findings) or _install_torch(findings, wheels)
+        findings = _install_torch(findings, wheels)
+    elif not findings.runs_on_cpu:
+        _install_beside(findings.working["torch"])
+        findings = examine()
+    if not with_k2 or ("k2" in findings.working and not findings.gpu_fault):
+        return findings
+    if wheel := _wheel_for(findings, wheels):
+        installed = _pip("install", "--no-deps", "--force-reinstall", wheel.url, check=False)
+        if installed and "k2" in (findings := examine()).working:
+            return findings
+        if installed:
+            logger.warning(f"that k2 does not work here ({findings.broken['k2']})")
+            findings = _remove_k2()
+    return _install_pinned(findings) or findings
+
+
+def index_wheels() -> list[Wheel]:
+    """The wheels for this Python and system in k2's index. Empty if it cannot be reached."""
+    index, tags, wheels = os.environ.get(INDEX_VARIABLE, K2_INDEX), set(sys_tags()), []
+    for page in [f"{index.rstrip('/')}/{kind}.html" for kind in ("cpu", "cuda") if index]:
+        try:
+            with urllib.request.urlopen(page, timeout=_INDEX_SECONDS) as response:
+                html = response.read().decode(errors="replace")
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            logger.info(f"cannot read {page} ({error})")
+            continue
+        for link, name in re.findall(r"""href=["']((?:[^"']*/)?(k2-[^"'/]*\.whl)[^"']*)""", html):
+            try:
+                _, version, _, fits = parse_wheel_filename(unquote(name))
+            except InvalidWheelFilename:
+                continue
+            built = re.fullmatch(r"(.+)\.torch(\d+(?:\.\d+)*)", version.local or "")
+            if built and fits & tags:
+                wheels.append(Wheel(Version(built[2]), version, built[1], urljoin(page, link)))
+    return wheels
+
+
+def _wheel_for(findings: Findings, wheels: list[Wheel]) -> Wheel | None:
+    """The newest for exactly this torch. Its CUDA must match too; without a GPU, `cpu` will do."""
+    if "torch" not in findings.working:
+        return None
+    torch = Version(findings.working["torch"].partition("+")[0])
+    builds = [f"cuda{findings.cuda_build}"] if findings.cuda_build else []
+    for build in builds if builds and findings.gpus else [*builds, "cpu"]:
+        if fitting := [wheel for wheel in wheels if (wheel.torch, wheel.build) == (torch, build)]:
+            return max(fitting)
+    return None
+
+
+def pinned_fits(findings: Findings) -> bool:
+    """A GPU whose kind is not known counts as one that the pinned torch could not use."""
+    oldest, newest = _PINNED_CAPABILITIES
+    return (
+        findings.python in PINNED_WHEELS
+        and findings.system == "Linux x86_64"
+        and _has_shared_library(findings.python)
+        and all(
+            gpu.capability
+            and oldest <= gpu.capability <= newest
+            and (gpu.driver or 0) >= OLDEST_DRIVER[_PINNED_CUDA]
+            for gpu in findings.gpus
+        )
+    )
+
+
+def _has_shared_library(python: str) -> bool:
+    try:
+        ctypes.CDLL(f"libpython{python}.so.1.0")
+    except OSError:
+        logger.info(f"k2 {PINNED_K2} needs libpython{python}.so.1.0, which this Python lacks")
+        return False
+    return True
+
+
+def _install_torch(before: Findings, wheels: list[Wheel]) -> Findings:
+    """The newest torch that k2 has a wheel for, or the newest of all."""
+    bounds = [f"<={max(wheels).torch}"] if wheels else []
+    if not before.lacks("torch"):
+        bounds.append(f"!={_installed('torch') or 0}")
+    _pip("install", "--upgrade", "torch" + ",".join(bounds), *_requirements())
+    after = examine()
+    return _remove_k2() if "k2" in before.working and "k2" not in after.working else after
+
+
+def _install_pinned(before: Findings) -> Findings | None:
+    """None, with nothing touched, if the stack does not fit or its k2 cannot be had."""
+    if not pinned_fits(before):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        if not (wheel := _fetch_pinned_k2(before.python, Path(folder))):
+            logger.warning(f"k2 {PINNED_K2} could not be fetched, so its torch is left out too")
+            return None
+        _install_beside(PINNED_TORCH)
+        _pip("install", "--no-deps", "--force-reinstall", str(wheel), check=False)
+    after = examine()
+    if "cuda" in before.working and after.gpu_fault and not before.gpu_fault:
+        logger.warning(f"torch {PINNED_TORCH} cannot use this GPU, so the earlier one is put back")
+        _install_beside(before.working["torch"])
+        return _remove_k2()
+    return after
+
+
+def _fetch_pinned_k2(python: str, folder: Path) -> Path | None:
+    """Its wheel, under a name that any pip takes. The environment keeps its own pip."""
+    pip = None
+    if Version(_installed("pip") or "0") > Version(OLD_PIP):
+        if not _pip("install", "--target", str(folder / "old"), f"pip=={OLD_PIP}", check=False):
+            return None
+        pip = folder / "old" / "pip"
+    pin = folder / "k2.txt"
+    pin.write_text(f"k2=={PINNED_K2} --hash=sha256:{PINNED_WHEELS[python]}\n")
+    _pip("download", "--no-deps", "--dest", str(folder), "-r", str(pin), check=False, program=pip)
+    wheel = next(folder.glob("k2-*.whl"), None)
+    return wheel and wheel.rename(folder / f"k2-{PINNED_K2}-py3-none-any.whl")
+
+
+def _install_beside(torch: str) -> None:
+    """This torch, and our other requirements at versions that work with it."""
+    version = Version(torch.partition("+")[0])
+    bounds = ["numpy<2"] if version < Version("2.3") else []
+    if version < Version("2") and _installed("transformers"):
+        bounds.append("transformers<4.40")
+    _pip("install", f"torch=={version}", *bounds, *_requirements())
+
+
+def _remove_k2() -> Findings:
+    _pip("uninstall", "--yes", "k2")
+    return examine()
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _requirements() -> list[str]:
+    declared = _installed("snowfall-like") and importlib.metadata.requires("snowfall-like")
+    return [line for line in declared or ["numba", "graphviz"] if "extra ==" not in line]
+
+
+def _pip(*arguments: str, check: bool = True, program: Path | None = None) -> bool:
+    if importlib.util.find_spec("pip") is None:
+        raise InputError("this environment has no pip; add it with `python -m ensurepip`")
+    logger.info(shlex.join(["pip", *arguments]))
+    command = [sys.executable, *([str(program)] if program else ["-m", "pip"]), *arguments]
+    succeeded = subprocess.run(command, stdout=sys.__stderr__).returncode == 0
+    if check and not succeeded:
+        raise InputError("pip failed; mend the cause it gives above, then run this again")
+    return succeeded

@@ -1,0 +1,1 @@
+"""`intersect` and its engines: scores and graphs in, `Paths` out."""

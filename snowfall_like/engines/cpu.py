@@ -1,0 +1,306 @@
+"""The fused engine on the CPU: picks a kernel for each graph, and joins it to autograd."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snowfall_like.engines.paths import Beams, Graphs, Labels, each_graph
+from snowfall_like.graphs.composition import picked
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.topology import Expansion, as_graph
+from snowfall_like.kernels.denominator import Transitions, denominator_sweep
+from snowfall_like.kernels.general import Layout, Sweep, general_sweep
+from snowfall_like.kernels.lanes import WIDTH
+from snowfall_like.kernels.logarithmic import logarithmic_sweep
+from snowfall_like.kernels.numerator import numerator_sweep
+from snowfall_like.kernels.pruned import PrunedGraph, pruned_sweep
+from snowfall_like.kernels.threads import map_threads
+from snowfall_like.kernels.trellis import (
+    ONSET,
+    ORIGIN,
+    TOKEN,
+    Trellis,
+    best_sequences,
+    cost_gradient,
+    sum_by_label,
+)
+
+_COLUMN = {"onsets": ONSET, "tokens": TOKEN}
+_EXACT = Beams(np.inf, np.inf, 0, 0)
+# With a smaller share of all pairs, following a bigram's arcs beats multiplying by its zeros.
+_DENSE_SHARE = 0.02
+_layouts: "WeakKeyDictionary[Graph, Layout]" = WeakKeyDictionary()
+_searches: "WeakKeyDictionary[Expansion, PrunedGraph]" = WeakKeyDictionary()
+Task = Callable[[], None]
+
+
+class WithGradient(torch.autograd.Function):
+    """Make a kernel's `value` a function of `inputs`; `backward` maps its gradient to theirs."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        value: Tensor,
+        backward: Callable[[Tensor], tuple[Tensor | None, ...]],
+        *inputs: Tensor | None,
+    ) -> Tensor:
+        ctx.kernel_backward = backward
+        return value.detach()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return None, None, *ctx.kernel_backward(gradient)
+
+
+class FusedEngine:
+    def intersect(
+        self,
+        scores: Tensor,
+        lengths: list[int],
+        graphs: Graphs,
+        weights: Tensor | None = None,
+        beams: Beams | None = None,
+    ) -> "FusedPaths":
+        return FusedPaths(scores, lengths, each_graph(graphs, len(lengths)), weights, beams)
+
+
+class FusedPaths:
+    """Nothing is computed until it is asked for, and totals alone cost less than posteriors."""
+
+    def __init__(
+        self,
+        scores: Tensor,
+        lengths: list[int],
+        graphs: Sequence[Graph | Expansion],
+        weights: Tensor | None,
+        beams: Beams | None,
+    ) -> None:
+        self._inputs, self._lengths, self._graphs = (scores, weights), lengths, graphs
+        self._scores, self._beams = self._array(scores), beams
+        self._learns = weights is not None and weights.requires_grad and torch.is_grad_enabled()
+        # A cell of -1 reads the appended zero.
+        self._weights = None if weights is None else np.append(weights.detach().cpu().numpy(), 0.0)
+        self._rows: dict[Graph | Expansion, list[int]] = {}
+        for n in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
+            self._rows.setdefault(graphs[n], []).append(n)
+        self._totals = np.full(len(lengths), -np.inf)
+        self._occupancy, self._has_arcs = np.zeros(0), False
+        # By utterance: the cells and posterior counts of its arcs, and a trellis or else a sweep.
+        self._counts: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._trellises: dict[int, tuple[Trellis, Any]] = {}
+        self._sweeps: dict[int, Sweep] = {}
+
+    @property
+    def totals(self) -> Tensor:
+        self._run(with_arcs=False)
+        occupancy, counts = self._occupancy, dict(self._counts)
+
+        def backward(gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+            factors = gradient.cpu().numpy()
+            to_scores = self._tensor(occupancy) * gradient.to(self._inputs[0])[:, None, None]
+            by_arc = [(cells, values * factors[n]) for n, (cells, values) in sorted(counts.items())]
+            return to_scores, self._to_weights(by_arc)
+
+        return WithGradient.apply(self._tensor(self._totals.copy()), backward, *self._inputs)
+
+    def occupancy(self) -> Tensor:
+        self._run(with_arcs=False)
+        return self._tensor(self._occupancy)
+
+    def posteriors(self, labels: Labels = "tokens") -> Tensor:
+        self._run(with_arcs=True)
+        sums = self._zeros()
+        for n, ((arcs, posterior, _), _) in self._trellises.items():
+            sum_by_label(arcs, posterior, _COLUMN[labels], sums[n])
+        for n, sweep in self._sweeps.items():
+            _sum_kinds(sweep, self._columns(n, labels), sums[n])
+        backward = partial(self._cost_gradient, labels)
+        return WithGradient.apply(self._tensor(sums), backward, *self._inputs)
+
+    def nbest(self, count: int) -> list[list[list[int]]]:
+        self._run(with_arcs=True)
+
+        def work(n: int) -> list[list[int]]:
+            trellis, graph = self._trellises.get(n) or self._logarithmic(n)[1:]
+            origin, arcs = trellis.arcs[:, ORIGIN], len(graph.scores)
+            words = picked(graph.words, np.where(origin < arcs, origin, -1), 0)
+            return best_sequences(trellis, words, count)
+
+        return map_threads(work, range(len(self._lengths)))
+
+    def _run(self, with_arcs: bool) -> None:
+        if self._occupancy.ndim == 1 or (with_arcs and not self._has_arcs):
+            self._occupancy, self._has_arcs = self._zeros(), with_arcs or bool(self._beams)
+            map_threads(lambda task: task(), list(self._tasks()))
+
+    def _tasks(self) -> Iterator[Task]:
+        for graph, rows in self._rows.items():
+            ctc = graph if isinstance(graph, Expansion) and graph.ctc else None
+            if self._beams and ctc and self._weights is None:
+                if ctc not in _searches:
+                    _searches[ctc] = PrunedGraph.of(ctc.graph, ctc.ctc == "modified")
+                yield from (partial(self._pruned, ctc, n) for n in rows)
+            elif self._beams:
+                yield from (partial(self._slow, n) for n in rows)
+            elif ctc and ctc.is_chain:
+                yield from (partial(self._chain, ctc, n) for n in rows)
+            elif ctc and (transitions := self._transitions(ctc)):
+                parts = range(min(torch.get_num_threads(), len(rows)))
+                yield from (
+                    partial(self._bigram, transitions, rows[k :: len(parts)]) for k in parts
+                )
+            else:
+                yield from (partial(self._general, part) for part in _in_lanes(rows))
+
+    def _transitions(self, graph: Expansion) -> Transitions | None:
+        """The matrices of a dense bigram over all columns, if its fast path will do."""
+        arcs, size = graph.token_graph, self._scores.shape[2]
+        dense = len(arcs.final_scores) == size and len(arcs.tokens) >= _DENSE_SHARE * size**2
+        if self._has_arcs or self._learns or not dense or not graph.is_bigram:
+            return None
+        weights, exact = self._scored(arcs), self._scores.dtype == np.float64
+        if weights.max() > 0:
+            return None
+        return Transitions.of(arcs.sources, arcs.tokens, weights, graph.ctc == "modified", exact)
+
+    def _bigram(self, transitions: Transitions, rows: list[int]) -> None:
+        lengths = np.array(self._lengths)[rows]
+        self._totals[rows] = denominator_sweep(
+            self._scores, np.array(rows), lengths, transitions, self._occupancy
+        )
+        for part in _in_lanes([n for n in rows if np.isnan(self._totals[n])]):
+            self._occupancy[part] = 0.0
+            self._general(part)
+
+    def _chain(self, graph: Expansion, n: int) -> None:
+        arcs = graph.token_graph
+        sweep = numerator_sweep(
+            *(self._frames(n), arcs.sources, arcs.destinations, arcs.tokens, self._scored(arcs)),
+            *(graph.ctc == "modified", self._occupancy[n], self._has_arcs),
+        )
+        if sweep is None:
+            return self._slow(n)
+        self._totals[n], self._trellises[n] = sweep.total, (sweep.trellis, arcs)
+        if self._learns:
+            self._counts[n] = _cells(arcs), sweep.counts
+
+    def _pruned(self, graph: Expansion, n: int) -> None:
+        assert self._beams
+        self._keep(n, *pruned_sweep(self._frames(n), _searches[graph], *self._beams), graph.graph)
+
+    def _general(self, rows: list[int]) -> None:
+        for n, sweep in zip(rows, self._general_sweep(rows), strict=True):
+            if sweep is None:
+                self._slow(n)
+                continue
+            self._totals[n], self._sweeps[n] = sweep.total, sweep
+            _sum_kinds(sweep, self._columns(n, "tokens"), self._occupancy[n])
+            if self._learns:
+                self._counts[n] = _cells(as_graph(self._graphs[n])), sweep.by_arc
+
+    def _general_sweep(
+        self, rows: list[int], costs: list[np.ndarray] | None = None
+    ) -> list[Sweep | None]:
+        graph, frames = as_graph(self._graphs[rows[0]]), [self._frames(n) for n in rows]
+        return general_sweep(frames, _layout(graph), self._scored(graph), self._learns, costs)
+
+    def _slow(self, n: int) -> None:
+        self._keep(n, *self._logarithmic(n))
+
+    def _logarithmic(self, n: int) -> tuple[float, Trellis, Graph]:
+        graph, (beam, _, *active) = as_graph(self._graphs[n]), self._beams or _EXACT
+        arcs = graph.arc_starts, graph.destinations, graph.labels, graph.onsets, self._scored(graph)
+        frames = self._frames(n).astype(np.float64)
+        found = logarithmic_sweep(frames, *arcs, float(beam), *active)
+        return found[0], Trellis(*found[1:]), graph
+
+    def _keep(self, n: int, total: float, trellis: Trellis, graph: Graph) -> None:
+        self._totals[n], self._trellises[n] = total, (trellis, graph)
+        sum_by_label(trellis.arcs, trellis.posterior, TOKEN, self._occupancy[n])
+        if self._learns:
+            self._counts[n] = picked(_cells(graph), trellis.arcs[:, ORIGIN], -1), trellis.posterior
+
+    def _cost_gradient(self, labels: Labels, cost: Tensor) -> tuple[Tensor, Tensor | None]:
+        costs, out = self._array(cost), self._zeros()
+        by_arc: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+        def by_trellis(n: int) -> None:
+            trellis, graph = self._trellises[n]
+            gradient = cost_gradient(*trellis, _COLUMN[labels], costs[n])
+            sum_by_label(trellis.arcs, gradient, TOKEN, out[n])
+            if self._learns:
+                by_arc[n] = picked(_cells(graph), trellis.arcs[:, ORIGIN], -1), gradient
+
+        def by_sweep(rows: list[int]) -> None:
+            own = [costs[n, : self._lengths[n]][:, self._columns(n, labels)] for n in rows]
+            for n, sweep in zip(rows, self._general_sweep(rows, own), strict=True):
+                assert sweep
+                _sum_kinds(sweep, self._columns(n, "tokens"), out[n])
+                by_arc[n] = _cells(as_graph(self._graphs[n])), sweep.by_arc
+
+        tasks: list[Task] = []
+        for rows in self._rows.values():
+            tasks += [partial(by_trellis, n) for n in rows if n not in self._sweeps]
+            tasks += [
+                partial(by_sweep, p) for p in _in_lanes([n for n in rows if n in self._sweeps])
+            ]
+        map_threads(lambda task: task(), tasks)
+        return self._tensor(out), self._to_weights([by_arc[n] for n in sorted(by_arc)])
+
+    def _to_weights(self, by_arc: list[tuple[np.ndarray, np.ndarray]]) -> Tensor | None:
+        weights = self._inputs[1]
+        if weights is None or not self._learns:
+            return None
+        cells, values = map(np.concatenate, zip(*by_arc, strict=True))
+        return torch.from_numpy(np.bincount(cells + 1, values, len(weights) + 1)[1:]).to(weights)
+
+    def _scored(self, graph: Any) -> np.ndarray:
+        """The score of each arc and then each final score, with the learned weights."""
+        scores = np.concatenate([graph.scores, graph.final_scores], dtype=np.float64)
+        if self._weights is not None:
+            scores += self._weights.take(_cells(graph))
+        return scores
+
+    def _columns(self, n: int, labels: Labels) -> np.ndarray:
+        layout = _layout(as_graph(self._graphs[n]))
+        return layout.labels if labels == "tokens" else layout.labels * layout.onsets
+
+    def _frames(self, n: int) -> np.ndarray:
+        return self._scores[n, : self._lengths[n]]
+
+    def _zeros(self) -> np.ndarray:
+        return np.zeros(self._scores.shape, self._scores.dtype)
+
+    def _array(self, tensor: Tensor) -> np.ndarray:
+        return tensor.detach().to("cpu", self._inputs[0].dtype).contiguous().numpy()
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._inputs[0].device)
+
+
+def _layout(graph: Graph) -> Layout:
+    if graph not in _layouts:
+        arcs = graph.sources(), graph.destinations, graph.labels, graph.onsets
+        _layouts[graph] = Layout.of(*arcs, graph.num_states)
+    return _layouts[graph]
+
+
+def _cells(graph: Any) -> np.ndarray:
+    """Of each arc and then each state of a `Graph` or a `TokenGraph`."""
+    parts = (graph.cells, graph.scores), (graph.final_cells, graph.final_scores)
+    return np.concatenate([c if np.shape(c) == s.shape else np.full(len(s), -1) for c, s in parts])
+
+
+def _in_lanes(rows: list[int]) -> list[list[int]]:
+    return [rows[first : first + WIDTH] for first in range(0, len(rows), WIDTH)]
+
+
+def _sum_kinds(sweep: Sweep, columns: np.ndarray, out: np.ndarray) -> None:
+    for kind, column in enumerate(columns):
+        out[: len(sweep.by_kind), column] += sweep.by_kind[:, kind]

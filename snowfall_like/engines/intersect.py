@@ -1,0 +1,146 @@
+"""`intersect`, and the choice of the engine behind it."""
+
+import importlib.util
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snowfall_like.base.device import to_device
+from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.engines.cpu import FusedEngine
+from snowfall_like.engines.paths import Beams, Engine, Labels, Paths
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.ragged import check_can_end
+from snowfall_like.graphs.token_graph import TokenGraph
+from snowfall_like.objectives.output import checked_lengths
+
+logger = logging.getLogger(__name__)
+EngineName = Literal["auto", "k2", "fused"]
+# Engines take finite scores, so this stands for -inf, and half of it for a total with no path.
+_IMPOSSIBLE = -1e9
+
+
+def check_engine_name(name: EngineName) -> None:
+    if name not in get_args(EngineName):
+        raise InputError(f"unknown engine {name!r}; {suggest(name, get_args(EngineName))}")
+
+
+def choose_engine(name: EngineName, device: torch.device, lattice_beam: float) -> Engine:
+    check_engine_name(name)
+    kind = "k2" if name == "k2" else _on_gpu(name, device) if device.type == "cuda" else "cpu"
+    if kind == "k2":
+        from snowfall_like.engines.k2.intersection import K2Engine
+
+        return K2Engine(lattice_beam)
+    if kind == "triton":
+        from snowfall_like.engines.gpu import TritonEngine
+
+        return TritonEngine()
+    return FusedEngine()
+
+
+@cache
+def _on_gpu(name: EngineName, device: torch.device) -> str:
+    from snowfall_like.engines.gpu import self_check
+
+    if (fault := self_check(device)) is None:
+        return "triton"
+    if name == "auto" and importlib.util.find_spec("k2"):
+        from snowfall_like.engines.k2.intersection import runs_on
+
+        if runs_on(device):
+            logger.warning("the GPU kernels cannot be used (%s), so the loss runs on k2", fault)
+            return "k2"
+    logger.warning("the GPU kernels cannot be used (%s), so the loss runs on the CPU", fault)
+    return "cpu"
+
+
+def intersect(
+    log_probs: Tensor,
+    lengths: Tensor | Sequence[int],
+    graphs: Graph | Sequence[Graph],
+    *,
+    engine: EngineName = "auto",
+    weights: Tensor | None = None,
+    beam: float | None = None,
+) -> Paths:
+    """The paths through (N, T, V) `log_probs` of one graph, or of a graph for each utterance.
+
+    `weights` adds a learned score to each arc, graph after graph, and gets a gradient. The sums are
+    exact, unless `beam` drops the states that fall so far below their frame's best.
+    """
+    log_probs = torch.as_tensor(log_probs)
+    sizes = checked_lengths(log_probs, lengths)
+    listed = list(graphs) if isinstance(graphs, Sequence) else [graphs]
+    if len(listed) not in (1, len(sizes)):
+        raise InputError(f"log_probs has {len(sizes)} utterances, with {len(listed)} graphs")
+    for graph in set(listed):
+        if isinstance(graph, TokenGraph):
+            raise InputError("a TokenGraph reads tokens, not frames; give Topology().expand(graph)")
+        check_graph(graph, log_probs.shape[2])
+    if beam is not None and not beam > 0:
+        raise InputError(f"beam must be above 0, not {beam}")
+    if weights is not None:
+        ends = np.cumsum([graph.num_arcs for graph in listed])
+        if weights.shape != (ends[-1],):
+            raise InputError(f"weights has the shape {tuple(weights.shape)}, for {ends[-1]} arcs")
+        listed = [
+            replace(graph, cells=np.arange(end - graph.num_arcs, end), final_cells=None)
+            for graph, end in zip(listed, ends, strict=True)
+        ]
+    scores = log_probs if log_probs.dtype == torch.float64 else log_probs.float()
+    if scores.shape[1] == 0:
+        scores = torch.nn.functional.pad(scores, (0, 0, 0, 1))
+    device = scores.device
+    given = to_device(torch.tensor(sizes, dtype=torch.int64), device)
+    within = torch.arange(scores.shape[1], device=device) < given[:, None]
+    broken = (~(scores < torch.inf).all(2) & within).any(1)
+    scores = scores.masked_fill(~(within & ~broken[:, None])[..., None], 0.0).clamp(min=_IMPOSSIBLE)
+    paths = choose_engine(engine, device, torch.inf).intersect(
+        scores,
+        [max(size, 1) for size in sizes],
+        listed[0] if len(listed) == 1 else listed,
+        weights,
+        None if beam is None else Beams(beam, beam, 0, max(g.num_states for g in listed) + 1),
+    )
+    empty = torch.tensor([float(graph.final_scores[0]) for graph in listed], dtype=torch.float64)
+    apart = torch.where(broken, torch.nan, to_device(empty, device))
+    return _Checked(paths, broken | (given == 0), apart)
+
+
+def check_graph(graph: Graph, columns: int) -> None:
+    if not isinstance(graph, Graph):
+        raise InputError(f"expected a Graph, not {type(graph).__name__}; see Graph.from_k2")
+    if (label := graph.labels.max(initial=0)) >= columns:
+        message = f"the graph reads column {label}, and the network has {columns} columns"
+        raise InputError(f"{message}, counted from 0; in OpenFst's files a label is column + 1")
+    check_can_end(graph.final_scores)
+
+
+class _Checked:
+    """An engine's paths, less the utterances with no frames, a NaN, or only paths through -inf."""
+
+    def __init__(self, paths: Paths, apart: Tensor, their_totals: Tensor) -> None:
+        totals = paths.totals
+        self._paths, self._void = paths, apart | (totals < _IMPOSSIBLE / 2)
+        self.totals = torch.where(apart, their_totals, totals.masked_fill(self._void, -torch.inf))
+
+    def posteriors(self, labels: Labels = "tokens") -> Tensor:
+        if labels not in get_args(Labels):
+            raise InputError(f"labels cannot be {labels!r}; {suggest(labels, get_args(Labels))}")
+        return self._paths.posteriors(labels).masked_fill(self._void[:, None, None], 0.0)
+
+    def occupancy(self) -> Tensor:
+        return self._paths.occupancy().masked_fill(self._void[:, None, None], 0.0)
+
+    def nbest(self, count: int) -> list[list[list[int]]]:
+        if count < 1:
+            raise InputError(f"count must be at least 1, not {count}")
+        found = zip(self._void.tolist(), self._paths.nbest(count), strict=True)
+        return [[] if void else sequences for void, sequences in found]

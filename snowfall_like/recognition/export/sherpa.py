@@ -1,0 +1,106 @@
+"""An experiment as the files that sherpa-onnx's offline CTC recogniser reads."""
+
+import dataclasses
+import logging
+import math
+
+import numpy as np
+from torch import Tensor
+
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import (
+    atomic_path,
+    check_replaceable,
+    write_json,
+    write_symbols,
+)
+from snowfall_like.base.textio import StrPath
+from snowfall_like.data.audio import SAMPLE_RATE
+from snowfall_like.data.front_end import Fbank
+from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.models.interface import Model
+from snowfall_like.recognition.export.onnx_model import write_onnx
+from snowfall_like.recognition.model_folder import Experiment
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+SUMMARY, MODEL, GRAPH = "export.json", "model.onnx", "HLG.fst"
+TOKENS, WORDS = "tokens.txt", "words.txt"
+SHERPA_BEAM = 16.0  # it has no setting for this
+
+
+class _Scaled(Model):
+    def __init__(self, model: Model, scale: float) -> None:
+        super().__init__()
+        self.model, self.scale = model, scale
+        self.front_end, self.subsampling = model.front_end, model.subsampling
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs, lengths = self.model(features, lengths)
+        return log_probs * self.scale, lengths
+
+
+def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> float:
+    """Write the folder `out`. Returns the largest difference between ONNX and torch.
+
+    All scores are scaled alike, so that sherpa-onnx's fixed beam prunes as `beam` would.
+    """
+    if not 1 <= beam < math.inf:
+        raise InputError(f"--beam must be a finite number, 1 or more, not {beam}")
+    check_replaceable(out, SUMMARY, MODEL, GRAPH, TOKENS, WORDS)
+    loaded = Experiment.load(experiment)
+    if loaded.model_config.encoder is not None:
+        raise InputError(
+            "has a pretrained encoder, which cannot be exported; use `transcribe`", experiment
+        )
+    lang, config = loaded.lang, DecodeConfig.from_stored(loaded.decoding)
+    scale = SHERPA_BEAM / beam
+    model = loaded.model if scale == 1 else _Scaled(loaded.model, scale).eval()
+    if not isinstance(model.front_end, Fbank) or model.front_end != Fbank(model.front_end.dim):
+        logger.warning("sherpa-onnx cannot compute %s; run %s on your own", model.front_end, MODEL)
+    elif model.subsampling != 4:
+        logger.warning(
+            "sherpa-onnx 2.0.4 reads this model's frame rate, but older releases assume 40 ms: "
+            "with those, multiply the timestamps by %g",
+            model.subsampling / 4,
+        )
+    with atomic_path(out) as folder:
+        folder.mkdir()
+        difference = write_onnx(model, len(lang.tokens), folder / MODEL)
+        graph = without_hidden_words(lang.search_graph())
+        graph.write_openfst(folder / GRAPH, scale * config.lm_scale, scale * config.word_penalty)
+        write_symbols(folder / TOKENS, lang.tokens)
+        write_symbols(folder / WORDS, lang.words)
+        summary = {
+            "sample_rate": SAMPLE_RATE,
+            "feature_dim": model.front_end.dim,
+            "front_end": model.front_end.describe(),
+            "subsampling": model.subsampling,
+            "lm_scale": config.lm_scale,
+            "word_penalty": config.word_penalty,
+            "score_scale": scale,
+            "max_active": config.max_active,
+            "onnx_difference": difference,
+        }
+        write_json(folder / SUMMARY, summary, FORMAT_VERSION)
+    return difference
+
+
+def without_hidden_words(graph: Graph) -> Graph:
+    """Remove the arcs whose word sherpa-onnx would drop, so that it finds a path that keeps it.
+
+    It takes a token that follows itself for a repeat, and ignores the word on that arc. Only the
+    modified topology has such arcs; the same word after a blank remains.
+    """
+    repeats = ~graph.onsets & (graph.labels > 0)
+    held = np.zeros(graph.num_states, graph.labels.dtype)
+    held[graph.destinations[repeats]] = graph.labels[repeats]
+    keep = (graph.words == 0) | (graph.labels != held[graph.sources()])
+    if keep.all():
+        return graph
+    names = ("destinations", "labels", "onsets", "words", "scores")
+    arc_starts = np.append(0, np.cumsum(keep))[graph.arc_starts]
+    arcs = {name: getattr(graph, name)[keep] for name in names}
+    return dataclasses.replace(graph, arc_starts=arc_starts, **arcs)

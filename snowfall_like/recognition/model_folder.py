@@ -1,0 +1,178 @@
+"""An experiment folder: a trained model with all that is needed to decode with it."""
+
+import dataclasses
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from snowfall_like.base.config import build
+from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import (
+    atomic_path,
+    link_or_copy,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
+from snowfall_like.base.textio import StrPath
+from snowfall_like.lang.lang_dir import LangDir
+from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.models.interface import Model
+from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.models.tensors import load_weights, to_arrays, to_tensors
+from snowfall_like.recognition.model_files import (
+    DECODING,
+    DESCRIPTION,
+    DESCRIPTION_VERSION,
+    LANG,
+    WEIGHTS,
+)
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelDescription:
+    """The content of model.json."""
+
+    model: ModelConfig
+    tokens: list[str]
+    topology: Literal["standard", "modified"]
+
+
+def read_description(folder: Path) -> ModelDescription:
+    if not (folder / DESCRIPTION).is_file():
+        if (folder / "checkpoints").is_dir():
+            message = "holds no finished acoustic model; run `train` again to finish it"
+        else:
+            message = f"has no {DESCRIPTION}; give the --out folder of `snowfall-like train`"
+        raise InputError(message, folder)
+    content = read_json(folder / DESCRIPTION, DESCRIPTION_VERSION)
+    del content["format_version"]
+    content.pop("num_features", None)
+    return build(ModelDescription, content, path=folder / DESCRIPTION)
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """An experiment's model as plain data, before any network is built from it."""
+
+    folder: Path
+    description: ModelDescription
+    weights: dict[str, Tensor]
+    bigram: Tensor | None
+
+    @classmethod
+    def read(cls, folder: StrPath) -> "StoredModel":
+        folder = Path(folder)
+        description = read_description(folder)
+        arrays = read_arrays(folder / WEIGHTS, FORMAT_VERSION)
+        size = len(description.tokens)
+        bigram = torch.tensor(arrays["bigram"]) if "bigram" in arrays else None
+        if bigram is not None and bigram.shape != (size, size):
+            message = f"has a bigram that is not over the {size} tokens of {DESCRIPTION}"
+            raise InputError(f"{message}; restore the model's own files", folder / WEIGHTS)
+        return cls(folder, description, to_tensors(arrays, "model."), bigram)
+
+
+@dataclass
+class Experiment:
+    folder: Path
+    model: Model
+    model_config: ModelConfig
+    lang: LangDir
+    bigram: Tensor | None  # (V, V) log-probabilities; row 0 is the start, column 0 the end
+    decoding: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: StrPath, device: str | torch.device = "cpu") -> "Experiment":
+        """The model comes on `device` in evaluation mode. No code is run from the folder."""
+        stored = StoredModel.read(folder)
+        folder, description = stored.folder, stored.description
+        lang = LangDir(folder / LANG)
+        check_lang(description.tokens, description.topology, lang)
+        # Initial weights are drawn and thrown away, which should not disturb the caller's draws.
+        with torch.random.fork_rng(devices=[]):
+            model = build_model(description.model, len(description.tokens))
+        load_weights(model, stored.weights, folder / WEIGHTS, "restore the model's own files")
+        decoding: dict[str, Any] = {}
+        if (folder / DECODING).exists():
+            decoding = read_json(folder / DECODING, FORMAT_VERSION)
+            del decoding["format_version"]
+        model = model.to(device).eval()
+        return cls(folder, model, description.model, lang, stored.bigram, decoding)
+
+    @property
+    def lexicon(self) -> Lexicon:
+        return self.lang.lexicon
+
+    @property
+    def topology(self) -> Literal["standard", "modified"]:
+        return self.lang.topology
+
+    @property
+    def lang_dir(self) -> Path:
+        return self.folder / LANG
+
+    def save_decoding(self, settings: Mapping[str, Any]) -> None:
+        """Store the settings that decoding with this model starts from."""
+        write_json(self.folder / DECODING, settings, FORMAT_VERSION)
+        self.decoding = dict(settings)
+
+
+def write_experiment(
+    folder: StrPath,
+    model: Model,
+    model_config: ModelConfig,
+    bigram: Tensor | None,
+    lang_dir: StrPath,
+) -> None:
+    """Write what `Experiment.load` reads. `bigram` holds log-probabilities."""
+    folder, lang = Path(folder), LangDir(Path(lang_dir))
+    model_config = self_contained(model_config, model)
+    description = ModelDescription(model_config, lang.tokens, lang.topology)
+    if lang.folder.resolve() != (folder / LANG).resolve():
+        if (folder / LANG).is_symlink():
+            (folder / LANG).unlink()
+        with atomic_path(folder / LANG) as scratch:
+            hidden = shutil.ignore_patterns(".*")
+            shutil.copytree(lang.folder, scratch, copy_function=link_or_copy, ignore=hidden)
+    arrays = to_arrays(model.state_dict(), "model.")
+    if bigram is not None:
+        arrays |= to_arrays({"bigram": bigram.float()})
+    write_arrays(folder / WEIGHTS, arrays, FORMAT_VERSION)
+    write_json(folder / DESCRIPTION, dataclasses.asdict(description), DESCRIPTION_VERSION)
+
+
+def self_contained(config: ModelConfig, model: Any) -> ModelConfig:
+    """A config that rebuilds `model` without today's defaults or an encoder's own files."""
+    config = dataclasses.replace(config.with_defaults(), front_end=model.front_end.describe())
+    if config.encoder is not None:
+        # Its name may be a path, which must not decide whether a run can be resumed.
+        return dataclasses.replace(
+            config, encoder=dataclasses.asdict(model.options) | {"name": None}
+        )
+    if config.extractor is None:
+        return config
+    return dataclasses.replace(config, extractor=model.extractor.self_contained_options())
+
+
+def check_lang(tokens: list[str], topology: str, lang: LangDir) -> None:
+    """Refuse a lang folder that was built for another model's tokens or topology."""
+    found = lang.tokens
+    if len(found) != len(tokens):
+        problem = f"has {len(found)} tokens, and the model has {len(tokens)}"
+    elif found != tokens:
+        index = next(index for index, token in enumerate(found) if token != tokens[index])
+        problem = f"has {found[index]!r} as token {index}, and the model has {tokens[index]!r}"
+    elif lang.topology != topology:
+        problem = f"has the {lang.topology} topology, and the model has the {topology} one"
+    else:
+        return
+    raise InputError(f"{problem}; use the lang folder that it was trained with", lang.folder)
