@@ -52,7 +52,7 @@ def own_cache(tmp_path_factory):
 def k2():
     if importlib.util.find_spec("k2") is None:
         pytest.skip("needs k2")
-    from snowfall_like.engines.k2.loading import k2
+    from snowfall_like.base.k2_loading import k2
 
     return k2
 

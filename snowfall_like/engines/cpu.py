@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from snowfall_like.engines.paths import Beams, Graphs, Labels, each_graph
-from snowfall_like.graphs.composition import picked
 from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.ragged import picked
 from snowfall_like.graphs.topology import Expansion, as_graph
 from snowfall_like.kernels.denominator import Transitions, denominator_sweep
 from snowfall_like.kernels.general import Layout, Sweep, general_sweep

@@ -18,7 +18,6 @@ from snowfall_like.engines.paths import Beams, Engine, Labels, Paths
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import check_can_end
 from snowfall_like.graphs.token_graph import TokenGraph
-from snowfall_like.objectives.output import checked_lengths
 
 logger = logging.getLogger(__name__)
 EngineName = Literal["auto", "k2", "fused"]
@@ -112,6 +111,31 @@ def intersect(
     empty = torch.tensor([float(graph.final_scores[0]) for graph in listed], dtype=torch.float64)
     apart = torch.where(broken, torch.nan, to_device(empty, device))
     return _Checked(paths, broken | (given == 0), apart)
+
+
+def checked_lengths(
+    log_probs: Tensor, lengths: Tensor | Sequence[int], texts: Sequence[str] | None = None
+) -> list[int]:
+    if log_probs.dim() != 3 or not log_probs.is_floating_point():
+        raise ValueError(
+            f"log_probs must be (N, T, V) floats, not {tuple(log_probs.shape)} {log_probs.dtype}"
+        )
+    count, frames, _ = log_probs.shape
+    given = torch.as_tensor(lengths)
+    if given.dim() != 1 or (given.is_floating_point() and len(given)):
+        raise ValueError(f"lengths must be (N,) integers, not {tuple(given.shape)} {given.dtype}")
+    if isinstance(texts, str):
+        raise ValueError("texts must be a list with one text for each utterance, not one text")
+    if count != len(given) or (texts is not None and count != len(texts)):
+        more = "" if texts is None else f" and {len(texts)} texts"
+        raise ValueError(f"log_probs has {count} utterances, with {len(given)} lengths{more}")
+    sizes: list[int] = given.tolist()
+    for n, length in enumerate(sizes):
+        if not 0 <= length <= frames:
+            raise ValueError(
+                f"utterance {n} has length {length}, and log_probs has {frames} frames"
+            )
+    return sizes
 
 
 def check_graph(graph: Graph, columns: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.ragged import check_arcs, row_starts
+from snowfall_like.graphs.ragged import check_arcs, picked, row_starts
 from snowfall_like.graphs.token_graph import TokenGraph
 
 AnyGraph = TypeVar("AnyGraph", Graph, TokenGraph)
@@ -51,13 +51,6 @@ def compose(left: Side, right: Side) -> Product:
         room *= 4
         check_arcs(room)
     return Product._make((*found[0], *np.divmod(found[1], len(right.starts) - 1)))
-
-
-def picked(values: np.ndarray | None, index: np.ndarray, default: int) -> np.ndarray:
-    """`values[index]`, with `default` for an index of -1, and throughout if there are no values."""
-    if values is None or not len(values):
-        return np.full(len(index), default, np.int32)
-    return np.append(values, values.dtype.type(default))[index]
 
 
 class Restriction:

@@ -104,13 +104,14 @@ class Graph:
     @classmethod
     def from_k2(cls, fsa: "k2.Fsa") -> "Graph":
         """A copy of one FSA, read as `k2.intersect_dense` reads it: label `v` is column `v`."""
-        from snowfall_like.engines.k2.fsas import from_fsa
+        from snowfall_like.graphs.k2_fsa import from_fsa
 
-        return from_fsa(fsa)
+        arcs, final_scores, onsets = from_fsa(fsa)
+        return cls.from_arcs(*arcs[:3], arcs.scores, final_scores, words=arcs.words, onsets=onsets)
 
     def to_k2(self, device: "torch.device | str" = "cpu") -> "k2.Fsa":
         """An FSA with word ids as `aux_labels`, and as `phones` the labels that begin a token."""
-        from snowfall_like.engines.k2.fsas import to_fsa
+        from snowfall_like.graphs.k2_fsa import to_fsa
 
         return to_fsa(self).to(device)
 

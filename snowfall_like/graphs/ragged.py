@@ -80,6 +80,13 @@ def check_can_end(final_scores: np.ndarray) -> None:
         raise InputError("the graph has no final state, so it accepts nothing; make one final")
 
 
+def picked(values: np.ndarray | None, index: np.ndarray, default: int) -> np.ndarray:
+    """`values[index]`, with `default` for an index of -1, and throughout if there are no values."""
+    if values is None or not len(values):
+        return np.full(len(index), default, np.int32)
+    return np.append(values, values.dtype.type(default))[index]
+
+
 def row_starts(sizes: np.ndarray) -> np.ndarray:
     """Where each row begins, and then the total."""
     starts = np.zeros(len(sizes) + 1, np.int64)

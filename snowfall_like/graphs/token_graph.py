@@ -3,23 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.graphs.ragged import as_scores, check_arcs
-from snowfall_like.lang.chain import PackedLexicon
-from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.ngram_model import LOG_ZERO, NgramModel
 
-
-@lru_cache(maxsize=2)
-def _packed(identity: int, lexicon: Lexicon) -> PackedLexicon:
-    """Without `identity`, each call would compare two equal lexicons word by word."""
-    return PackedLexicon(lexicon)
+if TYPE_CHECKING:
+    from snowfall_like.lang.lexicon import Lexicon
 
 
 def _none() -> np.ndarray:
@@ -51,10 +46,9 @@ class TokenGraph:
         return f"TokenGraph({len(self.final_scores)} states, {len(self.tokens)} arcs)"
 
     @classmethod
-    def from_text(cls, text: str, lexicon: Lexicon) -> "TokenGraph":
+    def from_text(cls, text: str, lexicon: "Lexicon") -> "TokenGraph":
         """Every pronunciation of `text`. Word `i` of `lexicon.words` has the id `i + 1`."""
-        packed = _packed(id(lexicon), lexicon)
-        return cls(*packed.chain(packed.word_ids(text)))
+        return lexicon.chain(lexicon.word_ids(text))
 
     @classmethod
     def from_ngrams(cls, arpa: StrPath | NgramModel, tokens: Sequence[str]) -> "TokenGraph":
@@ -109,31 +103,3 @@ def bigram_graph(allowed: np.ndarray) -> TokenGraph:
     tokens += 1
     scores, cells = (np.zeros(len(tokens)), np.zeros(size)), sources * size + tokens
     return TokenGraph(sources, tokens, tokens, *scores, tokens, cells, np.arange(size) * size)
-
-
-def word_loop(lexicon: Lexicon, log_probs: np.ndarray, log_end: float) -> TokenGraph:
-    """L composed with a unigram G: a prefix tree whose words all lead back to its root.
-
-    `log_probs[i + 1]` belongs to `lexicon.words[i]`. Words with -inf are left out.
-    """
-    children: dict[tuple[int, int], int] = {}
-    # The best word under each node. Paying for it on the way down lets a beam prune early.
-    promise = [0.0]
-    closing = []
-    for word in np.flatnonzero(np.isfinite(log_probs)):
-        for tokens, log_prob in lexicon.pronunciations(lexicon.words[word - 1]):
-            node, score = 0, log_probs[word] + log_prob
-            for token in tokens[:-1]:
-                node = children.setdefault((node, token), len(promise))
-                if node == len(promise):
-                    promise.append(score)
-                promise[node] = max(promise[node], score)
-            closing.append((node, 0, tokens[-1], word, score))
-
-    inner = [(node, child, token, 0, promise[child]) for (node, token), child in children.items()]
-    table = np.array(inner + closing)
-    source, target, token_ids, words = table[:, :4].astype(np.int64).T
-    final = np.full(len(promise), -np.inf)
-    final[0] = log_end
-    scores = table[:, 4] - np.array(promise)[source]
-    return TokenGraph(source, target, token_ids, scores, final, words)

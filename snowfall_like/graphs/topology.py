@@ -9,9 +9,9 @@ import numpy as np
 from numba import njit
 
 from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.graphs.composition import ALONE, Side, compose, picked
+from snowfall_like.graphs.composition import ALONE, Side, compose
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.ragged import check_arc_list, check_arcs, pair_keys, row_starts
+from snowfall_like.graphs.ragged import check_arc_list, check_arcs, pair_keys, picked, row_starts
 from snowfall_like.graphs.token_graph import TokenGraph
 
 # "modified" lets a token follow itself with no blank between.

@@ -1,19 +1,19 @@
 """L composed with one transcript, built straight into arrays."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numba import njit
 
-from snowfall_like.lang.lexicon import Lexicon, transcript_words
+from snowfall_like.graphs.token_graph import TokenGraph
 
 
 class PackedLexicon:
-    """A lexicon as flat arrays. Word `i` of `lexicon.words` has the id `i + 1`."""
+    """Pronunciations as flat arrays. `variants[i]` has word `i + 1`'s, as (tokens, log_prob)."""
 
-    def __init__(self, lexicon: Lexicon) -> None:
-        self._lexicon = lexicon
-        self._ids = {word: index for index, word in enumerate(lexicon.words, 1)}
-        self.unknown = self._ids[lexicon.unknown]
-        variants = [lexicon.pronunciations(word) for word in lexicon.words]
+    def __init__(
+        self, variants: Sequence[Sequence[tuple[tuple[int, ...], float]]], num_tokens: int
+    ) -> None:
         flat = [pronunciation for group in variants for pronunciation in group]
         self._arrays = (
             np.cumsum([0, 0, *map(len, variants)]),
@@ -21,17 +21,14 @@ class PackedLexicon:
             np.array([token for tokens, _ in flat for token in tokens], np.uint32),
             np.array([log_prob for _, log_prob in flat], np.float64),
         )
+        self._num_tokens = num_tokens
 
-    def word_ids(self, text: str) -> list[int]:
-        return [self._ids[word] for word in transcript_words(self._lexicon, text)]
+    def chain(self, word_ids: Sequence[int]) -> TokenGraph:
+        """A state for each token of each pronunciation of each word, in that order.
 
-    def chain(self, word_ids: list[int]) -> tuple[np.ndarray, ...]:
-        """The fields of a `TokenGraph` with a state for each token of each pronunciation.
-
-        The states are in the order of words, pronunciations and tokens. The cells are those of the
-        flattened token bigram.
+        The cells are those of the flattened token bigram.
         """
-        return _chain(np.array(word_ids, np.int64), *self._arrays, len(self._lexicon.tokens))
+        return TokenGraph(*_chain(np.array(word_ids, np.int64), *self._arrays, self._num_tokens))
 
 
 @njit(cache=True, nogil=True)

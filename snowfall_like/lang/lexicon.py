@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
@@ -15,6 +15,10 @@ from snowfall_like.base.storage import read_json, write_json, write_symbols, wri
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL, Entry, read_entries
 from snowfall_like.lang.normalise import normalise_text
+
+if TYPE_CHECKING:
+    from snowfall_like.graphs.token_graph import TokenGraph
+    from snowfall_like.lang.chain import PackedLexicon
 
 logger = logging.getLogger(__name__)
 
@@ -121,6 +125,14 @@ class Lexicon:
         """Those of `resolve(word)`, distinct and in the order given."""
         return self._table.get(word) or self._table[self.resolve(word)]
 
+    def word_ids(self, text: str) -> list[int]:
+        """The words of `text`, as the loss reads them. Word `i` of `words` has the id `i + 1`."""
+        return [self._ids[word] for word in transcript_words(self, text)]
+
+    def chain(self, word_ids: Sequence[int]) -> "TokenGraph":
+        """The graph of every pronunciation of the words with these ids, one after another."""
+        return self._packed.chain(word_ids)
+
     def restricted(self, words: Iterable[str]) -> "Lexicon":
         """Only `words` and the unknown word, with the same token table."""
         kept = {self.resolve(word) for word in words} | {self.unknown}
@@ -196,6 +208,16 @@ class Lexicon:
     @cached_property
     def _folded(self) -> dict[str, str]:
         return {_fold(word): word for word in reversed(self.words)}
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words, 1)}
+
+    @cached_property
+    def _packed(self) -> "PackedLexicon":
+        from snowfall_like.lang.chain import PackedLexicon  # which loads numba
+
+        return PackedLexicon([self._table[word] for word in self.words], len(self.tokens))
 
     @classmethod
     def _build(

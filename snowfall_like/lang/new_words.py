@@ -9,8 +9,8 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.lang.lexicon import Lexicon, check_entry
 from snowfall_like.lang.lexicon_file import Entry, read_entries
-from snowfall_like.lang.normalise import is_tag
 from snowfall_like.lang.spelling import is_spelled, spell
+from snowfall_like.lm.tags import is_tag
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,8 @@ import re
 import unicodedata
 
 from snowfall_like.base.textio import COLOUR_CODE
+from snowfall_like.lm.tags import TAG
 
-# Over five words in brackets are an aside that was spoken, and `a < b or c > d` holds no tag.
-_TAG = re.compile(r"(<[^<>\s]+(?:\s+[^<>\s]+){0,4}>|\[\s*[^][\s]+(?:\s+[^][\s]+){0,4}\s*\])")
 # TIMIT begins a transcript with its first and its last sample.
 _SAMPLE_NUMBERS = re.compile(r"\s*0\s+[1-9]\d{3,}\s+(?=[^\d\s])")
 _FORMATTING = re.compile(r"<(/?)(b|i|u|em|strong|font|span|p|br)(?:\s[^<>]*)?/?>", re.IGNORECASE)
@@ -47,7 +46,7 @@ def written_words(text: str) -> list[tuple[str, str]]:
     """
     written: list[str] = []
     head, waiting = -1, ""
-    for match in re.finditer(rf"(?:{_TAG.pattern}|\S)+", _plain(text)):
+    for match in re.finditer(rf"(?:{TAG.pattern}|\S)+", _plain(text)):
         piece = " ".join(match[0].split())
         if count := len(_unquote(_words(piece))):
             head = len(written)
@@ -68,7 +67,7 @@ def _plain(text: str) -> str:
 
 def _words(text: str) -> list[str]:
     words = []
-    for place, part in enumerate(_TAG.split(text)):
+    for place, part in enumerate(TAG.split(text)):
         if place % 2:
             words.append(part[0] + "_".join(part[1:-1].split()) + part[-1])
         else:
@@ -76,11 +75,6 @@ def _words(text: str) -> list[str]:
             pieces[::2] = [piece.translate(_REPLACEMENTS) for piece in pieces[::2]]
             words += "".join(pieces).split()
     return words
-
-
-def is_tag(word: str) -> bool:
-    """Whether `word` names a noise, as [laughter] does, and so is not said as it is spelt."""
-    return bool(_TAG.fullmatch(word))
 
 
 def without_sample_numbers(text: str) -> str:

@@ -14,7 +14,7 @@ from itertools import filterfalse, pairwise
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.lang.lexicon import BLANK, UNKNOWN_TOKEN, Lexicon, is_real_word
-from snowfall_like.lang.normalise import is_tag
+from snowfall_like.lm.tags import is_tag
 
 WORD_START = "▁"
 _UNKNOWN_PIECE = "<unk>"  # not SPN, which BPE could also make from letters

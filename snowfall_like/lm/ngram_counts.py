@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.lang.normalise import is_tag
 from snowfall_like.lm.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN
+from snowfall_like.lm.tags import is_tag
 
 logger = logging.getLogger(__name__)
 

@@ -16,14 +16,13 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph, word_loop
+from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph
 from snowfall_like.graphs.topology import Expansion, Topology, TopologyName
-from snowfall_like.lang.chain import PackedLexicon
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.ngram_model import NgramModel
 from snowfall_like.objectives.bigram import smoothed
-from snowfall_like.objectives.competitors import competitor_graph
+from snowfall_like.objectives.competitors import competitor_graph, word_loop
 
 if TYPE_CHECKING:
     import k2
@@ -39,14 +38,14 @@ class GraphSource:
         self.lexicon, self.topology = lexicon, topology
         self.size = len(lexicon.tokens)
         self.columns = topology.columns(self.size)
-        self.packed = PackedLexicon(lexicon)
+        self._unknown_id = lexicon.words.index(lexicon.unknown) + 1
         self._read, self._unknown, self._warned = 0, 0, False
         words: Counter[int] = Counter()
         joins: Counter[tuple[tuple[int, ...], tuple[int, ...]]] = Counter()
         edges: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {-1: ((0,), (0,))}
         sentences = 0
         for text in transcripts:
-            ids = self.packed.word_ids(text)
+            ids = self.lexicon.word_ids(text)
             for word in set(ids).difference(edges):
                 spellings = self._spellings(word)
                 edges[word] = (tuple(s[0] for s in spellings), tuple(s[-1] for s in spellings))
@@ -86,19 +85,19 @@ class GraphSource:
 
     def chain(self, word_ids: list[int]) -> TokenGraph:
         """L∘words, with the cells of P."""
-        return TokenGraph(*self.packed.chain(word_ids))
+        return self.lexicon.chain(word_ids)
 
     def chains(self, texts: Sequence[str]) -> list[TokenGraph]:
-        sentences = [self.packed.word_ids(text) for text in texts]
+        sentences = [self.lexicon.word_ids(text) for text in texts]
         self._read += sum(map(len, sentences))
-        self._unknown += sum(ids.count(self.packed.unknown) for ids in sentences)
+        self._unknown += sum(ids.count(self._unknown_id) for ids in sentences)
         if self._unknown > _MANY_UNKNOWN * self._read and not self._warned:
             self._warned = True
             logger.warning(
                 "%d of the %d words given to the loss are not in the lexicon, and are read as %s; "
                 "for example in %r",
                 *(self._unknown, self._read, self.lexicon.unknown),
-                texts[int(np.argmax([ids.count(self.packed.unknown) for ids in sentences]))][:80],
+                texts[int(np.argmax([ids.count(self._unknown_id) for ids in sentences]))][:80],
             )
         return [self.chain(ids) for ids in sentences]
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
+from snowfall_like.engines.intersect import checked_lengths
 
 
 @dataclass(frozen=True)
@@ -79,28 +80,3 @@ class UsableBatch:
         sizes = to_device(torch.tensor(self.given_lengths, dtype=torch.int64), kept.device)
         sums, frames = (main.sum(), mbr.sum()), ((sizes * kept).sum(), sum(self.given_lengths))
         return LossOutput(sums[0] + weight * sums[1], *sums, main, mbr, kept, *frames)
-
-
-def checked_lengths(
-    log_probs: Tensor, lengths: Tensor | Sequence[int], texts: Sequence[str] | None = None
-) -> list[int]:
-    if log_probs.dim() != 3 or not log_probs.is_floating_point():
-        raise ValueError(
-            f"log_probs must be (N, T, V) floats, not {tuple(log_probs.shape)} {log_probs.dtype}"
-        )
-    count, frames, _ = log_probs.shape
-    given = torch.as_tensor(lengths)
-    if given.dim() != 1 or (given.is_floating_point() and len(given)):
-        raise ValueError(f"lengths must be (N,) integers, not {tuple(given.shape)} {given.dtype}")
-    if isinstance(texts, str):
-        raise ValueError("texts must be a list with one text for each utterance, not one text")
-    if count != len(given) or (texts is not None and count != len(texts)):
-        more = "" if texts is None else f" and {len(texts)} texts"
-        raise ValueError(f"log_probs has {count} utterances, with {len(given)} lengths{more}")
-    sizes: list[int] = given.tolist()
-    for n, length in enumerate(sizes):
-        if not 0 <= length <= frames:
-            raise ValueError(
-                f"utterance {n} has length {length}, and log_probs has {frames} frames"
-            )
-    return sizes

@@ -1,49 +1,14 @@
 """Graphs as k2 FSAs, and back."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.base.errors import InputError
-from snowfall_like.engines.k2.loading import k2
-from snowfall_like.graphs.composition import picked
+from snowfall_like.base.k2_loading import k2
 from snowfall_like.graphs.graph import Graph
-
-logger = logging.getLogger(__name__)
-
-
-def to_fsa(graph: Graph, with_cells: bool = False) -> "k2.Fsa":
-    """Each final state gains, before its other arcs, an arc to k2's one final state.
-
-    That arc has -1 as its label, aux label and phone.
-    """
-    final = np.flatnonzero(graph.final_scores > -np.inf)
-    places = graph.arc_starts[final]
-
-    def column(of_arcs: np.ndarray, of_ends: np.ndarray | int) -> np.ndarray:
-        return np.insert(of_arcs, places, of_ends).astype(np.int32, copy=False)
-
-    arcs = np.empty((graph.num_arcs + len(final), 4), np.int32)
-    arcs[:, 0] = column(graph.sources(), final)
-    arcs[:, 1] = column(graph.destinations, graph.num_states)
-    arcs[:, 2] = column(graph.labels, -1)
-    arcs.view(np.float32)[:, 3] = np.insert(graph.scores, places, graph.final_scores[final])
-    if not len(final):
-        # k2 takes the last state for the final one, and needs an arc into it. This one is barred.
-        barred = np.array([[0, 1, -1, np.float32(-np.inf).view(np.int32)]], np.int32)
-        fsa = k2.Fsa(torch.from_numpy(barred), torch.tensor([-1], dtype=torch.int32))
-        fsa.phones = fsa.aux_labels.clone()
-        fsa.cell = fsa.aux_labels.clone()
-        return fsa
-    fsa = k2.Fsa(torch.from_numpy(arcs), torch.from_numpy(column(graph.words, -1)))
-    fsa.phones = torch.from_numpy(column(graph.labels * graph.onsets, -1))
-    if with_cells:
-        cells = picked(graph.cells, np.arange(graph.num_arcs), -1)
-        fsa.cell = torch.from_numpy(column(cells, picked(graph.final_cells, final, -1)))
-    return fsa
+from snowfall_like.graphs.k2_fsa import _words, to_fsa
 
 
 def to_fsa_vec(graphs: list[Graph], device: torch.device) -> "k2.Fsa":
@@ -59,18 +24,6 @@ def with_weights(fsas: "k2.Fsa", weights: Tensor | None) -> "k2.Fsa":
         fsas.scores = fsas.scores + scores[fsas.cell.long()]
     del fsas.cell
     return fsas
-
-
-def from_fsa(fsa: "k2.Fsa") -> Graph:
-    if len(fsa.shape) == 3 and fsa.shape[0] != 1:
-        raise InputError(f"this is a vector of {fsa.shape[0]} FSAs; give one, such as fsas[0]")
-    graphs, weights = from_fsa_vec(fsa)
-    graph, scores = graphs[0], weights.detach().cpu().numpy()
-    assert graph.cells is not None and graph.final_cells is not None
-    final_scores = graph.final_scores + picked(scores, graph.final_cells, 0)
-    return replace(
-        graph, scores=scores[graph.cells], final_scores=final_scores, cells=None, final_cells=None
-    )
 
 
 def from_fsa_vec(fsas: "k2.Fsa") -> tuple[list[Graph], Tensor]:
@@ -100,16 +53,3 @@ def from_fsa_vec(fsas: "k2.Fsa") -> tuple[list[Graph], Tensor]:
         )
         graphs.append(replace(graph, cells=inner, final_cells=final_cells))
     return graphs, weights
-
-
-def _words(fsas: "k2.Fsa") -> np.ndarray:
-    if not hasattr(fsas, "aux_labels"):
-        # The compiler's decoding graph counts its words from 0.
-        return fsas.word.cpu().numpy() + 1 if hasattr(fsas, "word") else np.zeros(fsas.num_arcs)
-    if isinstance(fsas.aux_labels, Tensor):
-        return fsas.aux_labels.cpu().numpy()
-    ragged = fsas.aux_labels.remove_values_leq(0)
-    splits = ragged.shape.row_splits(1).cpu().numpy()
-    if np.diff(splits).max(initial=0) > 1:
-        logger.warning("some arcs have several words; n-best lists will hold the first of each")
-    return picked(ragged.values.cpu().numpy(), np.where(np.diff(splits), splits[:-1], -1), 0)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snowfall_like.base.k2_loading import k2
 from snowfall_like.engines.k2.fsas import to_fsa_vec, with_weights
-from snowfall_like.engines.k2.loading import k2
 from snowfall_like.engines.k2.sparse import create_sparse
 from snowfall_like.engines.paths import Beams, Graphs, Labels, each_graph
 from snowfall_like.graphs.graph import Graph

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from snowfall_like.base.k2_loading import k2
 from snowfall_like.decoding.lattices.lattice import Lattice, Weights
-from snowfall_like.engines.k2.loading import k2
 from snowfall_like.graphs.graph import Graph
 
 # k2 indexes an arc's score as frame * (tokens + 1) + token, in 32 bits.

@@ -1,4 +1,4 @@
-"""`from snowfall_like.engines.k2.loading import k2`: k2, or an error that says how to get it."""
+"""`from snowfall_like.base.k2_loading import k2`: k2, or an error that says how to get it."""
 
 import torch  # noqa: F401  k2 links against torch's libraries, so torch loads first
 
