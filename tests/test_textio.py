@@ -36,7 +36,6 @@ SAVED_AS = {
     "runs of spaces": lambda text: text.replace(" ", "   ").replace("\n", " \n").encode(),
     "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
     "ideographic spaces": lambda text: text.replace(" ", "\u3000").encode(),
-    "colour codes": lambda text: text.replace("A", "\x1b[01;31m\x1b[KA\x1b[m").encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
     "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
     "gz": lambda text: gzip.compress(text.encode()),
@@ -147,8 +146,6 @@ def test_a_lexicon_may_have_an_encoding_of_its_own(cli, tmp_path, monkeypatch):
     files = "--lexicon", "lexicon", "--arpa", "arpa"
     cli("lang", *files, "--lexicon-encoding", "latin-1", "--out", "out")
     assert "CAFÉ" in Path("out/words.txt").read_text("utf-8")
-    warnings = cli("lang", *files, "--encoding", "latin-1", "--out", "out").stderr
-    assert "arpa looks like UTF-8" in warnings and "lexicon looks like" not in warnings
 
 
 def test_line_numbers_hold_across_blocks(tmp_path):
@@ -165,8 +162,10 @@ def test_line_numbers_hold_across_blocks(tmp_path):
         (gzip.compress(b"A B\n" * 99)[:-12], "cut short"),
         (lzma.compress(b"A B\n" * 99, preset=0)[:-30], "cut short"),
         (b"\x1f\x8b is no gzip", "damaged"),
+        (b"A\n\x1b[01;31mB\x1b[m\n", "file:2: holds a terminal's colour codes"),
+        (b"\xff mmap lm\n\0\0\x80", "file:1: .* binary .*; give a plain text file$"),
     ],
-    ids=["utf-16 without a mark", "half a character", "short gz", "short xz", "false gz"],
+    ids=["unmarked utf-16", "half a character", "short gz", "short xz", "false gz", "grep", "lm"],
 )
 def test_damaged_files(content, message, tmp_path):
     (tmp_path / "file").write_bytes(content)

@@ -3,45 +3,35 @@
 import codecs
 import io
 import json
-import logging
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 
 # Undecodable bytes become a lone surrogate, which valid text never holds. Raising inside the
 # decoder would lose the line number, as it works a block ahead of the lines.
 codecs.register_error("snowfall_like.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
-_UNDECODABLE = re.compile("[\udc80\x00]")
-COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")  # left by `grep --color=always` and the like
+_NOT_TEXT = re.compile(r"[\udc80\x00]|\x1b\[")
 _BLOCK_CHARACTERS = 1 << 18
 
 
 def read_lines(
-    path: StrPath,
-    *,
-    encoding: str | None = None,
-    keep_blank: bool = False,
-    compose: bool = True,
-    invalid: list[InputError] | None = None,
+    path: StrPath, *, encoding: str | None = None, keep_blank: bool = False, compose: bool = True
 ) -> Iterator[tuple[int, str]]:
     """Stream (line number from 1, line without its ending) from a text file, packed or not.
 
     `encoding` is the value of the command's --encoding, if it has that option; a byte order mark
     overrules it. Accents are composed (NFC) unless `compose` is false, which is for lines that hold
-    file names. An undecodable line is an error, which is raised unless `invalid` collects it.
-    `str.split()` on a line handles tabs and no-break and ideographic spaces.
+    file names. `str.split()` on a line handles tabs and no-break and ideographic spaces.
     """
-    for first, block in read_blocks(path, encoding=encoding, compose=compose, invalid=invalid):
+    for first, block in read_blocks(path, encoding=encoding, compose=compose):
         for number, line in enumerate(block[:-1].split("\n"), first):
             if keep_blank or (line and not line.isspace()):
                 yield number, line
@@ -50,30 +40,14 @@ def read_lines(
 def reread_lines(path: StrPath | None) -> Iterator[tuple[int, str]]:
     """The lines once more, to find the place of an error. A pipe has none: it would block."""
     if path is not None and os.path.isfile(path):
-        yield from read_lines(path, invalid=[])
+        with suppress(InputError):  # the error at hand says more than one about the encoding
+            yield from read_lines(path)
 
 
 def read_blocks(
-    path: StrPath,
-    *,
-    encoding: str | None = None,
-    compose: bool = True,
-    invalid: list[InputError] | None = None,
+    path: StrPath, *, encoding: str | None = None, compose: bool = True
 ) -> Iterator[tuple[int, str]]:
     """What `read_lines` reads, as (first line number, many lines that each end in a newline)."""
-
-    def clean(number: int, line: str) -> str:
-        if _UNDECODABLE.search(line):
-            offer = "name its encoding with --encoding, such as latin-1, or " if encoding else ""
-            message = f"these bytes are not valid text; {offer}save the file as UTF-8"
-            if invalid is None:
-                raise InputError(message, path, number)
-            invalid.append(InputError(message, path, number))
-            return ""
-        # Files joined with `cat` carry a byte order mark at the start of each part.
-        line = line.lstrip("\ufeff")
-        return unicodedata.normalize("NFC", line) if compose else line
-
     number = 1
     try:
         with _open_text(path, encoding) as text:
@@ -86,10 +60,13 @@ def read_blocks(
                 if len(block) - block.rfind("\n") - 1 > (most := limits.MAX_LINE_CHARACTERS):
                     message = f"the line is over the limit of {most:,} characters; split it"
                     raise InputError(message, path, last)
-                if "\x1b" in block:
-                    block = COLOUR_CODE.sub("", block)
-                if not block.isascii() or "\x00" in block:
-                    block = "\n".join(map(clean, range(number, last + 1), block.split("\n")))
+                if not block.isascii() or "\x00" in block or "\x1b" in block:
+                    if found := _NOT_TEXT.search(block):
+                        line = number + block.count("\n", 0, found.start())
+                        raise InputError(_why_not_text(block, encoding), path, line)
+                    # Files joined with `cat` carry a byte order mark at the start of each part.
+                    block = block.lstrip("\ufeff").replace("\n\ufeff", "\n")
+                    block = unicodedata.normalize("NFC", block) if compose else block
                 yield number, block + "\n"
                 number = last + 1
     except FileNotFoundError:
@@ -105,23 +82,25 @@ def read_blocks(
         raise InputError(message, path, number) from None
 
 
+def _why_not_text(block: str, encoding: str | None) -> str:
+    if "\x00" in block:
+        return "is not valid text, but binary or UTF-16 without its mark; give a plain text file"
+    if "\udc80" not in block:
+        return "holds a terminal's colour codes; write it again without them (--color=never)"
+    offer = "name its encoding with --encoding, such as latin-1, or " if encoding else ""
+    return f"these bytes are not valid text; {offer}save the file as UTF-8"
+
+
 @contextmanager
 def _open_text(path: StrPath, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     from xopen import xopen
 
     with _PackedFile(io.FileIO(path)) as file, xopen(file, "rb", threads=0) as unpacked:
         stream = io.BufferedReader(_Limited(unpacked, file, path), 1 << 16)
-        marked: str = json.detect_encoding(stream.peek(4)[:4])
-        if marked not in ("utf-8-sig", "utf-16", "utf-32"):
-            marked = encoding or "utf-8"
-            if codecs.lookup(marked).name != "utf-8" and _looks_like_utf8(stream.peek()):
-                logger.warning("%s looks like UTF-8, but is read as %s", path, marked)
-        yield io.TextIOWrapper(stream, encoding=marked, errors="snowfall_like.mark")
-
-
-def _looks_like_utf8(head: bytes) -> bool:
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head)
-    return not text.isascii() and "\ufffd" not in text
+        marked = json.detect_encoding(stream.peek(4)[:4])
+        has_mark = marked in ("utf-8-sig", "utf-16", "utf-32")
+        codec = marked if has_mark else encoding or "utf-8"
+        yield io.TextIOWrapper(stream, encoding=codec, errors="snowfall_like.mark")
 
 
 class _PackedFile(io.BufferedReader):

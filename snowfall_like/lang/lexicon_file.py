@@ -12,7 +12,6 @@ from snowfall_like.base.textio import StrPath, read_lines
 
 logger = logging.getLogger(__name__)
 
-_FEW_LINES = 20
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _DECIMAL = re.compile(r"[-+]?((\d+[.,]\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d+)", re.I | re.A)
 _INTEGER = re.compile(r"[-+]?\d+", re.A)
@@ -72,17 +71,11 @@ def read_words(path: StrPath, encoding: str | None = None) -> list[str]:
 
 def _rows(path: StrPath, encoding: str | None) -> list[tuple[int, list[str]]]:
     """The number and the fields of each line, without comments."""
-    invalid: list[InputError] = []
     lines = [
         (number, _NOTE.sub("", line.strip()) if "#" in line else line.strip())
-        for number, line in read_lines(path, encoding=encoding, invalid=invalid)
+        for number, line in read_lines(path, encoding=encoding)
         if not line.lstrip().startswith(";;;")
     ]
-    # The published CMUdict has one line in Latin-1. Many mean that the encoding is another.
-    if len(invalid) > min(_FEW_LINES, len(lines) // 2):
-        raise invalid[0]
-    for error in invalid:
-        logger.warning("%s; the line is skipped", error)
     tabs = _Tabs([line for _, line in lines])
     return [(number, tabs.fields(line)) for number, line in lines]
 

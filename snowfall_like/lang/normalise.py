@@ -4,11 +4,11 @@ import html
 import re
 import unicodedata
 
-from snowfall_like.base.textio import COLOUR_CODE
 from snowfall_like.lm.tags import TAG
 
 # TIMIT begins a transcript with its first and its last sample.
 _SAMPLE_NUMBERS = re.compile(r"\s*0\s+[1-9]\d{3,}\s+(?=[^\d\s])")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 _FORMATTING = re.compile(r"<(/?)(b|i|u|em|strong|font|span|p|br)(?:\s[^<>]*)?/?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x[\da-fA-F]{1,6});")
 _INSIDE_NUMBER = re.compile(r"((?<=\d)[.,:](?=\d))")
@@ -87,7 +87,7 @@ def _without_markup(text: str) -> str:
     # A <b> that nothing closes may be a corpus's own tag, for a breath.
     closed = {name.lower() for slash, name in _FORMATTING.findall(text) if slash}
     gaps = {name: " " if name == "p" else "" for name in closed} | {"br": " "}
-    text = _FORMATTING.sub(lambda tag: gaps.get(tag[2].lower(), tag[0]), COLOUR_CODE.sub("", text))
+    text = _FORMATTING.sub(lambda tag: gaps.get(tag[2].lower(), tag[0]), _COLOUR_CODE.sub("", text))
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 

@@ -124,14 +124,11 @@ def test_a_number_or_a_no_break_space_may_be_part_of_an_entry(word, gap, write):
     assert said(lexicon, "_".join(word.split())) == {"A B": 1} and said(lexicon, "bb") == {"B B": 1}
 
 
-def test_a_few_undecodable_lines_are_named_and_skipped_and_many_are_an_error(write, caplog):
-    latin = "DÉJÀ D EY ZH AA\n".encode("latin-1")
-    assert Lexicon.read(write(CLEAN.encode() + latin)) == Lexicon.read(write(CLEAN))
-    assert "file:4: these bytes are not valid" in caplog.text
-    many = write(CLEAN.encode() * 99 + latin * 21)
-    with pytest.raises(InputError, match=r"file:298: .*--encoding"):
-        Lexicon.read(many, encoding="utf-8")
-    assert said(Lexicon.read(many, encoding="latin-1"), "DÉJÀ") == {"D EY ZH AA": 1}
+def test_an_undecodable_line_is_an_error_that_offers_an_encoding(write):
+    mixed = write(CLEAN.encode() + "DÉJÀ D EY ZH AA\n".encode("latin-1"))
+    with pytest.raises(InputError, match=r"file:4: .*--encoding"):
+        Lexicon.read(mixed, encoding="utf-8")
+    assert said(Lexicon.read(mixed, encoding="latin-1"), "DÉJÀ") == {"D EY ZH AA": 1}
 
 
 def test_stress_marks_stay_unless_they_are_declined(write):
