@@ -13,8 +13,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 GIVEN = {"torch", "triton", "numba", "numpy", "safetensors", "click", "sentencepiece"}
-# The check reads only WAV files, draws nothing and writes no OpenFst.
-UNUSED = {"av", "graphviz", "kaldifst", "pillow"}
+# The check draws nothing and writes no OpenFst.
+UNUSED = {"graphviz", "kaldifst", "matplotlib"}
 MOST_BYTES = 60e6
 _PLATFORMS = "manylinux_2_28", "manylinux_2_27", "manylinux_2_17", "manylinux2014", "manylinux2010"
 

@@ -91,5 +91,5 @@ def test_wheels_come_with_their_requirements_but_without_torch(tmp_path, monkeyp
             wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    gpu_wheels.gather(["top>=1", "av"], tmp_path / "out", "3.12")
+    gpu_wheels.gather(["top>=1", "matplotlib"], tmp_path / "out", "3.12")
     assert {path.name.split("-")[0] for path in (tmp_path / "out").iterdir()} == set(needs)

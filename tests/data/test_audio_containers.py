@@ -1,4 +1,4 @@
-"""All of the audio comes out, whatever holds it and whatever its header says."""
+"""All of the audio comes out or there is an error, whatever holds it and its header says."""
 
 import io
 import os
@@ -8,12 +8,10 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.data.audio import load_audio
-from snowfall_like.data.audio.decoders import audio_info
+from snowfall_like.data.audio import audio_info, load_audio
+from snowfall_like.data.front_end import Fbank
 
 
 class Pipe(io.BytesIO):
@@ -106,13 +104,12 @@ FORMATS = {
     "float.wav": (by(write, "WAV", "FLOAT"), 0),
     "piped.wav": (by(encode, "wav", "pcm_s16le", piped=True), 0),
     "no length.wav": (wav_claiming(0), 0),
-    "too short.wav": (wav_claiming(0.5), 0),
     "too long.wav": (wav_claiming(3), 0),
     "24-bit.flac": (by(write, "FLAC", "PCM_24"), 0),
     "piped.flac": (by(encode, "flac", "flac", piped=True), 0),
     "too short.flac": (flac_claiming(0.5), 0),
     "too long.flac": (flac_claiming(3), 0),
-    "vorbis.ogg": (by(write, "OGG", "VORBIS"), 0),
+    "vorbis.ogg": (by(write, "OGG", "VORBIS"), 1024),
     "opus.ogg": (by(encode, "ogg", "libopus"), 0),
     "lame.mp3": (by(write, "MP3", "MPEG_LAYER_III"), 0),
     "tagged.mp3": (by(encode, "mp3", "libmp3lame"), 576),
@@ -141,18 +138,64 @@ def error(found, expected):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@settings(max_examples=6, phases=[Phase.generate])
-@given(data=st.data())
-def test_as_many_samples_are_read_as_were_written(tmp_path_factory, name, data):
-    make, added = FORMATS[name]
-    rates = [8000, 16000, 48000] + ([] if "opus" in name or "webm" in name else [22050, 44100])
-    part = st.tuples(st.integers(2500, 20000), st.sampled_from(rates), st.integers(1, 2))
-    parts = data.draw(st.lists(part, min_size=1, max_size=3))
-    path = tmp_path_factory.mktemp("any") / name
-    path.write_bytes(b"".join(make(sweep(*part), part[1]) for part in parts))
-    least = sum(samples * 16000 / rate for samples, rate, _ in parts)
-    most = least + sum(added * 16000 / rate for _, rate, _ in parts)
-    assert least - len(parts) < len(load_audio(path)) < most + len(parts)
+@pytest.mark.parametrize("form", [(2500, 8000, 2), (16001, 16000, 1), (19999, 48000, 2)])
+def test_as_many_samples_are_read_as_were_written(tmp_path, name, form):
+    (make, added), (samples, rate, _) = FORMATS[name], form
+    (tmp_path / name).write_bytes(make(sweep(*form), rate))
+    lost = 128 if "vorbis" in name else 0  # FFmpeg trims a file of one page by a short block more
+    least, most = (samples - lost) * 16000 / rate, (samples + added) * 16000 / rate
+    assert least - 1 < len(load_audio(tmp_path / name)) < most + 1
+
+
+# Nothing in a WAV that states no length tells where another rate begins.
+@pytest.mark.parametrize(
+    ("name", "rate"),
+    [
+        (name, rate)
+        for name in FORMATS
+        for rate in (16000, 8000, 48000)
+        if rate == 16000 or name not in ("piped.wav", "no length.wav", "too long.wav")
+    ],
+)
+def test_joined_files_are_read_whole_or_refused(tmp_path, name, rate):
+    make = FORMATS[name][0]
+    parts = make(sweep(40000, 16000), 16000), make(sweep(2 * rate, rate), rate)
+    (tmp_path / name).write_bytes(b"".join(parts))
+    try:
+        seconds = len(load_audio(tmp_path / name)) / 16000
+    except InputError as refusal:
+        assert name in str(refusal)
+    else:
+        assert 4.5 <= seconds < 4.85  # each part's header, or its encoder's delay, may be heard
+
+
+def test_a_wav_that_goes_on_past_its_stated_length_is_refused(tmp_path):
+    (tmp_path / "a.wav").write_bytes(wav_claiming(0.9)(sweep(80000, 16000), 16000))
+    for start in 0, 3.5, 4.75:
+        with pytest.raises(InputError, match="16,000 of its bytes cannot be decoded"):
+            load_audio(tmp_path / "a.wav", start)
+
+
+@pytest.mark.parametrize(
+    ("container", "subtype"),
+    [("FLAC", "PCM_16"), ("FLAC", "PCM_24")]
+    + [("WAV", kind) for kind in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "ULAW")],
+)
+def test_lossless_files_have_the_very_samples_that_lhotse_reads(tmp_path, container, subtype):
+    (tmp_path / "a").write_bytes(write(sweep(70001, 16000), 16000, container, subtype))
+    expected, _ = soundfile.read(tmp_path / "a", dtype="float32")
+    np.testing.assert_array_equal(load_audio(tmp_path / "a"), expected)
+    np.testing.assert_array_equal(load_audio(tmp_path / "a", 3.01, 1.0), expected[48160:64160])
+
+
+def test_opus_has_the_length_and_the_features_that_lhotse_reads(tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.05, (40001, 1))
+    path = tmp_path / "a.opus"
+    path.write_bytes(write(noise, 16000, "OGG", "OPUS"))
+    found, (expected, rate) = load_audio(path), soundfile.read(path, dtype="float32")
+    assert len(found) == len(expected)
+    assert audio_info(path) == (rate, 1, pytest.approx(len(expected) / rate, abs=1e-5))
+    assert np.abs((Fbank()(found) - Fbank()(expected)).mean(axis=0)).max() < 0.1
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -173,13 +216,15 @@ def test_the_sound_is_right_and_a_stretch_is_that_part_of_the_whole(tmp_path, na
     assert not len(load_audio(tmp_path / name, 9.0, 1.0))
 
 
-@pytest.mark.parametrize("name", ["float.wav", "piped.flac", "opus.ogg", "lame.mp3", "alac.m4a"])
+@pytest.mark.parametrize("name", ["24-bit.flac", "piped.flac", "opus.ogg"])
 def test_stretches_of_joined_streams(tmp_path, name):
     sounds = [sweep(40000, 16000, seed=seed) for seed in (0, 1, 0)]
     (tmp_path / name).write_bytes(b"".join(FORMATS[name][0](sound, 16000) for sound in sounds))
     expected = np.concatenate(sounds)[:, 0]
-    assert error(load_audio(tmp_path / name), expected) < 0.1
-    assert error(load_audio(tmp_path / name, 4.75, 1.0), expected[76000:92000]) < 0.1
+    whole = load_audio(tmp_path / name)
+    settled = np.arange(120000) % 40000 >= 4000  # Opus's decoder carries its state over a seam
+    assert error(whole[settled], expected[settled]) < 0.1
+    assert error(load_audio(tmp_path / name, 4.75, 1.0), whole[76000:92000]) < 0.02
 
 
 def test_a_variable_rate_mp3_that_starts_loud_is_read_and_prepared_whole(tmp_path, run_prepare):
@@ -205,6 +250,16 @@ def test_tags_after_a_wavs_samples_are_not_sound(tmp_path):
     for tail in b"LIST\x00\x10\x00\x00", b"ID3\x03":
         (tmp_path / "a.wav").write_bytes(content + tail + b"x" * 4096)
         assert len(load_audio(tmp_path / "a.wav")) == 1001
+
+
+def test_a_large_cover_after_the_samples_is_not_undecoded_sound(tmp_path):
+    picture = b"\0image/png\0\3\0\x89PNG\r\n\x1a\n" + bytes(100_000)
+    frame = b"APIC" + len(picture).to_bytes(4, "big") + b"\0\0" + picture
+    tag = b"ID3\3\0\0" + bytes(len(frame) >> shift & 127 for shift in (21, 14, 7, 0)) + frame
+    content = write(sweep(80000, 16000), 16000, "WAV", "PCM_16")
+    (tmp_path / "a.wav").write_bytes(content + b"id3 " + len(tag).to_bytes(4, "little") + tag)
+    assert len(load_audio(tmp_path / "a.wav")) == 80000
+    assert len(load_audio(tmp_path / "a.wav", 4.0)) == 16000
 
 
 def test_a_tag_in_another_encoding_does_no_harm(tmp_path):

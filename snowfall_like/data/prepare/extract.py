@@ -13,8 +13,7 @@ import numpy as np
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
-from snowfall_like.data.audio import SAMPLE_RATE, load_audio, resample
-from snowfall_like.data.audio.decoders import AudioInfo, audio_info
+from snowfall_like.data.audio import SAMPLE_RATE, AudioInfo, audio_info, load_audio, resample
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.data.index import FEATURE_TYPE
 from snowfall_like.data.utterance import UNREADABLE, Audio, Track, Utterance

@@ -10,8 +10,7 @@ import numpy as np
 from lhotse import AudioSource, Features, MonoCut, MultiCut, Recording, SupervisionSegment
 from lhotse.cut.data import DataCut
 
-from snowfall_like.data.audio import SAMPLE_RATE
-from snowfall_like.data.audio.decoders import AudioInfo
+from snowfall_like.data.audio import SAMPLE_RATE, AudioInfo
 from snowfall_like.data.front_end import Fbank, FrontEnd
 from snowfall_like.data.index import CUTS_FILE, IndexWriter, json_line, shard_name
 from snowfall_like.data.prepare.extract import Copy

@@ -17,8 +17,7 @@ from typing import Any
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
-from snowfall_like.data.audio import SAMPLE_RATE
-from snowfall_like.data.audio.decoders import audio_info
+from snowfall_like.data.audio import SAMPLE_RATE, audio_info
 from snowfall_like.data.disk_table import Origin
 from snowfall_like.data.sources.fields import (
     duration_until,
