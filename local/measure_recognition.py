@@ -21,7 +21,7 @@ import torch
 from snowfall_like import Decoder, InputError
 from snowfall_like.base.console import console
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.decode_config import DECODER_KEYS, AudioConfig, overridden
 from snowfall_like.decoding.vocabulary.keywords import Keywords
 from snowfall_like.recognition.audio_scores import AudioScorer
 from snowfall_like.recognition.model_folder import Experiment
@@ -67,7 +67,7 @@ class Measures:
         names = f"{len(inside)} listed", f"{len(short)} other phrases", f"{len(whole)} sentences"
         yield "reject_cost", f"{names[0]}, right", *(f"{name}, refused" for name in names[1:])
         for cost in (1, 1.5, 2, 2.5):
-            decoder = Decoder(self.exp.lang, grammar=self.listing, reject_cost=cost)
+            decoder = self._decoder(grammar=self.listing, reject_cost=cost)
             shares = (
                 np.mean([decoder.decode([scores])[0].text == text for scores, text in cases])
                 for cases in (inside, short, whole)
@@ -147,11 +147,13 @@ class Measures:
                 yield features[round(start / self.hop) : round(end / self.hop)], text
 
     def _decoder(self, **settings: Any) -> Decoder:
-        settings["frame_seconds"] = self.exp.model.frame_seconds
-        return Decoder(self.exp.lang, **self.exp.decoding | settings)
+        own = {
+            k: v for k, v in overridden(self.exp.decoding, settings).items() if k in DECODER_KEYS
+        }
+        return Decoder(self.exp.lang, frame_seconds=self.exp.model.frame_seconds, **own)
 
     def _scores(self, features: np.ndarray, **settings: Any) -> np.ndarray:
-        config, tokens = DecodeConfig(**settings), len(self.exp.lang.tokens)
+        config, tokens = AudioConfig(**settings), len(self.exp.lang.tokens)
         return AudioScorer(self.exp.model, tokens, config, torch.device("cpu")).batch([features])[0]
 
 

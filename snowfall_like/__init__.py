@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from snowfall_like.base.errors import InputError as InputError
     from snowfall_like.data.front_end import FrontEnd as FrontEnd
     from snowfall_like.decoding.decoder import Decoder as Decoder
+    from snowfall_like.decoding.lattices.lattice import Lattice as Lattice
+    from snowfall_like.decoding.transcript import Transcript as Transcript
     from snowfall_like.engines.intersect import intersect as intersect
     from snowfall_like.engines.k2.sparse import create_sparse as create_sparse
     from snowfall_like.engines.paths import Paths as Paths
@@ -35,6 +37,7 @@ _HOMES = {
     "GraphCompiler": "objectives.compiler",
     "InputError": "base.errors",
     "Lang": "lang.lang_dir",
+    "Lattice": "decoding.lattices.lattice",
     "Lexicon": "lang.lexicon",
     "LossConfig": "objectives.config",
     "MmiMbrLoss": "objectives.loss",
@@ -43,6 +46,7 @@ _HOMES = {
     "RepresentationExtractor": "models.encoders.extractor",
     "TokenGraph": "graphs.token_graph",
     "Topology": "graphs.topology",
+    "Transcript": "decoding.transcript",
     "create_sparse": "engines.k2.sparse",
     "intersect": "engines.intersect",
 }

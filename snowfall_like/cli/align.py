@@ -5,20 +5,16 @@ import os
 import sys
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import click
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import write_text
 from snowfall_like.base.textio import read_lines
 from snowfall_like.cli.options import INPUT, load_recognizer, recognizer_options
 from snowfall_like.decoding.transcript import Transcript
 from snowfall_like.recognition import output_formats
 
 logger = logging.getLogger(__name__)
-
-_SUFFIXES = {"ctm": ".ctm", "json": ".json", "srt": ".srt", "textgrid": ".TextGrid", "vtt": ".vtt"}
 
 
 @click.command("align")
@@ -28,7 +24,7 @@ _SUFFIXES = {"ctm": ".ctm", "json": ".json", "srt": ".srt", "textgrid": ".TextGr
 @click.option(
     "--format",
     "form",
-    type=click.Choice(list(_SUFFIXES), case_sensitive=False),
+    type=click.Choice(["ctm", "json", "srt", "textgrid", "vtt"], case_sensitive=False),
     default="ctm",
     show_default=True,
 )
@@ -107,17 +103,8 @@ def _write(transcript: Transcript, name: str, form: str, phones: bool, out: Path
         logger.info(
             "%s: %d word(s) not found, and %.1f s of speech without text", name, missed, seconds
         )
-    if form == "ctm":
-        content = output_formats.ctm(transcript, name, phones)
-    elif form == "json":
-        content = output_formats.json_line(transcript.as_written(), aligned=True, id=name)
-    elif form == "textgrid":
-        content = output_formats.textgrid(transcript)
-    else:
-        content = getattr(output_formats, form)(transcript.as_written())
+    content = output_formats.render(form, transcript, name, phones, aligned=True, id=name)
     if out is None:
         click.echo(content, nl=False)
     else:
-        # An id comes from a manifest, and a slash in it must not lead out of the folder.
-        safe = "".join(quote(c, safe="") if c in "/\\%" else c for c in name)
-        write_text(out / (safe + _SUFFIXES[form]), content)
+        output_formats.write(out, name, form, content)

@@ -23,8 +23,9 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
     "methods",
     multiple=True,
     metavar="NAME[,NAME]",
-    help="best-path (default), nbest-rescore, lattice-rescore, neural-rescore, consensus, "
-    "lexicon-free or oracle. Several share the network's pass and the lattices.",
+    help="best-path, nbest-rescore, lattice-rescore, neural-rescore, consensus, "
+    "lexicon-free or oracle. Several share the network's pass and the lattices.  "
+    "[default: the model's own]",
 )
 @click.option("--search", type=click.Choice(["fused", "k2"]), help="[default: fused]")
 @click.option("--lang", type=PATH, help="Decode with this lang folder, not the model's own.")
@@ -37,7 +38,11 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
     "--word-penalty", "word_penalties", callback=_numbers, metavar="X[,X]", help="Several: a sweep."
 )
 @click.option("--sweep", is_flag=True, help="Try a grid around the present scale and penalty.")
-@click.option("--save-best", is_flag=True, help="Store each method's best values with the model.")
+@click.option(
+    "--save-best",
+    is_flag=True,
+    help="Store the first method, its settings and its LMs with the model.",
+)
 @click.option("--speakers", type=PATH, help="Decode only the speakers listed in this file.")
 @click.option("--words", type=PATH, help="New words: lines of `WORD` or `WORD PH O NES`.")
 @click.option("--boost", type=PATH, help="Phrases to favour, one a line.")
@@ -54,7 +59,8 @@ def command(arguments: tuple[str, ...], methods: tuple[str, ...], **options: Any
     KEY=VALUE sets a beam or another setting, such as search_beam=14. With --log-probs, give --lang
     or EXP for the graph; DIR or --ref, for the references, is optional.
     """
-    from snowfall_like.recognition.job import DecodeJob
+    from snowfall_like.base.config import read_settings
+    from snowfall_like.recognition.job import DecodeJob, decode
 
     settings = [word for word in arguments if "=" in word and not Path(word).exists()]
     folders: list[Path | None] = [Path(word) for word in arguments if word not in settings]
@@ -62,12 +68,11 @@ def command(arguments: tuple[str, ...], methods: tuple[str, ...], **options: Any
         raise click.UsageError("give EXP and DIR, or --log-probs with --tokens and --lang")
     exp, data, *_ = *folders, None, None
     names = [name.strip() for listed in methods for name in listed.split(",")]
-    job = DecodeJob(exp=exp, data=data, settings=settings, methods=names, **options)
-    results, skipped = job.run()
-    swept = job.sweep or len(job.lm_scales) > 1 or len(job.word_penalties) > 1
+    job = DecodeJob(exp, data, settings=read_settings(None, settings), methods=names, **options)
+    results, skipped = decode(job)
     for (method, weights), score, unit in results:
         line = score.kaldi_line(unit)
-        if len(results) > 1 or swept:
+        if len(results) > 1 or job.grid.has_choice:
             line += f" {method} lm_scale={weights.lm_scale:g} word_penalty={weights.word_penalty:g}"
         click.echo(line + (" (tokens, not words)" if unit == "token" else ""))
     if skipped:

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 _CHUNK_BYTES = 5120  # 160 ms
 
 _rescoring_options = together(
+    click.option("--method", metavar="NAME", help="As for `decode`.  [default: the model's own]"),
+    click.option("--lang", type=INPUT, help="Decode with this lang folder, not the model's own."),
     click.option("--rescore-lm", type=INPUT, help="A larger ARPA model for rescoring."),
     click.option("--neural-lm", metavar="NAME", help="From `lm train-neural`, or Hugging Face."),
 )
@@ -40,12 +42,15 @@ _rescoring_options = together(
     show_default=True,
     help="text and json print one line a file; json and ctm have times and confidences.",
 )
+@click.option("--out", type=INPUT, help="Write one file a recording in this folder.")
 @click.option("--stream", is_flag=True, help="Read 16 kHz 16-bit mono PCM from standard input.")
 @click.option("--boost", type=INPUT, help="Phrases to favour, one a line.")
 @click.option("--grammar", type=INPUT, help="The only phrases to recognise: one a line, or JSGF.")
 @_rescoring_options
 @recognizer_options
-def command(exp: Path, audio: tuple[Path, ...], form: str, stream: bool, **options: Any) -> None:
+def command(
+    exp: Path, audio: tuple[Path, ...], form: str, out: Path | None, stream: bool, **options: Any
+) -> None:
     """Turn AUDIO files into words with the model in EXP.
 
     A file that cannot be read is named and skipped, and the exit status is then 1.
@@ -54,22 +59,22 @@ def command(exp: Path, audio: tuple[Path, ...], form: str, stream: bool, **optio
         raise click.UsageError("give either AUDIO files or --stream")
     if stream and form not in ("text", "json"):
         raise click.UsageError("--stream prints text or json")
+    if stream and out:
+        raise click.UsageError("--stream prints its lines; leave out --out")
+    if audio[1:] and form in ("srt", "vtt") and out is None:
+        raise click.UsageError(f"--format {form} holds one recording; give --out for several")
     recognizer = load_recognizer(exp, **options)
     if stream:
         _stream(recognizer, form)
         return
-    for name, transcript in _transcripts(recognizer, audio, form in ("json", "ctm")):
-        match form:
-            case "text":
-                click.echo(transcript.text)
-            case "json":
-                click.echo(output_formats.json_line(transcript, file=name), nl=False)
-            case "ctm":
-                click.echo(output_formats.ctm(transcript, Path(name).stem), nl=False)
-            case "srt":
-                click.echo(output_formats.srt(transcript), nl=False)
-            case "vtt":
-                click.echo(output_formats.vtt(transcript), nl=False)
+    names = output_formats.distinct_names(audio)
+    for path, transcript in _transcripts(recognizer, audio, form in ("json", "ctm")):
+        name = click.format_filename(names[path])
+        content = output_formats.render(form, transcript, name, file=click.format_filename(path))
+        if out is None:
+            click.echo(content, nl=False)
+        else:
+            output_formats.write(out, name, form, content)
 
 
 @click.command("find", context_settings={"show_default": True})
@@ -98,9 +103,9 @@ def find(
     from snowfall_like.decoding.vocabulary.keywords import Keywords
 
     wanted = Keywords(keywords, options["encoding"])
-    for name, transcript in _transcripts(
-        load_recognizer(exp, boost=keywords, **options), audio, True
-    ):
+    recognizer = load_recognizer(exp, boost=keywords, **options)
+    for path, transcript in _transcripts(recognizer, audio, True):
+        name = click.format_filename(path)
         for hit in (hit for hit in wanted.hits(transcript) if hit.score >= threshold):
             if as_json:
                 head = {"format_version": output_formats.FORMAT_VERSION, "file": name}
@@ -113,12 +118,12 @@ def find(
 
 def _transcripts(
     recognizer: "Recognizer", audio: Sequence[Path], confidence: bool
-) -> Iterator[tuple[str, "Transcript"]]:
-    """Each file's name and words. If any file was skipped, the program exits after the last."""
+) -> Iterator[tuple[Path, "Transcript"]]:
+    """Each file and its words. If any file was skipped, the program exits after the last."""
     skipped = 0
     for path in audio:
         try:
-            yield click.format_filename(path), recognizer.transcribe(path, confidence=confidence)
+            yield path, recognizer.transcribe(path, confidence=confidence)
         except InputError as error:
             # A fault of the model or the graph would come again with every file.
             if len(audio) == 1 or error.path != path:

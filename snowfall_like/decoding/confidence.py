@@ -6,13 +6,12 @@ pooled. A lattice cannot doubt a word that has no rival in the graph, which is w
 the vocabulary turns into; the network's own disagreement with the word's tokens covers that case.
 """
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.decode_config import DecodeConfig, SearchConfig
 from snowfall_like.decoding.search import Search
 from snowfall_like.decoding.word_times import Span
 from snowfall_like.graphs.graph import Graph
@@ -29,7 +28,9 @@ def with_confidences(
 ) -> list[Span]:
     """For the words of a path through `log_probs` (T, V) that reads `tokens` (T,)."""
     max_active = max(min(config.max_active, config.confidence_max_active), config.min_active + 1)
-    wide = dataclasses.replace(config, output_beam=config.confidence_beam, max_active=max_active)
+    beams = config.search_beam, config.confidence_beam, config.min_active, max_active
+    scale, penalty = config.trial("best-path").weights
+    wide = SearchConfig(scale, penalty, *beams)
     lattice = Search(graph, wide).advance(log_probs).lattice()
     marked = lattice.words > 0
     posteriors = lattice.posteriors(config.confidence_scale)[marked]

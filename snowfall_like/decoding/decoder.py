@@ -1,68 +1,301 @@
-"""`Decoder`: any CTC or MMI model's scores in, words out."""
+"""`Decoder`: any CTC or MMI model's scores in, words out.
 
+    scores → sentences → search and rescoring → word ids → frames of words → `Transcript`
+
+Its first three methods are the public ones. The others are the steps that `Recognizer` and the
+`decode` command take too, on blocks of finite (frames, tokens) float32 with the blank in column 0.
+"""
+
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.decoding.frame_scores import ScoreReader, unpadded
+from snowfall_like.decoding import decode_config
+from snowfall_like.decoding.confidence import with_confidences
+from snowfall_like.decoding.decode_config import AlignConfig, DecodeConfig, Trial, take
+from snowfall_like.decoding.forced_alignment import best_alignment, force_alignment
+from snowfall_like.decoding.frame_scores import ScoreReader, as_array, unpadded
+from snowfall_like.decoding.lattices.epsilon_removal import remove_epsilons
 from snowfall_like.decoding.lattices.lattice import Lattice
-from snowfall_like.decoding.methods import Methods, joined_lattice
-from snowfall_like.decoding.pipeline import Clock, Pipeline, warn_of_partial
-from snowfall_like.decoding.transcript import Transcript
+from snowfall_like.decoding.lexicon_free import TokenSpeller, bigram_graph
+from snowfall_like.decoding.loose_alignment import align_loosely
+from snowfall_like.decoding.search import Search, k2_search
+from snowfall_like.decoding.second_pass import SecondPass, consensus, stages
+from snowfall_like.decoding.segmented_search import SegmentedSearch, Sentence, joined_lattice
+from snowfall_like.decoding.transcript import Phone, Transcript, Word, is_shown
+from snowfall_like.decoding.vocabulary.adapt import AdaptConfig, adapt_lang
+from snowfall_like.decoding.word_times import Span, onset_times, timed_words, word_spans
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.kernels.threads import map_threads
 from snowfall_like.lang.lang_dir import Lang
+from snowfall_like.lang.lexicon import UNKNOWN_WORD, Pronunciation
+from snowfall_like.lang.open_vocabulary import SPELT
+
+logger = logging.getLogger(__name__)
+
+# The duration of the audio so far. It is asked for late, as blocks may still be on their way.
+Clock = Callable[[], float]
 
 
 class Decoder:
     """`Decoder(lang, frame_seconds=0.02).decode(log_probs, lengths)` gives timed words.
 
     Scores are log-probabilities, logits or probabilities, as torch or numpy floats on any device.
-    Their columns are in the order of the tokens that `lang` was built with, unless `tokens=` names
-    them or `blank=` gives the blank's column. `device=` places a neural LM and k2's search. The
-    other `settings` are those of the `decode` command, such as `lm_scale`, `rescore_lm` or `boost`.
+
+    Args:
+        lang: the words, their spellings and their LM, from `Lang.build` or `Lang.load`.
+        frame_seconds: the step between frames of the scores. Without it, every time in a transcript
+            is None, no utterance is cut, and alignment and confidences are errors.
+        bigram: `criterion.bigram`, or its (V, V) log-probabilities, to decode with no word LM.
+            It makes `lexicon-free` the default method.
+        tokens: the names of the columns, if they are not in the order that `lang` was built with.
+        blank: or only the blank's column.
+        device: where a neural LM and k2's search run.
+        settings: those of the search and of alignment, such as `lm_scale`, `rescore_lm` or `boost`;
+            see docs/decoding.md. An LM is read when it is first needed.
     """
 
-    def __init__(self, lang: Lang, *, frame_seconds: float = 0.04, **settings: Any) -> None:
+    def __init__(
+        self,
+        lang: Lang,
+        *,
+        frame_seconds: float | None = None,
+        bigram: Any = None,
+        tokens: Any = None,
+        blank: int | None = None,
+        device: Any = "cpu",
+        **settings: Any,
+    ) -> None:
         if not isinstance(lang, Lang):
             raise InputError(f"lang is a {type(lang).__name__}; use Lang.load or Lang.build")
-        if not 0 < frame_seconds < math.inf:
+        if frame_seconds is not None and not 0 < frame_seconds < math.inf:
             raise InputError(f"frame_seconds must be finite and above 0, not {frame_seconds}")
-        self._read = ScoreReader(lang, settings.pop("tokens", None), settings.pop("blank", None))
-        device = settings.pop("device", "cpu")
-        config = DecodeConfig.from_stored({}, **settings)
-        self._pipeline = Pipeline(Methods(lang, config, device), frame_seconds)
+        self.frame_seconds, self._device = frame_seconds, device
+        decode_config.check_keys(settings)
+        for key in settings:
+            if key not in decode_config.DECODER_KEYS:
+                raise InputError(f"{key} applies to audio, and not to scores; leave it out")
+            if key.endswith("_seconds"):
+                self._frame_seconds_for(key)
+        settings = decode_config.overridden({}, settings)
+        has_words = any(map(settings.get, decode_config.WORD_LISTS))
+        if not has_words and (bigram is not None or not lang.has_lm):
+            settings.setdefault("method", "lexicon-free")
+        self.config = config = take(DecodeConfig, settings)
+        weights = config.trial("best-path").weights._asdict()
+        self._align_config = take(AlignConfig, settings | weights)
+        self.check_method(config.method)
+
+        self._read, self._bigram = ScoreReader(lang, tokens, blank), _checked_bigram(bigram, lang)
+        self.speller = TokenSpeller(lang.tokens, lang.separator)
+        if config.grammar:
+            from snowfall_like.decoding.vocabulary.grammar_lang import grammar_lang
+
+            self.lang = grammar_lang(lang, config)
+        else:
+            files = AdaptConfig(encoding=config.encoding)
+            self.lang = adapt_lang(lang, config.words, config.boost, config=files)
+        self._second_pass = SecondPass(lang, self.lang, config, device)
+        self._k2_searches: dict[Graph, Any] = {}
 
     def decode(
         self, log_probs: Any, lengths: Any = None, *, confidence: bool = False
     ) -> list[Transcript]:
-        """For (N, T, V) with N lengths in any order, or a list of (T, V).
+        """A transcript for each utterance.
 
-        Word confidences cost a second search.
+        Args:
+            log_probs: (N, T, V), or a list of (T, V).
+            lengths: (N,) numbers of frames, in any order. Without them every frame counts.
+            confidence: give each word a confidence, which costs a second search.
         """
-        pipeline = self._pipeline
+        if confidence:
+            self._frame_seconds_for("confidence=True")
         utterances = self._checked(unpadded(log_probs, lengths))
+        cut = map_threads(lambda scores: list(self.sentences([scores])), utterances)
+        found = self.choose([*chain(*cut)], self.config.trial(self.config.method))
         transcripts = [
-            pipeline.transcript(sentences, self._clock(scores), confidence)
-            for sentences, scores in zip(pipeline.decode_batch(utterances), utterances, strict=True)
+            self._transcript(((s, found[s]) for s in sentences), self._clock(scores), confidence)
+            for sentences, scores in zip(cut, utterances, strict=True)
         ]
         warn_of_partial([f"utterance {i}" for i, t in enumerate(transcripts) if not t.complete])
         return transcripts
 
     def lattice(self, log_probs: Any) -> Lattice:
-        """The word lattice of one utterance's (T, V), rescored if the method rescores."""
-        methods, (trial,) = self._pipeline.methods, self._pipeline.methods.trials
-        sentences = list(self._pipeline.sentences(self._checked([log_probs])))
-        stages = methods.stages(trial.method) or ["lattices"]
-        methods.lattices(sentences, stages)
-        return joined_lattice(sentences, stages[-1]).weighted(trial.weights)
+        """The word lattice of one utterance's (T, V) `log_probs`, rescored if the method does."""
+        method, weights = self.config.trial(self.config.method)
+        sentences = list(self.sentences(self._checked([log_probs])))
+        for stage in stages(method, self.config):
+            self.add_lattices(sentences, stage)
+        return joined_lattice(sentences, stage).weighted(weights)
 
     def align(self, log_probs: Any, text: str) -> Transcript:
-        """The times of the words of `text` in (T, V). InputError if they do not fit."""
+        """The times of the words of `text` in (T, V) `log_probs`. InputError if they do not fit."""
         (scores,) = self._checked([log_probs])
-        return self._pipeline.align([scores], text, self._clock(scores))
+        return self.align_blocks([scores], text, self._clock(scores))
+
+    def check_method(self, method: str) -> None:
+        """Refuse a method that these settings cannot serve."""
+        config = self.config
+        if method == "oracle":
+            raise InputError("the oracle needs reference transcripts; use `snowfall-like decode`")
+        if method in ("nbest-rescore", "lattice-rescore") and not config.rescore_lm:
+            raise InputError(f"{method} needs a larger LM; give one with --rescore-lm ARPA")
+        if method == "neural-rescore" and not config.neural_lm:
+            raise InputError("neural-rescore needs a model; give one with --neural-lm NAME")
+        if config.grammar and (config.boost or method != "best-path"):
+            message = "a grammar takes the place of the LM"
+            raise InputError(f"{message}; leave out --boost, other LMs and other methods")
+
+    def load(self, method: str) -> None:
+        """Read the graph and the LMs that `method` needs, and not in the middle of the work."""
+        self._graph(method)
+        self._second_pass.load(stages(method, self.config))
+
+    def sentences(self, scores: Iterable[np.ndarray]) -> Iterator[Sentence]:
+        """An utterance of up to `whole_seconds` is one sentence. A longer one is cut."""
+        blocks, held, frames, step = iter(scores), [], 0, self.frame_seconds
+        for block in blocks:
+            held.append(block)
+            frames += len(block)
+            if step and frames * step > self.config.whole_seconds:
+                search = SegmentedSearch(self.lang, self.config, step)
+                yield from chain.from_iterable(map(search.advance, chain(held, blocks)))
+                yield from search.finish()
+                return
+        yield Sentence(np.concatenate(held))
+
+    def add_lattices(self, sentences: Sequence[Sentence], stage: str) -> None:
+        """Give each sentence that has none its lattice of `stage`. It has those before."""
+        if not (lacking := [sentence for sentence in sentences if stage not in sentence.lattices]):
+            return
+        if stage == "lattices":
+            found = self._first_pass(lacking)
+        else:
+            found = self._second_pass.rescore([s.lattices for s in lacking], stage, self.config)
+        for sentence, lattice in zip(lacking, found, strict=True):
+            sentence.lattices[stage] = lattice
+            sentence.complete &= lattice.complete
+
+    def choose(
+        self, sentences: Sequence[Sentence], trial: Trial, from_lattices: bool = False
+    ) -> dict[Sentence, list[int]]:
+        """Each sentence's word ids, on all threads. `best-path` too may be read `from_lattices`."""
+        # The longest go first, so that no thread is left alone with one at the end.
+        sentences = sorted(sentences, key=lambda sentence: -len(sentence.log_probs))
+        if trial.method == "lexicon-free" or (trial.method == "best-path" and not from_lattices):
+            found = self._best_paths(sentences, trial)
+        else:
+            for stage in stages(trial.method, self.config):
+                self.add_lattices(sentences, stage)
+            lattices = (sentence.lattices[stage].weighted(trial.weights) for sentence in sentences)
+            by_risk = partial(consensus, config=self.config)
+            pick: Any = by_risk if trial.method == "consensus" else Lattice.best_words
+            found = map_threads(pick, lattices)
+        return dict(zip(sentences, found, strict=True))
+
+    def words(self, sentence: Sentence, ids: list[int], trial: Trial) -> list[str]:
+        """The words that a transcript would have for what `trial` chose, without their times."""
+        if trial.method == "lexicon-free":
+            names = [name for name, _ in self.speller(ids)]
+        elif SPELT in (names := [self.lang.words[word] for word in ids]):
+            names = [span.word for span in self.spans(sentence, ids, trial)]
+        return list(filter(is_shown, names))
+
+    def spans(
+        self, sentence: Sentence, ids: list[int], trial: Trial, confidence: bool = False
+    ) -> list[Span]:
+        """The words that `trial` chose, in frames of the whole utterance."""
+        lang, path = self.lang, sentence.paths.get(trial)
+        spellings: Iterator[Sequence[Pronunciation]]
+        if trial.method == "lexicon-free":
+            spelt, path, confidence = self.speller(ids), None, False
+            words, spellings = [word for word, _ in spelt], ((Pronunciation(t),) for _, t in spelt)
+        else:
+            words = [lang.words[word] for word in ids]
+            spellings = (lang.lexicon.pronunciations(word) for word in words)
+        if not words:
+            return []
+        if path is None or path.words != ids:
+            free = [number for number, word in enumerate(words, 1) if word == SPELT]
+            path = best_alignment(sentence.log_probs, [*spellings], lang, self._align_config, free)
+        spans = word_spans(path, words, lang)
+        if confidence:
+            arguments = lang.search_graph(), self._frame_seconds_for("a confidence"), self.config
+            spans = with_confidences(spans, ids, sentence.log_probs, path.tokens, *arguments)
+        return [span.shifted(sentence.start) for span in spans] if sentence.start else spans
+
+    def transcribe(
+        self, sentences: Iterable[Sentence], clock: Clock, confidence: bool
+    ) -> Transcript:
+        """Sentences are decoded one at a time, and not kept."""
+        trial = self.config.trial(self.config.method)
+        found = ((sentence, self.choose([sentence], trial)[sentence]) for sentence in sentences)
+        return self._transcript(found, clock, confidence)
+
+    def stream(
+        self, scores: Iterable[np.ndarray], clock: Clock, confidence: bool
+    ) -> Iterator[tuple[bool, Transcript]]:
+        """(final, transcript) for the words since the last final one. Only finals are rescored."""
+        step = self._frame_seconds_for("a stream")
+        search, shown = SegmentedSearch(self.lang, self.config, step), ""
+        self.load(self.config.method)
+
+        def settled_time() -> float:
+            return float(onset_times(search.settled_frames, step, self._align_config))
+
+        for block in scores:
+            if (final := self.transcribe(search.advance(block), settled_time, confidence)).words:
+                yield True, final
+                shown = ""
+            if (unsettled := self._timed(search.unsettled(), clock, False)).text != shown:
+                yield False, unsettled
+                shown = unsettled.text
+        if not (final := self.transcribe(search.finish(), clock, confidence)).complete:
+            warn_of_partial(["the stream"])
+        yield True, final
+
+    def align_blocks(self, scores: Iterable[np.ndarray], text: str, clock: Clock) -> Transcript:
+        step, config = self._frame_seconds_for("alignment"), self._align_config
+        if config.loose:
+            return align_loosely(np.concatenate([*scores]), text, self.lang, step, clock(), config)
+        return self._timed(force_alignment(scores, text, self.lang, step, config), clock, True)
+
+    def _transcript(
+        self, found: Iterable[tuple[Sentence, list[int]]], clock: Clock, confidence: bool
+    ) -> Transcript:
+        trial, spans, complete = self.config.trial(self.config.method), [], True
+        for sentence, ids in found:
+            spans += self.spans(sentence, ids, trial, confidence)
+            complete &= sentence.complete
+        return self._timed(spans, clock, complete)
+
+    def _timed(self, spans: list[Span], clock: Clock, complete: bool) -> Transcript:
+        names, seconds = [*self.lang.tokens, UNKNOWN_WORD], None
+        if self.frame_seconds is None:
+            phones = [Phone(name, None, None) for name in names]
+            words = tuple(
+                Word(span.word, None, None, phones=tuple(phones[token] for token in span.tokens))
+                for span in spans
+            )
+        else:
+            seconds = clock()
+            words = timed_words(spans, names, self.frame_seconds, seconds, self._align_config)
+        # An aligned text keeps all that it has written.
+        shown = (word for word in words if word.written is not None or is_shown(word.word))
+        return Transcript(tuple(shown), seconds, complete)
+
+    def _frame_seconds_for(self, purpose: str) -> float:
+        if self.frame_seconds is None:
+            message = f"{purpose} needs the step between the model's output frames"
+            raise InputError(f"{message}; give it as in Decoder(lang, frame_seconds=0.02)")
+        return self.frame_seconds
 
     def _checked(self, utterances: Sequence[Any]) -> list[np.ndarray]:
         checked = []
@@ -74,4 +307,75 @@ class Decoder:
         return checked
 
     def _clock(self, scores: np.ndarray) -> Clock:
-        return lambda: round(len(scores) * self._pipeline.frame_seconds, 6)
+        return lambda: round(len(scores) * self._frame_seconds_for("a duration"), 6)
+
+    def _graph(self, method: str) -> Graph:
+        return self._bigram_graph if method == "lexicon-free" else self.lang.search_graph()
+
+    @cached_property
+    def _bigram_graph(self) -> Graph:
+        if self._bigram is None:  # a CTC model has learned the token prior itself
+            return bigram_graph(np.zeros((len(self.lang.tokens),) * 2), "standard")
+        return bigram_graph(self._bigram, self.lang.topology)
+
+    def _best_paths(self, sentences: Sequence[Sentence], trial: Trial) -> list[list[int]]:
+        graph, config = self._graph(trial.method), self.config.steered_by(trial.weights)
+
+        def search(sentence: Sentence) -> list[int]:
+            if trial not in sentence.paths:
+                path = Search(graph, config).advance(sentence.log_probs).best_path()
+                sentence.paths[trial] = path
+                sentence.complete &= path.complete
+            return sentence.paths[trial].words
+
+        if self.config.search == "k2":
+            return [lattice.best_words() for lattice in self._by_k2(sentences, trial)]
+        return map_threads(search, sentences)
+
+    def _first_pass(self, sentences: Sequence[Sentence]) -> list[Lattice]:
+        graph, config, symbols = self.lang.search_graph(), self.config, self.lang.words
+
+        def search(sentence: Sentence) -> Lattice:
+            searched = Search(graph, config).advance(sentence.log_probs)
+            lattice = searched.lattice()
+            sentence.narrowed_frames = searched.narrowed_frames
+            return lattice
+
+        def by_word(lattice: Lattice) -> Lattice:
+            return remove_epsilons(replace(lattice, symbols=symbols), config.output_beam)
+
+        if config.search == "fused":
+            return map_threads(lambda sentence: by_word(search(sentence)), sentences)
+        # k2 narrows its beam past max_active and tells nobody, so the fused search counts the
+        # frames where that happens, on one sentence of each batch.
+        search(sentences[0])
+        trial = Trial("best-path", config.search_weights)
+        return map_threads(by_word, self._by_k2(sentences, trial))
+
+    def _by_k2(self, sentences: Sequence[Sentence], trial: Trial) -> list[Lattice]:
+        if (graph := self._graph(trial.method)) not in self._k2_searches:
+            self._k2_searches[graph] = k2_search(graph, self._device)
+        scores, config = [s.log_probs for s in sentences], self.config.steered_by(trial.weights)
+        lattices = self._k2_searches[graph](scores, config)
+        for sentence, lattice in zip(sentences, lattices, strict=True):
+            sentence.complete &= lattice.complete
+        return lattices
+
+
+def _checked_bigram(bigram: Any, lang: Lang) -> np.ndarray | None:
+    if bigram is None:
+        return None
+    table = as_array(bigram.log_probs() if hasattr(bigram, "log_probs") else bigram)
+    if table.shape != (shape := (len(lang.tokens),) * 2):
+        message = f"bigram is {table.shape}, and the lang's tokens need {shape}"
+        raise InputError(f"{message}; give the criterion's bigram over the same tokens")
+    return table
+
+
+def warn_of_partial(names: Sequence[object]) -> None:
+    if names:
+        logger.warning(
+            "no path reached a final state in %s%s, so this is the best partial result; the audio "
+            "may end inside a word, or search_beam may be too narrow",
+            *(", ".join(map(str, names[:5])), f" and {len(names) - 5} more" if names[5:] else ""),
+        )

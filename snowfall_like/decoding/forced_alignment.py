@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.decoding.decode_config import DecodeConfig, SearchConfig
+from snowfall_like.decoding.decode_config import AlignConfig, SearchConfig
 from snowfall_like.decoding.search import BestPath, Search
 from snowfall_like.decoding.word_times import Span, word_spans
 from snowfall_like.graphs.token_graph import TokenGraph
@@ -66,7 +66,7 @@ def force_alignment(
     text: str,
     lang: Lang,
     frame_seconds: float,
-    config: DecodeConfig,
+    config: AlignConfig,
 ) -> list[Span]:
     """Align `text` to blocks of (frames, tokens) scores, or say why it does not fit."""
     words = text_words(text, lang)
@@ -101,7 +101,7 @@ def best_alignment(
     log_probs: np.ndarray,
     spellings: Spellings,
     lang: Lang,
-    config: DecodeConfig,
+    config: AlignConfig,
     spelt: Sequence[int] = (),
     more_arcs: Iterable[Arc] = (),
 ) -> BestPath:

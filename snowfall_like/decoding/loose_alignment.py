@@ -19,7 +19,7 @@ from itertools import combinations_with_replacement, groupby, pairwise
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.decode_config import AlignConfig
 from snowfall_like.decoding.forced_alignment import TextWord, best_alignment, text_words
 from snowfall_like.decoding.search import Search
 from snowfall_like.decoding.transcript import Passage, Transcript
@@ -45,7 +45,7 @@ def align_loosely(
     lang: Lang,
     frame_seconds: float,
     seconds: float,
-    config: DecodeConfig,
+    config: AlignConfig,
 ) -> Transcript:
     """The words of `text` that are in the (frames, tokens) scores, and what does not match."""
     words = text_words(text, lang)
@@ -89,7 +89,7 @@ def _scale(scores: np.ndarray, speech: np.ndarray) -> float:
 
 
 def _cuts(
-    scores: np.ndarray, words: list[TextWord], heads: list[int], lang: Lang, config: DecodeConfig
+    scores: np.ndarray, words: list[TextWord], heads: list[int], lang: Lang, config: AlignConfig
 ) -> list[tuple[int, int]]:
     """The edges of the pieces, each as the number of a written word and its first frame."""
     cuts, known = [(0, 0)], [place for place, word in enumerate(words) if word.known]
@@ -136,7 +136,7 @@ def _align_piece(
     words: list[TextWord],
     lang: Lang,
     frame_seconds: float,
-    config: DecodeConfig,
+    config: AlignConfig,
 ) -> tuple[dict[int, Span], np.ndarray]:
     """The words found, by their places in `words`, and which frames are in a gap."""
     # Two further tokens. A gap's is as good as the blank in a pause, so it can last for hours.

@@ -1,6 +1,7 @@
 """The fused search of one utterance or stream. It needs no k2, and lets go of the GIL."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,3 +101,16 @@ class Search:
             weights=config.search_weights,
             complete=complete,
         )
+
+
+def k2_search(
+    graph: Graph, device: Any = "cpu"
+) -> Callable[[Sequence[np.ndarray], SearchConfig], list[Lattice]]:
+    """A function that finds by k2, for each of a batch of (T, V), what `Search.lattice` finds."""
+    from snowfall_like.engines.k2.search import K2Search
+
+    search = K2Search(graph, device)
+    return lambda utterances, config: [
+        Lattice.from_arcs(*columns, weights=config.search_weights, complete=complete)
+        for columns, complete in search.lattices(utterances, config.search_weights, config.beams)
+    ]

@@ -6,15 +6,35 @@ the frames after that gap are searched again. Every frame belongs to exactly one
 word crosses a cut, so none is lost or doubled.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
 import numpy as np
 
 from snowfall_like.decoding.decode_config import DecodeConfig, Trial
-from snowfall_like.decoding.methods import Sentence
+from snowfall_like.decoding.lattices.lattice import Lattice
 from snowfall_like.decoding.search import BestPath, Search
 from snowfall_like.decoding.word_times import Span, word_spans
 from snowfall_like.lang.lang_dir import Lang
 
 _PAUSES_IN_A_PHRASE = 3
+
+
+@dataclass(eq=False)
+class Sentence:
+    """Frames that are searched as one sentence of the LM, and what has been found in them."""
+
+    log_probs: np.ndarray
+    start: int = 0  # its first frame in the utterance
+    complete: bool = True  # every search reached a final state
+    paths: dict[Trial, BestPath] = field(default_factory=dict)
+    lattices: dict[str, Lattice] = field(default_factory=dict)  # after each stage
+    narrowed_frames: int | None = None  # by max_active, if the search for its lattice counted them
+
+
+def joined_lattice(utterance: Sequence[Sentence], stage: str = "lattices") -> Lattice:
+    return reduce(Lattice.followed_by, (sentence.lattices[stage] for sentence in utterance))
 
 
 class SegmentedSearch:
@@ -26,7 +46,7 @@ class SegmentedSearch:
         self._lookahead = round(config.lookahead_seconds / frame_seconds)
         self._pause = round(config.pause_seconds / frame_seconds)
         # Half of a grammar's phrase waits a while for its rest.
-        self._longest_pause = self._pause * (1 if config.grammar is None else _PAUSES_IN_A_PHRASE)
+        self._longest_pause = self._pause * (_PAUSES_IN_A_PHRASE if config.grammar else 1)
         self._blanks: int | None = None  # frames since the network last chose a token
         self._search = Search(lang.search_graph(), config)
         self.settled_frames = 0

@@ -1,20 +1,24 @@
 """What recognition and alignment return. Times are seconds from the start of the audio."""
 
 from dataclasses import dataclass, replace
+from typing import Any
+
+# None from a `Decoder` that was given no `frame_seconds`.
+Seconds = float | Any
 
 
 @dataclass(frozen=True)
 class Phone:
     phone: str
-    start: float
-    end: float
+    start: Seconds
+    end: Seconds
 
 
 @dataclass(frozen=True)
 class Word:
     word: str
-    start: float
-    end: float
+    start: Seconds
+    end: Seconds
     confidence: float | None = None  # from 0 to 1; None where it was not computed
     phones: tuple[Phone, ...] = ()
     # From alignment, the word as the text has it. Of "well-known," WELL has all, and KNOWN "".
@@ -30,8 +34,15 @@ class Passage:
 
 @dataclass(frozen=True)
 class Transcript:
+    """The words of one utterance.
+
+    `text` is the words with spaces between them. Each of `words` has its `word`, `start`, `end`,
+    `confidence` and `phones`, and each phone its `phone`, `start` and `end`. Those times and
+    `duration` are seconds, or None from a `Decoder` that was given no `frame_seconds`.
+    """
+
     words: tuple[Word, ...]
-    duration: float
+    duration: Seconds
     complete: bool = True  # false if the search reached no final state, or has not ended yet
     # From loose alignment: text that was not found, with the times between its neighbours,
     unspoken: tuple[Passage, ...] = ()
@@ -53,3 +64,8 @@ class Transcript:
 
     def __str__(self) -> str:
         return self.text
+
+
+def is_shown(word: str) -> bool:
+    """Noises and the unknown word are never written."""
+    return word.upper() not in ("", "<UNK>")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.decode_config import AlignConfig
 from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.transcript import Phone, Word
 from snowfall_like.lang.lang_dir import Lang
@@ -53,7 +53,7 @@ def word_spans(path: BestPath, words: Sequence[str], lang: Lang) -> list[Span]:
     return spans
 
 
-def onset_times(frames: ArrayLike, frame_seconds: float, config: DecodeConfig) -> np.ndarray:
+def onset_times(frames: ArrayLike, frame_seconds: float, config: AlignConfig) -> np.ndarray:
     """When the sound of a token that begins on each of `frames` began."""
     seconds = np.multiply(frames, frame_seconds)
     return (seconds - np.minimum(config.onset_lag_seconds, seconds / 2)).round(3)
@@ -64,7 +64,7 @@ def timed_words(
     token_names: Sequence[str],
     frame_seconds: float,
     limit: float,
-    config: DecodeConfig,
+    config: AlignConfig,
 ) -> tuple[Word, ...]:
     """Words that do not overlap and end by `limit` seconds. A word's phones fill it."""
     # Each word's onsets, and then its end.

@@ -10,12 +10,12 @@ import yaml
 from snowfall_like.base.console import console
 from snowfall_like.base.storage import atomic_path, link_or_copy, read_json, write_json
 from snowfall_like.recognition.model_files import (
-    DECODING,
     DESCRIPTION,
     DESCRIPTION_VERSION,
     LANG,
     WEIGHTS,
 )
+from snowfall_like.recognition.stored_decoding import for_another_lang, read_decoding, save_decoding
 from snowfall_like.scoring.bootstrap import compare
 from snowfall_like.scoring.markdown import markdown_table
 from snowfall_like.scoring.wer import read_pairs
@@ -35,8 +35,8 @@ def write_start(init: str, lang: str, out: str, frozen: str | None = None) -> No
         description["model"]["encoder"]["frozen"] = yaml.safe_load(frozen)
     with atomic_path(out) as folder:
         shutil.copytree(lang, folder / LANG, copy_function=link_or_copy)
-        for name in filter(lambda name: Path(init, name).exists(), (WEIGHTS, DECODING)):
-            link_or_copy(Path(init, name), folder / name)
+        link_or_copy(Path(init, WEIGHTS), folder / WEIGHTS)
+        save_decoding(folder, for_another_lang(read_decoding(Path(init))))
         write_json(folder / DESCRIPTION, description, version)
 
 

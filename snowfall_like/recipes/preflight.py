@@ -7,7 +7,7 @@ from typing import Any
 
 from snowfall_like.base.config import build, merged
 from snowfall_like.base.console import console
-from snowfall_like.decoding.decode_config import DecodeConfig, check_method
+from snowfall_like.decoding.decode_config import check_method, check_settings
 from snowfall_like.lm.kneser_ney import NgramConfig
 from snowfall_like.models.encoders import sources
 from snowfall_like.models.encoders.pretrained import PretrainedOptions
@@ -33,7 +33,7 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
         build(NgramConfig, given, section=f"recipe.{name}", path=path)
     if recipe.neural_lm is not None:
         build(TextLmConfig, recipe.neural_lm, section="recipe.neural_lm", path=path)
-    build(DecodeConfig, recipe.decode.options, section="recipe.decode.options", path=path)
+    check_settings(recipe.decode.options, path, "recipe.decode.options")
     for method in recipe.decode.methods:
         check_method(method)
 

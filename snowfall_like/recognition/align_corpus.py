@@ -25,8 +25,11 @@ def alignment_jobs(recognizer: Recognizer, source: Path, encoding: str) -> Itera
             for segment in utterance.segments:
                 yield segment.id, partial(_align_segment, recognizer, utterance, segment)
         return
-    for name, scores, seconds, text in model_scores(recognizer._scorer, PreparedSet(source)):
-        yield name, partial(recognizer._pipeline.align, [scores], text, partial(float, seconds))
+    for name, scores, seconds, text in model_scores(recognizer.scorer, PreparedSet(source)):
+        yield (
+            name,
+            partial(recognizer.decoder.align_blocks, [scores], text, partial(float, seconds)),
+        )
 
 
 def _align_segment(recognizer: Recognizer, utterance: Utterance, segment: Segment) -> Transcript:

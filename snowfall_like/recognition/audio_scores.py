@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like.base.device import to_device
 from snowfall_like.data.front_end import Fbank
-from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.decode_config import AudioConfig
 from snowfall_like.decoding.frame_scores import LOG_ZERO
 from snowfall_like.models.interface import as_model
 from snowfall_like.recognition.levels import level_jumps
@@ -23,7 +23,7 @@ class AudioScorer:
     """From frames of the model's front end to finite (frames, tokens) scores."""
 
     def __init__(
-        self, model: torch.nn.Module, num_tokens: int, config: DecodeConfig, device: torch.device
+        self, model: torch.nn.Module, num_tokens: int, config: AudioConfig, device: torch.device
     ) -> None:
         self.model: Any = as_model(model)
         self.config, self.device, self.front_end = config, device, self.model.front_end

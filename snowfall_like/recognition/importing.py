@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.base.storage import atomic_path, check_replaceable, write_json, write_symbols
+from snowfall_like.base.storage import atomic_path, check_replaceable, write_symbols
 from snowfall_like.lang.lang_dir import lang_without_lm
 from snowfall_like.lang.token_table import TokenTable, token_table
 from snowfall_like.models.encoders import hugging_face
@@ -19,6 +19,8 @@ from snowfall_like.models.registry import LINEAR, ModelConfig, build_model
 from snowfall_like.models.tensors import load_weights
 from snowfall_like.recognition import model_folder
 from snowfall_like.recognition.lang_sources import LangSources, make_lang
+from snowfall_like.recognition.model_files import DECODING_FILES
+from snowfall_like.recognition.stored_decoding import save_decoding
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ _DECODING = {"lm_scale": 0.4, "level_jump_db": 0.0}
 
 def import_model(name: str, out: Path, language: str | None = None, **lm: Any) -> str:
     """Write the model folder `out` and describe it. `lm` has the fields of `LangSources`."""
-    ours = model_folder.WEIGHTS, model_folder.LANG, model_folder.DECODING
+    ours = model_folder.WEIGHTS, model_folder.LANG, model_folder.DECODING, DECODING_FILES
     check_replaceable(out, model_folder.DESCRIPTION, *ours)
     has_lm = lm.get("arpa") or lm.get("lm_text")
     if lm.get("lexicon") and not has_lm:
@@ -67,7 +69,7 @@ def import_model(name: str, out: Path, language: str | None = None, **lm: Any) -
         else:
             lang_without_lm(in_order).save(lang)
         model_folder.write_experiment(folder, model, config, None, lang)
-        write_json(folder / model_folder.DECODING, _DECODING, model_folder.FORMAT_VERSION)
+        save_decoding(folder, _DECODING)
     size = sum(weight.numel() for weight in model.parameters())
     return (
         f"{family} with {size:,} parameters, {len(table.tokens):,} tokens and frames of "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,8 @@ from snowfall_like.base.storage import (
     write_json,
 )
 from snowfall_like.base.textio import StrPath
-from snowfall_like.lang.lang_dir import LangDir
+from snowfall_like.decoding.decode_config import overridden, without
+from snowfall_like.lang.lang_dir import Lang, LangDir
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
@@ -32,6 +34,11 @@ from snowfall_like.recognition.model_files import (
     DESCRIPTION_VERSION,
     LANG,
     WEIGHTS,
+)
+from snowfall_like.recognition.stored_decoding import (
+    for_another_lang,
+    read_decoding,
+    set_decoding_aside,
 )
 
 FORMAT_VERSION = 1
@@ -88,7 +95,7 @@ class Experiment:
     model_config: ModelConfig
     lang: LangDir
     bigram: Tensor | None  # (V, V) log-probabilities; row 0 is the start, column 0 the end
-    decoding: dict[str, Any]
+    decoding: dict[str, Any]  # flat settings, as `read_decoding` gives them
 
     @classmethod
     def load(cls, folder: StrPath, device: str | torch.device = "cpu") -> "Experiment":
@@ -101,12 +108,8 @@ class Experiment:
         with torch.random.fork_rng(devices=[]):
             model = build_model(description.model, len(description.tokens))
         load_weights(model, stored.weights, folder / WEIGHTS, "restore the model's own files")
-        decoding: dict[str, Any] = {}
-        if (folder / DECODING).exists():
-            decoding = read_json(folder / DECODING, FORMAT_VERSION)
-            del decoding["format_version"]
         model = model.to(device).eval()
-        return cls(folder, model, description.model, lang, stored.bigram, decoding)
+        return cls(folder, model, description.model, lang, stored.bigram, read_decoding(folder))
 
     @property
     def lexicon(self) -> Lexicon:
@@ -120,10 +123,22 @@ class Experiment:
     def lang_dir(self) -> Path:
         return self.folder / LANG
 
-    def save_decoding(self, settings: Mapping[str, Any]) -> None:
-        """Store the settings that decoding with this model starts from."""
-        write_json(self.folder / DECODING, settings, FORMAT_VERSION)
-        self.decoding = dict(settings)
+    def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The stored flat settings under those `given`. `lang` is there only if it is another."""
+        stored, lang = self.decoding, given.get("lang")
+        if lang and LangDir(lang).digest != self.search_lang(stored).digest:
+            stored = for_another_lang(stored)
+        settings = overridden(stored, given)
+        is_own = self.search_lang(settings).digest == self.lang.digest
+        return without(settings, "lang") if is_own else settings
+
+    def search_lang(self, settings: Mapping[str, Any]) -> LangDir:
+        """The lang folder that `settings` decode with."""
+        return LangDir(settings["lang"]) if settings.get("lang") else self.lang
+
+    def with_bigram(self, lang: Lang, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """`settings` for a `Decoder`, with P, which is its default only if `lang` has no LM."""
+        return {"method": "best-path" if lang.has_lm else None, "bigram": self.bigram, **settings}
 
 
 def write_experiment(
@@ -137,17 +152,28 @@ def write_experiment(
     folder, lang = Path(folder), LangDir(Path(lang_dir))
     model_config = self_contained(model_config, model)
     description = ModelDescription(model_config, lang.tokens, lang.topology)
+    arrays = to_arrays(model.state_dict(), "model.")
+    if bigram is not None:
+        arrays |= to_arrays({"bigram": bigram.float()})
+    if (folder / DECODING).exists() and not _holds(folder, arrays, lang):
+        set_decoding_aside(folder)  # they were tuned for another model
     if lang.folder.resolve() != (folder / LANG).resolve():
         if (folder / LANG).is_symlink():
             (folder / LANG).unlink()
         with atomic_path(folder / LANG) as scratch:
             hidden = shutil.ignore_patterns(".*")
             shutil.copytree(lang.folder, scratch, copy_function=link_or_copy, ignore=hidden)
-    arrays = to_arrays(model.state_dict(), "model.")
-    if bigram is not None:
-        arrays |= to_arrays({"bigram": bigram.float()})
     write_arrays(folder / WEIGHTS, arrays, FORMAT_VERSION)
     write_json(folder / DESCRIPTION, dataclasses.asdict(description), DESCRIPTION_VERSION)
+
+
+def _holds(folder: Path, arrays: Mapping[str, np.ndarray], lang: LangDir) -> bool:
+    try:
+        stored, own = read_arrays(folder / WEIGHTS, FORMAT_VERSION), LangDir(folder / LANG)
+    except InputError:
+        return False
+    same = stored.keys() == arrays.keys() and own.digest == lang.digest
+    return same and all(np.array_equal(stored[name], arrays[name]) for name in arrays)
 
 
 def self_contained(config: ModelConfig, model: Any) -> ModelConfig:

@@ -2,10 +2,15 @@
 
 import html
 import json
+import os
 import re
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
+from snowfall_like.base.storage import write_text
 from snowfall_like.decoding.transcript import Transcript, Word
 
 FORMAT_VERSION = 1
@@ -13,6 +18,49 @@ FORMAT_VERSION = 1
 _CUE_CHARACTERS, _CUE_SECONDS, _CUE_PAUSE_SECONDS = 42, 6.0, 0.7
 # After the end of a sentence a shorter one will do. There is none after "Mr."
 _SENTENCE_END, _SENTENCE_PAUSE_SECONDS = re.compile(r"[.?!…。？！]\W*$"), 0.2
+
+
+def render(
+    form: str, transcript: Transcript, name: str, phones: bool = False, **identity: Any
+) -> str:
+    """One recording's text in a `--format`. `name` is for a CTM, and `identity` for JSON."""
+    if form == "ctm":
+        return ctm(transcript, name, phones)
+    if form == "textgrid":
+        return textgrid(transcript)
+    if form == "json":
+        return json_line(transcript.as_written(), **identity)
+    return {"srt": srt, "vtt": vtt, "text": "{}\n".format}[form](transcript.as_written())  # type: ignore[operator]
+
+
+def write(folder: Path, name: str, form: str, content: str) -> None:
+    # A name may come from a manifest, and a slash in it must not lead out of the folder.
+    safe = "".join(quote(c, safe="") if c in "/\\%" else c for c in name)
+    suffix = {"text": "txt", "textgrid": "TextGrid"}.get(form, form)
+    write_text(folder / f"{safe}.{suffix}", content)
+
+
+def distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each file's stem, with as much of its folders and then its suffix as tells it from the rest.
+
+    Names still differ once a CTM has made their spaces `_`, and in a file system without case.
+    """
+    options = {}
+    for path in paths:
+        folders = Path(os.path.abspath(path)).parent.parts[1:]
+        starts = range(len(folders), -1, -1)
+        options[path] = [
+            "-".join([*folders[n:], end]) for n in starts for end in (path.stem, path.name)
+        ]
+
+    def folded(name: str) -> str:
+        return "_".join(name.split()).casefold()
+
+    uses = Counter(name for own in options.values() for name in {*map(folded, own)})
+    return {
+        path: next((name for name in own if uses[folded(name)] == 1), f"{own[0]}-{number}")
+        for number, (path, own) in enumerate(options.items(), 1)
+    }
 
 
 def json_line(transcript: Transcript, aligned: bool = False, **identity: Any) -> str:

@@ -1,7 +1,7 @@
 """A trained model put to work on audio: transcription, streaming and alignment."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,12 @@ from snowfall_like.base.device import choose_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE, audio_blocks, mix_down, resample
-from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.decode_config import DECODER_KEYS, AudioConfig, check_keys, take
+from snowfall_like.decoding.decoder import Decoder, warn_of_partial
 from snowfall_like.decoding.frame_scores import as_array
-from snowfall_like.decoding.methods import Methods
-from snowfall_like.decoding.pipeline import Pipeline, warn_of_partial
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.recognition.audio_scores import AudioScorer
-from snowfall_like.recognition.model_folder import DECODING, Experiment
+from snowfall_like.recognition.model_folder import Experiment, check_lang
 
 Audio = StrPath | np.ndarray | torch.Tensor
 _BLOCK_SAMPLES = 30 * SAMPLE_RATE
@@ -32,11 +30,21 @@ class Recognizer:
     fill their type's range.
     """
 
-    def __init__(
-        self, model: torch.nn.Module, lang: Lang, config: DecodeConfig, device: torch.device
-    ) -> None:
-        self._scorer = AudioScorer(model, len(lang.tokens), config, device)
-        self._pipeline = Pipeline(Methods(lang, config, device), self._scorer.frame_seconds)
+    def __init__(self, scorer: AudioScorer, decoder: Decoder) -> None:
+        self.scorer, self.decoder = scorer, decoder
+
+    @classmethod
+    def of(
+        cls, experiment: Experiment, settings: Mapping[str, Any], device: torch.device
+    ) -> "Recognizer":
+        """`settings` are complete, as `Experiment.settings` gives them."""
+        check_keys(settings.keys() - {"lang"})
+        lang, audio = experiment.search_lang(settings), take(AudioConfig, settings)
+        check_lang(experiment.lang.tokens, experiment.topology, lang)
+        scorer = AudioScorer(experiment.model, len(lang.tokens), audio, device)
+        own = {key: value for key, value in settings.items() if key in DECODER_KEYS}
+        own = experiment.with_bigram(lang, own | {"whole_seconds": audio.whole_seconds})
+        return cls(scorer, Decoder(lang, frame_seconds=scorer.frame_seconds, device=device, **own))
 
     @classmethod
     def load(
@@ -48,25 +56,30 @@ class Recognizer:
         device: str = "auto",
         **settings: Any,
     ) -> "Recognizer":
-        """Open the folder that `train` wrote.
+        """Open the folder that `train` or a recipe wrote, to decode as it was scored.
 
-        `words` is a file of new words and `boost` one of phrases to favour. `settings`, such as
-        `lm_scale` or `rescore_lm`, replace those stored with the model; see docs/decoding.md.
+        Args:
+            experiment: the model's folder.
+            words: a file of new words.
+            boost: a file of phrases to favour.
+            device: "auto", "cpu" or "cuda", for the networks.
+            settings: such as `method`, `lm_scale` or `lang`, in place of those that are stored
+                with the model; see docs/decoding.md. An LM is read when it is first needed.
         """
         chosen = choose_device(device)
         loaded = Experiment.load(experiment, chosen)
-        config = stored_config(loaded, {"words": words, "boost": boost, **settings})
-        recognizer = cls(loaded.model, loaded.lang, config, chosen)
-        recognizer._pipeline.methods.bigram = loaded.bigram
-        return recognizer
+        return cls.of(loaded, loaded.settings({"words": words, "boost": boost, **settings}), chosen)
 
     def transcribe(
         self, audio: Audio, sample_rate: int = SAMPLE_RATE, *, confidence: bool = True
     ) -> Transcript:
-        """A file is read piece by piece, however long it is. `sample_rate` is an array's."""
-        blocks, pipeline = _Counted(_blocks(audio, sample_rate)), self._pipeline
-        sentences = pipeline.sentences(self._scores(blocks))
-        transcript = pipeline.transcript(sentences, blocks.seconds, confidence)
+        """The words of `audio`: a file, read piece by piece, or an array at `sample_rate`.
+
+        Without `confidence` the words have none, which saves a second search.
+        """
+        blocks = _Counted(_blocks(audio, sample_rate))
+        sentences = self.decoder.sentences(self._scores(blocks))
+        transcript = self.decoder.transcribe(sentences, blocks.seconds, confidence)
         if not transcript.complete:
             warn_of_partial([audio if isinstance(audio, str | os.PathLike) else "the audio"])
         return transcript
@@ -79,14 +92,14 @@ class Recognizer:
         Yields (final, transcript) for the words since the last final result: a partial one
         whenever they change, and a final one when they are settled and at the end.
         """
-        if not getattr(self._scorer.model, "causal", False):
+        if not getattr(self.scorer.model, "causal", False):
             raise InputError(
                 "this model reads whole utterances and cannot stream; leave out --stream, or "
                 "train one with model.options.causal=true"
             )
         blocks = _Counted(_samples(chunk) for chunk in chunks)
-        scores = self._scorer.streamed(self._scorer.front_end.stream(blocks))
-        yield from self._pipeline.stream(scores, blocks.seconds, confidence)
+        scores = self.scorer.streamed(self.scorer.front_end.stream(blocks))
+        yield from self.decoder.stream(scores, blocks.seconds, confidence)
 
     def align(self, audio: Audio, text: str, sample_rate: int = SAMPLE_RATE) -> Transcript:
         """The times of the words of `text` and their phones. InputError if they do not fit."""
@@ -94,25 +107,10 @@ class Recognizer:
 
     def _align_samples(self, samples: Iterable[np.ndarray], text: str) -> Transcript:
         blocks = _Counted(samples)
-        return self._pipeline.align(self._scores(blocks), text, blocks.seconds)
+        return self.decoder.align_blocks(self._scores(blocks), text, blocks.seconds)
 
     def _scores(self, samples: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        return self._scorer.windowed(self._scorer.front_end.stream(samples))
-
-
-def stored_config(
-    experiment: Experiment, overrides: dict[str, Any], lang: Lang | None = None
-) -> DecodeConfig:
-    """A fault in the model's own settings is told apart from one in `overrides`."""
-    try:
-        DecodeConfig.from_stored(experiment.decoding)
-    except InputError as error:
-        raise InputError(str(error), experiment.folder / DECODING) from None
-    stored = experiment.decoding
-    brings_words = any(overrides.get(name) for name in ("words", "boost", "grammar"))
-    if not (lang or experiment.lang).has_lm and not brings_words:
-        stored = {"method": "lexicon-free", **stored}
-    return DecodeConfig.from_stored(stored, **overrides)
+        return self.scorer.windowed(self.scorer.front_end.stream(samples))
 
 
 class _Counted:

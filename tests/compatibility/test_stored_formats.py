@@ -144,6 +144,14 @@ def test_a_stored_neural_lm_gives_the_same_scores():
     assert found == pytest.approx(list(scores.values()), abs=1e-3)
 
 
+def test_stored_decoding_settings_bring_their_files(stored):
+    shutil.copytree(Path(__file__).with_name("decoding-v2"), stored / "exp", dirs_exist_ok=True)
+    decoder = Recognizer.load(stored / "exp").decoder
+    decoder.load(decoder.config.method)
+    assert decoder.config.trial(decoder.config.method) == ("lattice-rescore", (0.9, 0.5))
+    assert Path(decoder.config.rescore_lm).is_relative_to(stored) and decoder.config.boost
+
+
 def test_loading_never_unpickles(stored):
     found, watching = [], True
     sys.addaudithook(

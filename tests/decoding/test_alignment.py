@@ -33,7 +33,7 @@ def align(lang, said, text, contrast=12):
     """With scores in which a word takes five frames: a blank and its four letters."""
     ids = [token for word in said for token in (0, *map(lang.tokens.index, word))]
     scores = np.where(np.eye(len(lang.tokens))[ids], 0, -contrast).astype(np.float32)
-    return Decoder(lang, loose=True).align(scores, " ".join(text))
+    return Decoder(lang, frame_seconds=FRAME, loose=True).align(scores, " ".join(text))
 
 
 def places(items):
@@ -89,7 +89,9 @@ def test_an_unknown_word_does_not_trap_an_exact_text_that_the_model_hears_badly(
     ids = [token for word in said for token in (0, *map(lang.tokens.index, word))]
     scores = np.where(np.eye(len(lang.tokens))[ids], 0, -12).astype(np.float32)
     scores[:, lang.tokens.index("SPN")] = 1  # always a little likelier than the right token
-    found = Decoder(lang, align_min_active=10).align(scores, " ".join(["1984", *said[1:]]))
+    found = Decoder(lang, frame_seconds=FRAME, align_min_active=10).align(
+        scores, " ".join(["1984", *said[1:]])
+    )
     assert places(found.words)[1:] == [*range(1, 300)]
 
 
@@ -107,7 +109,7 @@ def test_letters_with_a_word_separator_and_the_modified_topology():
     lang = Lang.build(tokens, NAMES, topology="modified")
     scores = np.eye(len(tokens))[[tokens.index(each) for each in "|" + "|".join(said)]] * 12
     text = [*said[:50], *drawn(5, 1), *said[50:80], *said[90:]]
-    found = Decoder(lang, loose=True).align(scores, " ".join(text))
+    found = Decoder(lang, frame_seconds=FRAME, loose=True).align(scores, " ".join(text))
     assert places(found.words) == [*range(80), *range(90, 120)]
     assert places(found.unspoken) == [50] and places(found.untranscribed) == [80]
 

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from snowfall_like import Lang
-from snowfall_like.decoding.decode_config import DecodeConfig, Trial, with_weights
-from snowfall_like.decoding.lattices.lattice import Weights
+from snowfall_like.decoding.decode_config import DecodeConfig, overridden, take
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.scoring.transcripts import read_transcripts
@@ -104,11 +103,10 @@ def test_a_sweep_equals_separate_decodes(decode):
     assert summary("out")["errors"] == 1
 
 
-def test_a_best_path_sweep_reads_one_set_of_lattices(decode):
+def test_a_best_path_sweep_equals_separate_searches(decode):
     np.save("scores/two", spoken("THE CAT IS HERE").clip(max=6.0))
     decode("--ref ref --word-penalty 0,20 output_beam=200 search_beam=200")
     swept = summary("out")
-    assert "lattices" in swept["stage_seconds"]
     for point in swept["sweep"]:
         decode(f"--ref ref --word-penalty {point['word_penalty']} search_beam=200")
         assert summary("out")["errors"] == point["errors"]
@@ -189,6 +187,7 @@ def test_a_bad_file_is_named_and_the_others_are_decoded(decode, tmp_path, conten
         ("--lm-scale 1,-1", "lm_scale must be"),
         ("--lm-scale one", "not a number"),
         ("serch_beam=3", "did you mean 'search_beam'"),
+        ("window_seconds=9", "applies to audio"),
         ("nbest=0", "nbest must be at least 1"),
         ("--ref tokens.txt", "no transcript for 3"),
         ("--log-probs lang", "no .npy files"),
@@ -213,12 +212,12 @@ def test_a_narrowed_beam_is_reported(decode, options, request):
 
 
 def test_stored_weights_apply_by_method_and_yield_to_flags():
-    stored = with_weights({}, Trial("consensus", Weights(0.5, 2.0)))
-    stored = with_weights(stored, Trial("best-path", Weights(0.7, 1.0)))
-    config = DecodeConfig.from_stored(stored, search=None)
-    assert config.search_weights == config.trial("lattice-rescore").weights == (0.7, 1.0)
+    stored = {"lm_scale": 0.7, "methods": {"consensus": {"lm_scale": 0.5, "word_penalty": 2.0}}}
+    config = take(DecodeConfig, overridden(stored, {"search": None}))
+    assert config.search_weights == config.trial("lattice-rescore").weights == (0.7, 0.0)
     assert config.trial("consensus").weights == (0.5, 2.0)
-    assert DecodeConfig.from_stored(stored, lm_scale=3).trial("consensus").weights == (3.0, 2.0)
+    config = take(DecodeConfig, overridden(stored, {"lm_scale": 3}))
+    assert config.trial("consensus").weights == (3.0, 2.0)
 
 
 def test_a_model_is_tuned_on_some_speakers_and_keeps_the_values(demo_run, tmp_path, cli):

@@ -9,6 +9,7 @@ import torch
 from snowfall_like import Decoder, InputError, Lang, Lexicon
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
+from snowfall_like.objectives.bigram import TokenBigram
 from tests.decoding.test_decode_command import SAID, TOKENS, spoken
 
 ONE, TWO = SAID["one"], SAID["two"]
@@ -99,7 +100,7 @@ def test_a_lattice_lists_the_rivals_with_their_frames(lang):
 def test_a_long_utterance_has_one_lattice_over_all_its_sentences(lang):
     pause = spoken("A")[1:].repeat(20, axis=0)
     scores = np.concatenate([spoken(TWO), pause] * 30)
-    decoder = Decoder(lang)
+    decoder = Decoder(lang, frame_seconds=0.04)
     (best,) = decoder.lattice(scores).nbest(1)
     assert best.text == " ".join([TWO] * 30) == decoder.decode([scores])[0].text
     assert best.frames[::4] == tuple(range(4, 1500, 50))
@@ -113,6 +114,24 @@ def test_alignment_needs_no_separator_at_the_ends_and_refuses_another_text(lang)
     ]
     with pytest.raises(InputError, match="does not fit"):
         decoder.align(spoken(TWO), "MAT ON MAT SAT")
+
+
+def test_without_frame_seconds_no_time_is_guessed(lang):
+    (found,) = Decoder(lang).decode([spoken(TWO)])
+    assert (found.text, found.duration) == (TWO, None)
+    parts = [part for word in found.words for part in (word, *word.phones)]
+    assert {(part.start, part.end) for part in parts} == {(None, None)}
+    with pytest.raises(InputError, match="frame_seconds"):
+        Decoder(lang).align(spoken(TWO), TWO)
+    with pytest.raises(InputError, match="frame_seconds"):
+        Decoder(lang).decode([spoken(TWO)], confidence=True)
+
+
+def test_a_bigram_decodes_with_no_word_lm(lang):
+    table, scores = np.zeros((len(TOKENS),) * 2), [spoken("THE ?ADISH")]
+    assert texts(Decoder(lang, bigram=table).decode(scores)) == ["THE MADISH"]
+    table[lang.tokens.index("M"), lang.tokens.index("A")] = -3
+    assert texts(Decoder(lang, bigram=TokenBigram(table)).decode(scores)) == ["THE SADISH"]
 
 
 def test_new_words_reach_a_lang_in_memory(lang, tmp_path):
@@ -170,6 +189,9 @@ def test_bad_scores_are_explained(lang, scores, lengths, message):
         ({"lm_scales": 1}, "did you mean 'lm_scale'"),
         ({"frame_seconds": 0}, "frame_seconds must be"),
         ({"blank": 16}, "one of the 16 columns"),
+        ({"window_seconds": 9}, "window_seconds applies to audio"),
+        ({"pause_seconds": 1}, "pause_seconds needs the step"),
+        ({"bigram": np.zeros((3, 3))}, r"bigram is \(3, 3\)"),
         ({"method": "oracle"}, "needs reference"),
     ],
 )

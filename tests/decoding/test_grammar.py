@@ -9,9 +9,6 @@ import pytest
 import soundfile
 
 from snowfall_like import Decoder, InputError, Lang
-from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.decoding.methods import Methods
-from snowfall_like.decoding.pipeline import Pipeline
 from snowfall_like.decoding.vocabulary.grammar_file import read_grammar
 from snowfall_like.recipes.demo_speech.language import new_sentences
 from tests.decoding.test_decode_command import TOKENS, spoken
@@ -88,12 +85,12 @@ def test_phrases_are_recognised_and_other_speech_gives_no_words(lang, grammar):
 def test_a_stream_has_a_phrase_between_pauses_and_waits_inside_one(lang, grammar):
     parts = "CAT", 20, "IS HERE", 20, "THE ", 20, "RADISH", 20, "THE CAT SAT", 50, "CAT", 20
     scores = np.concatenate([pause(p) if isinstance(p, int) else spoken(p) for p in parts])
-    pipeline = Pipeline(Methods(lang, DecodeConfig.from_stored({}, grammar=grammar)), 0.04)
-    results = pipeline.stream(np.array_split(scores[:, lang.columns], 40), lambda: 99.0, True)
+    decoder = Decoder(lang, frame_seconds=0.04, grammar=grammar)
+    results = decoder.stream(np.array_split(scores[:, lang.columns], 40), lambda: 99.0, True)
     finals = [transcript for final, transcript in results if final and transcript.words]
     assert [transcript.text for transcript in finals] == ["CAT", "THE RADISH", "CAT"]
     assert finals[1].words[0].start == pytest.approx(60 * 0.04, abs=0.05)
-    assert Decoder(lang, grammar=grammar).decode([scores])[0].text == "CAT THE RADISH CAT"
+    assert decoder.decode([scores])[0].text == "CAT THE RADISH CAT"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import torch
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.lattices.epsilon_removal import remove_epsilons
 from snowfall_like.decoding.lattices.lattice import Weights
-from snowfall_like.decoding.search import Search
+from snowfall_like.decoding.search import Search, k2_search
 from snowfall_like.graphs.graph import Graph
 
 WEIGHTS = Weights(0.8, 0.5)
@@ -64,12 +64,10 @@ def fused(graph, utterances):
 
 @pytest.fixture
 def by_k2(k2):
-    from snowfall_like.engines.k2.search import K2Search
-
     def search(graph, utterances):
-        searcher = K2Search(graph)
-        searcher.lattices(utterances[:1], Weights(2.0, 0.0), WIDE.beams)  # must leave no trace
-        return searcher.lattices(utterances, WEIGHTS, WIDE.beams)
+        searcher = k2_search(graph)
+        searcher(utterances[:1], WIDE.steered_by(Weights(2.0, 0.0)))  # must leave no trace
+        return searcher(utterances, WIDE)
 
     return search
 

@@ -1,8 +1,9 @@
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from snowfall_like.decoding.transcript import Passage, Phone, Transcript, Word
-from snowfall_like.recognition.output_formats import ctm, srt, textgrid, vtt
+from snowfall_like.recognition.output_formats import ctm, distinct_names, srt, textgrid, vtt
 
 SAY = Word("SAY", 0.5, 0.75, 0.9, (Phone("S", 0.5, 0.6), Phone("EY", 0.6, 0.75)))
 QUOTED = Word('"A"', 3661.007, 3661.5, None, (Phone("EY", 3661.007, 3661.5),))
@@ -45,3 +46,9 @@ def test_textgrid_tiers_cover_the_audio_and_double_their_quotes():
     assert "intervals: size = 6" in phones
     marked = textgrid(replace(TRANSCRIPT, untranscribed=(Passage("", 2, 9),)))
     assert "\nsize = 3\n" in marked and re.findall(interval, marked)[-2] == ("2", "9", "speech")
+
+
+def test_files_get_the_shortest_names_that_tell_them_apart():
+    expected = {"a/1.flac": "a-1", "b/1.flac": "b-1", "b/2.wav": "2.wav", "b/2.mp3": "2.mp3"}
+    expected |= {"c/talk.wav": "talk", "c/x y.wav": "x y-6", "c/x_y.wav": "x_y-7"}
+    assert [*distinct_names([*map(Path, expected)]).values()] == [*expected.values()]

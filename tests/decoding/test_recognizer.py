@@ -169,6 +169,20 @@ def test_a_bad_file_among_many_is_named_and_skipped(cli, exp, files, tmp_path):
     assert cli("transcribe", exp, *bad, status=2).stdout == ""
 
 
+def test_files_of_one_name_stay_apart(cli, exp, files, tmp_path):
+    paths = [tmp_path / folder / "1.wav" for folder in "ab"]
+    for path, source in zip(paths, files, strict=False):
+        path.parent.mkdir()
+        path.write_bytes(source.read_bytes())
+    rows = cli("transcribe", exp, *paths, "--format=ctm").stdout.splitlines()
+    assert {row.split()[0] for row in rows} == {"a-1", "b-1"}
+    assert "--out" in cli("transcribe", exp, *paths, "--format=vtt", status=2).stderr
+    cli("transcribe", exp, *paths, "--format=vtt", "--out", tmp_path / "out")
+    alone = cli("transcribe", exp, paths[1], "--format=vtt").stdout
+    assert (tmp_path / "out" / "b-1.vtt").read_text() == alone
+    assert (tmp_path / "out" / "a-1.vtt").read_text() != alone
+
+
 def test_a_wrong_setting_is_named(cli, exp, files):
     result = cli("transcribe", exp, files[0], "--set", "lm_scales=1", status=2)
     assert "did you mean 'lm_scale'" in result.stderr

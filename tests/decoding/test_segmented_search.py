@@ -10,12 +10,10 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like import InputError, Lang, Lexicon, Recognizer
+from snowfall_like import Decoder, InputError, Lang, Lexicon, Recognizer
 from snowfall_like.data.front_end import LOG_FLOOR
-from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.decode_config import AlignConfig, AudioConfig, DecodeConfig
 from snowfall_like.decoding.forced_alignment import force_alignment
-from snowfall_like.decoding.methods import Methods
-from snowfall_like.decoding.pipeline import Pipeline
 from snowfall_like.decoding.segmented_search import SegmentedSearch
 from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.recognition.audio_scores import AudioScorer
@@ -41,11 +39,12 @@ def scores(frames):
 
 
 def search(lang, log_probs, config=CONFIG, step=10**6, confidence=False):
-    pipeline, spans = Pipeline(Methods(lang, config), FRAME), []
+    decoder, spans = Decoder(lang, frame_seconds=FRAME, **vars(config)), []
     blocks = (log_probs[start : start + step] for start in range(0, len(log_probs), step))
-    for sentence in pipeline.sentences(blocks):
-        pipeline.methods.run([sentence])
-        spans += pipeline.spans(sentence, config.trial(config.method), confidence)
+    trial = config.trial(config.method)
+    for sentence in decoder.sentences(blocks):
+        ids = decoder.choose([sentence], trial)[sentence]
+        spans += decoder.spans(sentence, ids, trial, confidence)
     return spans
 
 
@@ -139,9 +138,10 @@ class Scripted(torch.nn.Module):
 
 def test_without_a_final_state_the_partial_result_comes_with_a_warning(lang, caplog):
     frames = ".ad.de.."
-    config = replace(CONFIG, search_beam=4, min_active=0)
+    scorer = AudioScorer(Scripted(frames), len(lang.tokens), AudioConfig(), CPU)
+    decoder = Decoder(lang, frame_seconds=FRAME, whole_seconds=0, search_beam=4, min_active=0)
     noise = np.random.default_rng(0).normal(0, 0.1, len(frames) * 640)
-    transcript = Recognizer(Scripted(frames), lang, config, CPU).transcribe(noise)
+    transcript = Recognizer(scorer, decoder).transcribe(noise)
     assert (transcript.text, transcript.complete) == ("AD", False)
     assert "best partial result" in caplog.text
 
@@ -167,7 +167,7 @@ class Pointwise(torch.nn.Module):
 def test_windows_give_each_frame_once_and_with_its_context(frames, step):
     model, config = (
         Pointwise(),
-        DecodeConfig(whole_seconds=0, window_seconds=2, context_seconds=0.4),
+        AudioConfig(whole_seconds=0, window_seconds=2, context_seconds=0.4),
     )
     features = np.arange(frames, dtype=np.float32)[:, None].repeat(80, 1)
     blocks = (features[start : start + step] for start in range(0, frames, step))
@@ -180,14 +180,14 @@ def test_windows_give_each_frame_once_and_with_its_context(frames, step):
 def test_long_digital_silence_is_blank_and_hidden_from_the_network():
     model, features = Pointwise(), np.ones((400, 80), np.float32)
     features[40:48] = features[100:300] = LOG_FLOOR
-    (output,) = AudioScorer(model, 2, DecodeConfig(), CPU).windowed([features])
+    (output,) = AudioScorer(model, 2, AudioConfig(), CPU).windowed([features])
     assert model.sizes == [50]
     assert (output[25:75].argmax(1) == 0).all() and (output[75:, 0] == 1).all()
 
 
 def align(frames, text, topology="standard", **settings):
     log_probs = scores(frames) if isinstance(frames, str) else frames
-    config = replace(CONFIG, **settings)
+    config = AlignConfig(**settings)
     lang = Lang.build(LEXICON, train_ngram([["AB"]], 1), topology=topology)
     return force_alignment([log_probs], text, lang, FRAME, config)
 

@@ -24,6 +24,7 @@ from snowfall_like.objectives.loss import MmiMbrLoss
 from snowfall_like.recipes.demo_speech.corpus import write_corpus
 from snowfall_like.recipes.recipe_config import read_recipe
 from snowfall_like.recognition.model_folder import Experiment, StoredModel, write_experiment
+from snowfall_like.recognition.stored_decoding import save_decoding
 from snowfall_like.training.acoustic import TrainConfig, build_task
 from snowfall_like.training.acoustic_task import ObjectiveConfig
 from tests.training.test_ranks import torchrun
@@ -225,7 +226,7 @@ def test_an_experiment_stands_alone_when_moved(inputs, cli, tmp_path):
     for name, value in experiment.model.extractor.encoder.state_dict().items():
         assert torch.equal(value, encoder[f"encoder.{name}"])
     assert experiment.decoding == {} and not experiment.model.training
-    experiment.save_decoding({"lm_scale": 0.7})
+    save_decoding(experiment.folder, {"lm_scale": 0.7})
     assert Experiment.load(moved).decoding == {"lm_scale": 0.7}
 
 

@@ -45,6 +45,9 @@ class Lattice:
 
     An arc may span one frame or many. Only sums along whole paths mean anything, since the
     decoding graph moves a word's score towards its beginning and its label to its last token.
+
+    `Decoder.lattice` gives one. `nbest(count)` lists its best word sequences, `posteriors()` gives
+    each arc's share of the paths, and `openfst_text()` writes it for `fstcompile`.
     """
 
     frames: np.ndarray  # (states,), the number of frames read on the way to each

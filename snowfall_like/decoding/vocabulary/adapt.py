@@ -35,8 +35,8 @@ _WEIGHTED = re.compile(r"(.*?)(?:\s+:|\s*\t\s*(?=[-+.\d]+$))\s*(\S+)")
 class AdaptConfig(Settings):
     # A listed word is at least this likely with no context, and as likely as the average word.
     new_word_probability: Annotated[float, Gt(0), Le(1)] = 1e-4
-    boost: Positive = 2.0  # natural log, for each word of a phrase that has no weight of its own
-    max_boost: Positive = 100.0
+    phrase_weight: Positive = 2.0  # natural log, for each word of a phrase without its own
+    max_phrase_weight: Positive = 100.0
     cached_graphs: PositiveInt = 8
     encoding: str | None = None  # of the files
 
@@ -111,7 +111,7 @@ def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
     """A phrase a line, with `:WEIGHT` or a tab and a weight after it if wanted."""
     phrases = []
     for number, line in read_lines(path, encoding=config.encoding):
-        text, weight = line.strip(), config.boost
+        text, weight = line.strip(), config.phrase_weight
         if text.split()[0] in ("#", ";;;"):
             continue
         if match := _WEIGHTED.fullmatch(text):
@@ -120,9 +120,9 @@ def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
                 weight = float(match[2])
             except ValueError:
                 weight = math.nan
-            if not 0 < weight <= config.max_boost:
+            if not 0 < weight <= config.max_phrase_weight:
                 message = f"the weight {match[2]!r} is not a number above 0 and at most"
-                raise InputError(f"{message} {config.max_boost:g}; try 2", path, number)
+                raise InputError(f"{message} {config.max_phrase_weight:g}; try 2", path, number)
         phrases.append(Phrase(text.split(), weight, number))
     if not phrases:
         raise InputError("the file has no phrases; give one a line", path)

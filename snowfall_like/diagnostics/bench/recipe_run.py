@@ -8,11 +8,10 @@ import torch
 
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.diagnostics.bench.search import compare_searches
-from snowfall_like.recognition.audio_scores import AudioScorer
 from snowfall_like.recognition.model_folder import Experiment
 from snowfall_like.recognition.model_scores import model_scores
+from snowfall_like.recognition.recognizer import Recognizer
 from snowfall_like.training.run_folder import METRICS
 
 
@@ -23,12 +22,13 @@ def search_rows(run: Path, utterances: int) -> list[dict[str, Any]]:
     prepared = PreparedSet(folder if folder.is_dir() else run / "data" / "valid")
     texts = {name: text for name, _, text in prepared.supervisions(perturbed=False)}
     chosen = set(list(texts)[:: max(len(texts) // utterances, 1)])
-    config = DecodeConfig.from_stored(experiment.decoding)
-    scorer = AudioScorer(experiment.model, len(experiment.lang.tokens), config, torch.device("cpu"))
-    scored = [each for each in model_scores(scorer, prepared) if each.id in chosen]
+    recognizer = Recognizer.of(experiment, experiment.settings({}), torch.device("cpu"))
+    lang, stored = recognizer.decoder.lang, recognizer.decoder.config
+    config = stored.steered_by(stored.trial("best-path").weights)
+    scored = [each for each in model_scores(recognizer.scorer, prepared) if each.id in chosen]
     log_probs, references = [s.log_probs for s in scored], [s.text.split() for s in scored]
     return [
-        compare_searches(experiment.lang, log_probs, references, config, threads=threads)
+        compare_searches(lang, log_probs, references, config, threads=threads)
         for threads in sorted({1, torch.get_num_threads()})
     ]
 

@@ -12,7 +12,7 @@ import torch
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import SearchConfig
-from snowfall_like.decoding.search import Search
+from snowfall_like.decoding.search import Search, k2_search
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.lang.lang_dir import Lang
@@ -94,10 +94,8 @@ def _fused(graph: Graph, config: SearchConfig) -> Run:
 
 
 def _k2(graph: Graph, config: SearchConfig) -> Run:
-    from snowfall_like.engines.k2.search import K2Search
-
-    search, settings = K2Search(graph), (config.search_weights, config.beams)
-    return lambda batch: [lattice.best_words() for lattice in search.lattices(batch, *settings)]
+    search = k2_search(graph)
+    return lambda batch: [lattice.best_words() for lattice in search(batch, config)]
 
 
 def _kaldi(graph: Graph, config: SearchConfig) -> Run:

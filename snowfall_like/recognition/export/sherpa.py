@@ -17,7 +17,7 @@ from snowfall_like.base.storage import (
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.front_end import Fbank
-from snowfall_like.decoding.decode_config import DecodeConfig
+from snowfall_like.decoding.decode_config import DecodeConfig, take
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.models.interface import Model
 from snowfall_like.recognition.export.onnx_model import write_onnx
@@ -55,7 +55,8 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
         raise InputError(
             "has a pretrained encoder, which cannot be exported; use `transcribe`", experiment
         )
-    lang, config = loaded.lang, DecodeConfig.from_stored(loaded.decoding)
+    lang, stored = loaded.search_lang(loaded.decoding), take(DecodeConfig, loaded.decoding)
+    config = stored.steered_by(stored.trial("best-path").weights)
     scale = SHERPA_BEAM / beam
     model = loaded.model if scale == 1 else _Scaled(loaded.model, scale).eval()
     if not isinstance(model.front_end, Fbank) or model.front_end != Fbank(model.front_end.dim):
