@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from snowfall_like.objectives.compiler import GraphCompiler as GraphCompiler
     from snowfall_like.objectives.config import LossConfig as LossConfig
     from snowfall_like.objectives.loss import MmiMbrLoss as MmiMbrLoss
+    from snowfall_like.objectives.output import LossOutput as LossOutput
     from snowfall_like.recognition.recognizer import Recognizer as Recognizer
 
 __version__ = "0.1.0"
@@ -40,6 +41,7 @@ _HOMES = {
     "Lattice": "decoding.lattices.lattice",
     "Lexicon": "lang.lexicon",
     "LossConfig": "objectives.config",
+    "LossOutput": "objectives.output",
     "MmiMbrLoss": "objectives.loss",
     "Paths": "engines.paths",
     "Recognizer": "recognition.recognizer",

@@ -17,6 +17,7 @@ data:
   time_mask_frames: 5
 loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}  # the mini recipe's
 objective:
+  lm_ngrams: 0
   ctc_warmup: 0.1
   mbr_start: 0.7
 optimizer:

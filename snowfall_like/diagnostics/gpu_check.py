@@ -35,7 +35,7 @@ from snowfall_like.diagnostics.bench.workload import (
     generated_workload,
 )
 from snowfall_like.engines import agreement
-from snowfall_like.engines.gpu import TritonEngine
+from snowfall_like.engines.gpu import gpu_paths
 from snowfall_like.lang.lang_dir import from_ngrams
 from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.objectives.loss import MmiMbrLoss
@@ -105,7 +105,7 @@ class GpuCheck:
         problems = agreement.small_problems()
         problems |= agreement.hard_problems() if self._is_real else {}
         for name, problem in problems.items():
-            error = agreement.largest_error(TritonEngine(), self.device, problem)
+            error = agreement.largest_error(gpu_paths, self.device, problem)
             check, limit = f"kernels' error on {name}", agreement.TOLERANCE
             yield _test(check, f"{error:.1e}", f"at most {limit:.0e}", error <= limit)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.engines.cpu import FusedEngine
+from snowfall_like.engines.cpu import CpuPaths
 from snowfall_like.engines.paths import Beams, Engine, Graphs, Labels
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import bigram_graph
@@ -96,7 +96,7 @@ def results(engine: Engine, device: torch.device, problem: Problem) -> list[Tens
         )
     )
     inputs = [scores.requires_grad_(), weights.requires_grad_(problem.learns)][: 1 + problem.learns]
-    paths = engine.intersect(scores, problem.lengths, problem.graphs, weights, problem.beams)
+    paths = engine(scores, problem.lengths, problem.graphs, weights, problem.beams)
     posteriors, totals = paths.posteriors(problem.labels), paths.totals
     of_totals = torch.autograd.grad(totals, inputs, factors)
     of_cost = torch.autograd.grad(posteriors, inputs, cost)
@@ -111,7 +111,7 @@ def largest_error(engine: Engine, device: torch.device, problem: Problem) -> flo
     with torch.inference_mode(False), torch.enable_grad():
         totals, *rest = results(engine, device, problem)
         exact = problem._replace(graphs=plain, beams=None)
-        true_totals, *true_rest = results(FusedEngine(), torch.device("cpu"), exact)
+        true_totals, *true_rest = results(CpuPaths, torch.device("cpu"), exact)
     errors = [(totals - true_totals).masked_fill(totals == true_totals, 0.0).abs().max()]
     for found, true in zip(rest, true_rest, strict=True):
         errors.append((found - true).abs().max() / true.abs().max().clamp(min=1.0))

@@ -1,6 +1,6 @@
 """The fused engine on the CPU: picks a kernel for each graph, and joins it to autograd."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -58,29 +58,20 @@ class WithGradient(torch.autograd.Function):
         return None, None, *ctx.kernel_backward(gradient)
 
 
-class FusedEngine:
-    def intersect(
+class CpuPaths:
+    """The class is an `Engine`. Totals and occupancy cost less than posteriors with a gradient."""
+
+    def __init__(
         self,
         scores: Tensor,
         lengths: list[int],
         graphs: Graphs,
         weights: Tensor | None = None,
         beams: Beams | None = None,
-    ) -> "FusedPaths":
-        return FusedPaths(scores, lengths, each_graph(graphs, len(lengths)), weights, beams)
-
-
-class FusedPaths:
-    """Nothing is computed until it is asked for, and totals alone cost less than posteriors."""
-
-    def __init__(
-        self,
-        scores: Tensor,
-        lengths: list[int],
-        graphs: Sequence[Graph | Expansion],
-        weights: Tensor | None,
-        beams: Beams | None,
+        *,
+        arcs: bool = False,
     ) -> None:
+        graphs = each_graph(graphs, len(lengths))
         self._inputs, self._lengths, self._graphs = (scores, weights), lengths, graphs
         self._scores, self._beams = self._array(scores), beams
         self._learns = weights is not None and weights.requires_grad and torch.is_grad_enabled()
@@ -90,15 +81,14 @@ class FusedPaths:
         for n in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
             self._rows.setdefault(graphs[n], []).append(n)
         self._totals = np.full(len(lengths), -np.inf)
-        self._occupancy, self._has_arcs = np.zeros(0), False
         # By utterance: the cells and posterior counts of its arcs, and a trellis or else a sweep.
         self._counts: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._trellises: dict[int, tuple[Trellis, Any]] = {}
         self._sweeps: dict[int, Sweep] = {}
+        self._run(arcs or bool(beams))
 
     @property
     def totals(self) -> Tensor:
-        self._run(with_arcs=False)
         occupancy, counts = self._occupancy, dict(self._counts)
 
         def backward(gradient: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -110,11 +100,11 @@ class FusedPaths:
         return WithGradient.apply(self._tensor(self._totals.copy()), backward, *self._inputs)
 
     def occupancy(self) -> Tensor:
-        self._run(with_arcs=False)
         return self._tensor(self._occupancy)
 
     def posteriors(self, labels: Labels = "tokens") -> Tensor:
-        self._run(with_arcs=True)
+        if not self._has_arcs:
+            self._run(with_arcs=True)
         sums = self._zeros()
         for n, ((arcs, posterior, _), _) in self._trellises.items():
             sum_by_label(arcs, posterior, _COLUMN[labels], sums[n])
@@ -124,7 +114,8 @@ class FusedPaths:
         return WithGradient.apply(self._tensor(sums), backward, *self._inputs)
 
     def nbest(self, count: int) -> list[list[list[int]]]:
-        self._run(with_arcs=True)
+        if not self._has_arcs:
+            self._run(with_arcs=True)
 
         def work(n: int) -> list[list[int]]:
             trellis, graph = self._trellises.get(n) or self._logarithmic(n)[1:]
@@ -135,16 +126,15 @@ class FusedPaths:
         return map_threads(work, range(len(self._lengths)))
 
     def _run(self, with_arcs: bool) -> None:
-        if self._occupancy.ndim == 1 or (with_arcs and not self._has_arcs):
-            self._occupancy, self._has_arcs = self._zeros(), with_arcs or bool(self._beams)
-            map_threads(lambda task: task(), list(self._tasks()))
+        self._occupancy, self._has_arcs = self._zeros(), with_arcs
+        map_threads(lambda task: task(), list(self._tasks()))
 
     def _tasks(self) -> Iterator[Task]:
         for graph, rows in self._rows.items():
-            ctc = graph if isinstance(graph, Expansion) and graph.ctc else None
+            ctc = graph if isinstance(graph, Expansion) and graph.topology.ctc else None
             if self._beams and ctc and self._weights is None:
                 if ctc not in _searches:
-                    _searches[ctc] = PrunedGraph.of(ctc.graph, ctc.ctc == "modified")
+                    _searches[ctc] = PrunedGraph.of(ctc.graph, ctc.topology.ctc == "modified")
                 yield from (partial(self._pruned, ctc, n) for n in rows)
             elif self._beams:
                 yield from (partial(self._slow, n) for n in rows)
@@ -167,7 +157,9 @@ class FusedPaths:
         weights, exact = self._scored(arcs), self._scores.dtype == np.float64
         if weights.max() > 0:
             return None
-        return Transitions.of(arcs.sources, arcs.tokens, weights, graph.ctc == "modified", exact)
+        return Transitions.of(
+            arcs.sources, arcs.tokens, weights, graph.topology.ctc == "modified", exact
+        )
 
     def _bigram(self, transitions: Transitions, rows: list[int]) -> None:
         lengths = np.array(self._lengths)[rows]
@@ -182,7 +174,7 @@ class FusedPaths:
         arcs = graph.token_graph
         sweep = numerator_sweep(
             *(self._frames(n), arcs.sources, arcs.destinations, arcs.tokens, self._scored(arcs)),
-            *(graph.ctc == "modified", self._occupancy[n], self._has_arcs),
+            *(graph.topology.ctc == "modified", self._occupancy[n], self._has_arcs),
         )
         if sweep is None:
             return self._slow(n)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from snowfall_like.base.device import to_device
 from snowfall_like.engines import agreement
-from snowfall_like.engines.cpu import FusedEngine, WithGradient
+from snowfall_like.engines.cpu import CpuPaths, WithGradient
 from snowfall_like.engines.paths import Beams, Graphs, Labels, Paths, each_graph
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph
@@ -40,7 +40,7 @@ def self_check(device: torch.device) -> str | None:
         return "Triton is not installed; it comes with torch 2 for CUDA on Linux"
     for name, problem in agreement.small_problems().items():
         try:
-            error = agreement.largest_error(TritonEngine(), device, problem)
+            error = agreement.largest_error(gpu_paths, device, problem)
         except Exception as fault:  # a compiler, a driver or a C header may be what fails
             lines = str(fault).strip().splitlines() or [""]
             return f"Triton failed on {name}, with {type(fault).__name__}: {lines[-1]}"
@@ -49,34 +49,35 @@ def self_check(device: torch.device) -> str | None:
     return None
 
 
-class TritonEngine:
-    def intersect(
-        self,
-        scores: Tensor,
-        lengths: list[int],
-        graphs: Graphs,
-        weights: Tensor | None = None,
-        beams: Beams | None = None,
-    ) -> Paths:
-        listed = each_graph(graphs, len(lengths))
-        weights = None if weights is None else to_device(weights, scores.device)
-        [(common, uses)] = Counter(listed).most_common(1)
-        if uses == len(listed) or 2 * uses <= len(listed):
-            graphs = [common] if uses == len(listed) else listed
-            return _DevicePaths(scores, lengths, graphs, weights, beams)
-        # A few utterances with graphs of their own must not make the rest stop sharing theirs.
-        order = sorted(range(len(listed)), key=lambda n: listed[n] is not common)
-        rows = scores.index_select(0, to_device(torch.tensor(order), scores.device))
-        sizes, others = [lengths[n] for n in order], [listed[n] for n in order[uses:]]
-        parts = (
-            _DevicePaths(rows[:uses], sizes[:uses], [common], weights, beams),
-            _DevicePaths(rows[uses:], sizes[uses:], others, weights, beams),
-        )
-        return _JoinedPaths(parts, np.argsort(order))
+def gpu_paths(
+    scores: Tensor,
+    lengths: list[int],
+    graphs: Graphs,
+    weights: Tensor | None = None,
+    beams: Beams | None = None,
+    *,
+    arcs: bool = False,
+) -> Paths:
+    """An `Engine`, whose one sweep answers everything."""
+    listed = each_graph(graphs, len(lengths))
+    weights = None if weights is None else to_device(weights, scores.device)
+    [(common, uses)] = Counter(listed).most_common(1)
+    if uses == len(listed) or 2 * uses <= len(listed):
+        graphs = [common] if uses == len(listed) else listed
+        return _DevicePaths(scores, lengths, graphs, weights, beams)
+    # A few utterances with graphs of their own must not make the rest stop sharing theirs.
+    order = sorted(range(len(listed)), key=lambda n: listed[n] is not common)
+    rows = scores.index_select(0, to_device(torch.tensor(order), scores.device))
+    sizes, others = [lengths[n] for n in order], [listed[n] for n in order[uses:]]
+    parts = (
+        _DevicePaths(rows[:uses], sizes[:uses], [common], weights, beams),
+        _DevicePaths(rows[uses:], sizes[uses:], others, weights, beams),
+    )
+    return _JoinedPaths(parts, np.argsort(order))
 
 
 class _DevicePaths:
-    """Nothing is computed until it is asked for. `graphs` has one for all, or one for each."""
+    """`graphs` has one for all, or one for each."""
 
     def __init__(
         self,
@@ -90,6 +91,7 @@ class _DevicePaths:
         self._learns = weights is not None and weights.requires_grad and torch.is_grad_enabled()
         self._sizes = lengths
         self._lengths = to_device(torch.tensor(lengths, dtype=torch.int32), scores.device)
+        self._sums = self._run()
 
     @property
     def totals(self) -> Tensor:
@@ -119,10 +121,9 @@ class _DevicePaths:
         graphs = self._graphs[0] if len(self._graphs) == 1 else self._graphs
         weights = None if self._weights is None else self._weights.detach().cpu()
         problem = self._scores.detach().cpu(), self._sizes, graphs, weights, self._beams
-        return FusedEngine().intersect(*problem).nbest(count)
+        return CpuPaths(*problem, arcs=True).nbest(count)
 
-    @cached_property
-    def _sums(self) -> "Sums":
+    def _run(self) -> "Sums":
         from snowfall_like.kernels.gpu.bigram import bigram_sweep
 
         graph, size = self._graphs[0], self._scores.shape[2]
@@ -139,7 +140,7 @@ class _DevicePaths:
             kept[device] = _matrices(graph.token_graph, device)
         log_probs = self._scored(*kept[device]).view(size, size)
         quick, inexact = bigram_sweep(
-            self._scores, self._lengths, log_probs, graph.ctc == "modified"
+            self._scores, self._lengths, log_probs, graph.topology.ctc == "modified"
         )
         if len(graph.token_graph.tokens) > _MOST_LISTED_PAIRS:
             return quick

@@ -4,7 +4,7 @@ import importlib.util
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Literal, get_args
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.engines.cpu import FusedEngine
+from snowfall_like.engines.cpu import CpuPaths
 from snowfall_like.engines.paths import Beams, Engine, Labels, Paths
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import check_can_end
@@ -34,14 +34,14 @@ def choose_engine(name: EngineName, device: torch.device, lattice_beam: float) -
     check_engine_name(name)
     kind = "k2" if name == "k2" else _on_gpu(name, device) if device.type == "cuda" else "cpu"
     if kind == "k2":
-        from snowfall_like.engines.k2.intersection import K2Engine
+        from snowfall_like.engines.k2.intersection import K2Paths
 
-        return K2Engine(lattice_beam)
+        return partial(K2Paths, lattice_beam)
     if kind == "triton":
-        from snowfall_like.engines.gpu import TritonEngine
+        from snowfall_like.engines.gpu import gpu_paths
 
-        return TritonEngine()
-    return FusedEngine()
+        return gpu_paths
+    return CpuPaths
 
 
 @cache
@@ -101,7 +101,7 @@ def intersect(
     within = torch.arange(scores.shape[1], device=device) < given[:, None]
     broken = (~(scores < torch.inf).all(2) & within).any(1)
     scores = scores.masked_fill(~(within & ~broken[:, None])[..., None], 0.0).clamp(min=_IMPOSSIBLE)
-    paths = choose_engine(engine, device, torch.inf).intersect(
+    paths = choose_engine(engine, device, torch.inf)(
         scores,
         [max(size, 1) for size in sizes],
         listed[0] if len(listed) == 1 else listed,

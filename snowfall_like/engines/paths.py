@@ -43,17 +43,20 @@ class Paths(Protocol):
 
 
 class Engine(Protocol):
-    def intersect(
+    def __call__(
         self,
         scores: Tensor,
         lengths: list[int],
         graphs: Graphs,
         weights: Tensor | None = None,
         beams: Beams | None = None,
+        *,
+        arcs: bool = False,
     ) -> Paths:
         """Scores are finite, lengths are above 0, and the graphs' labels are below V.
 
-        The graphs' cells index the flat `weights`, and count for nothing without them.
+        The graphs' cells index the flat `weights`, and count for nothing without them. `arcs` says
+        that `posteriors` or `nbest` will be called, which may save a second sweep.
         """
 
 

@@ -36,6 +36,11 @@ class Topology:
         """
         return _Transducer(np.array(list(arcs)), final_states)
 
+    @property
+    def ctc(self) -> TopologyName | None:
+        """Which of CTC's topologies this is. It is None for any other, and for a subclass."""
+        return self._name if type(self) is Topology else None
+
     def columns(self, num_tokens: int) -> int:
         """How many outputs the network needs for `num_tokens` tokens, the blank included."""
         return num_tokens
@@ -106,16 +111,11 @@ class Expansion:
     def graph(self) -> Graph:
         return self.topology.expand(self.token_graph)
 
-    @property
-    def ctc(self) -> TopologyName | None:
-        """Which of CTC's topologies it has, if any."""
-        return self.topology._name if type(self.topology) is Topology else None
-
     @cached_property
     def is_bigram(self) -> bool:
         """Under CTC's topology, state `v` follows token `v`, and no pair has two arcs."""
         graph = self.token_graph
-        if not self.ctc or not np.array_equal(graph.destinations, graph.tokens):
+        if not self.topology.ctc or not np.array_equal(graph.destinations, graph.tokens):
             return False
         keys = pair_keys(graph.sources, graph.tokens, len(graph.final_scores))
         return bool((np.diff(keys) > 0).all())
@@ -125,7 +125,7 @@ class Expansion:
         """Under CTC's topology, arcs lead onwards, in order, and each state has one token."""
         graph = self.token_graph
         arcs = graph.sources, graph.destinations, graph.tokens
-        return bool(self.ctc) and _is_chain(*arcs, len(graph.final_scores))
+        return bool(self.topology.ctc) and _is_chain(*arcs, len(graph.final_scores))
 
 
 def as_graph(graph: Graph | Expansion) -> Graph:

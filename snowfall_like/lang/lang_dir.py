@@ -33,7 +33,8 @@ from snowfall_like.lang.lexicon_grammar import compose_lexicon
 from snowfall_like.lang.lm_text import split_sentences
 from snowfall_like.lang.open_vocabulary import PROBABILITY, SPELT, spell_out, spelling_tokens
 from snowfall_like.lang.token_table import TokenTable, token_table
-from snowfall_like.lm.arpa import NgramModel, read_arpa, write_arpa
+from snowfall_like.lm.arpa import read_arpa, write_arpa
+from snowfall_like.lm.ngram_model import NgramModel
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ class Lang:
         A `separator` token is needed between words only, wherever the pronunciations end with it.
         `columns` has each token's place in the model's output, if that has another order.
         """
-        self.lexicon, self.tokens, self.words = lexicon, lexicon.tokens, words
+        self.lexicon, self.tokens, self.words = lexicon.with_columns(columns), lexicon.tokens, words
         self.grammar, self.lm, self.topology, self.separator = grammar, lm, topology, separator
         self.columns = list(columns or range(len(self.tokens)))
         self.has_lm = True  # without one, a model's own best tokens are its words
@@ -112,7 +113,7 @@ class Lang:
             lexicon = table.spell(model.words)
         assert isinstance(lexicon, Lexicon)
         if table is None:
-            return from_ngrams(lexicon, model, topology, open_vocabulary=open_vocabulary)
+            return from_ngrams(lexicon, model, topology, 0, lexicon.columns, open_vocabulary)
         if lexicon.tokens != table.tokens:
             entries = (
                 (word, [lexicon.tokens[token] for token in spelling], math.exp(log_prob))
@@ -177,14 +178,14 @@ class LangDir(Lang):
         self.columns = summary.get("columns") or list(range(summary["tokens"]))
         self.has_lm = summary.get("has_lm", True)
         self.digest: str = summary["digest"]  # differs whenever the lexicon or the graph does
-        self.lm = self.arpa = self.folder / ARPA_FILE
+        self.lm: Path = self.folder / ARPA_FILE
 
     def __repr__(self) -> str:
         return f"Lang.load({str(self.folder)!r})"
 
     @cached_property
     def lexicon(self) -> Lexicon:  # type: ignore[override]
-        return Lexicon.load(self.folder)
+        return Lexicon.load(self.folder).with_columns(self.columns)
 
     @cached_property
     def tokens(self) -> list[str]:  # type: ignore[override]

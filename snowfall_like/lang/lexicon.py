@@ -1,5 +1,6 @@
 """Words, their pronunciations and the token table."""
 
+import copy
 import logging
 import math
 import unicodedata
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 BLANK = "<blk>"
+BLANK_NAMES = (BLANK, "<blank>", "<ctc_blank>")
 UNKNOWN_WORD = "<UNK>"
 UNKNOWN_TOKEN = "SPN"
 MAX_UNKNOWN_RATE = 0.5
@@ -53,11 +55,14 @@ class Lexicon:
 
     `tokens` has the blank first. `words` is sorted and includes `unknown`, which stands for every
     other word. Only under a fixed token table with no token for noise does `unknown` have no
-    pronunciation.
+    pronunciation. The lexicon of a `Lang` for a model whose outputs are in another order than
+    `tokens` has each token's place among them as `columns`, and the loss reads them by it.
     """
 
-    def __init__(self, tokens: list[str], table: _Table, unknown: str) -> None:
-        self.tokens = tokens
+    def __init__(
+        self, tokens: list[str], table: _Table, unknown: str, columns: list[int] | None = None
+    ) -> None:
+        self.tokens, self.columns = tokens, columns
         self.words = sorted(table)
         self.unknown = unknown
         self._table = table
@@ -136,7 +141,14 @@ class Lexicon:
     def restricted(self, words: Iterable[str]) -> "Lexicon":
         """Only `words` and the unknown word, with the same token table."""
         kept = {self.resolve(word) for word in words} | {self.unknown}
-        return Lexicon(self.tokens, {word: self._table[word] for word in kept}, self.unknown)
+        table = {word: self._table[word] for word in kept}
+        return Lexicon(self.tokens, table, self.unknown, self.columns)
+
+    def with_columns(self, columns: Sequence[int] | None) -> "Lexicon":
+        """For a model that has token `v` in `columns[v]`, or with None in column `v`."""
+        other = copy.copy(self)
+        other.columns = list(columns) if columns and list(columns) != sorted(columns) else None
+        return other
 
     def extended(self, entries: Iterable[EntryLike]) -> "Lexicon":
         """With more words, or more pronunciations of known ones, and the same token table."""
@@ -146,7 +158,7 @@ class Lexicon:
         ]
         table = dict(self._table)
         _add(table, matched, self.tokens, None)
-        return Lexicon(self.tokens, table, self.unknown)
+        return Lexicon(self.tokens, table, self.unknown, self.columns)
 
     def check_coverage(self, transcripts: Iterable[str]) -> Coverage:
         """Log how many words of `transcripts` are unknown. Over half is an error."""
@@ -168,7 +180,10 @@ class Lexicon:
             )
             if coverage.unknown_rate > MAX_UNKNOWN_RATE:
                 raise InputError(f"{message}; give a lexicon for this text, or use letters")
-            logger.warning("%s; they are read as %s", message, self.unknown)
+            fate = f"they are read as {self.unknown}"
+            if not self._table[self.unknown]:
+                fate = "no token stands for noise, so their utterances are dropped"
+            logger.warning("%s; %s", message, fate)
         return coverage
 
     def save(self, folder: StrPath) -> None:
@@ -240,6 +255,9 @@ class Lexicon:
         if len(set(tokens)) < len(tokens):
             repeated = Counter(tokens).most_common(1)[0][0]
             raise InputError(f"the token table has {repeated!r} twice; keep one", path)
+        if tokens[0].lower() not in BLANK_NAMES and (late := {*BLANK_NAMES} & {*tokens}):
+            message = f"the token table must begin with its blank, {min(late)}"
+            raise InputError(f"{message}; use `Lang.build(..., tokens=tokens).lexicon`", path)
         table: _Table = {}
         _add(table, entries, tokens, path)
         if unknown is None:

@@ -15,7 +15,7 @@ import numpy as np
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.lang.lexicon import BLANK, Lexicon, is_real_word
+from snowfall_like.lang.lexicon import BLANK, BLANK_NAMES, Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL
 from snowfall_like.lang.open_vocabulary import SPELT
 from snowfall_like.lang.spelling import WORD_START, is_unspaced
@@ -23,7 +23,7 @@ from snowfall_like.lang.spelling import WORD_START, is_unspaced
 logger = logging.getLogger(__name__)
 
 # Each in order of precedence: a table may have both <blk> and <pad>.
-_BLANKS = ("<blk>", "<blank>", "<ctc_blank>", "<b>", "<pad>", "[pad]", "<eps>")
+_BLANKS = (*BLANK_NAMES, "<b>", "<pad>", "[pad]", "<eps>")
 _SEPARATORS = ("<space>", "|", "<sp>")
 _ENOUGH_FRAMES = 20  # to tell the blank's column by how often it wins
 

@@ -23,8 +23,6 @@ from snowfall_like.lm.ngram_model import (
 
 logger = logging.getLogger(__name__)
 
-__all__ = ["NgramModel", "read_arpa", "write_arpa"]
-
 _MARKER = re.compile(r"^[^\S\n]*\\(data\\|end\\|\d{1,3}-grams:)[^\S\n]*\n", re.M | re.I)
 _COUNT = re.compile(r"\s*ngram\s+(\d{1,3})\s*=\s*(\d{1,18})\s*", re.I)
 _FIELD = re.compile(r"[^ \t]+")
@@ -279,7 +277,7 @@ def _merge(level: Level, repeated: np.ndarray, respelled: np.ndarray) -> Level:
     context each estimate the same thing, and the likelier row stands for both.
     """
     _, log_probs, backoffs = level
-    for row, in_context in zip(repeated.tolist(), respelled[:, :-1].any(1), strict=True):
+    for row, in_context in zip(repeated.tolist(), respelled[:, :-1].sum(1), strict=True):
         likelier = row + log_probs[row : row + 2].argmax()
         total = min(math.log10(sum(10.0 ** log_probs[row : row + 2].astype(float))), 0.0)
         backoffs[row + 1] = backoffs[likelier]

@@ -73,7 +73,11 @@ class NgramModel:
 
     def score(self, words: Sequence[str]) -> float:
         """log10 of the probability of a sentence, its end included."""
-        return float(self.log_probs(self._in_context([words])).sum())
+        return float(self.scores(words).sum())
+
+    def scores(self, words: Sequence[str]) -> np.ndarray:
+        """log10 of the probability of each word of a sentence, and then of its end."""
+        return self.log_probs(self._in_context([words]))
 
     def perplexity(self, sentences: Iterable[Sequence[str]]) -> Perplexity:
         """A model without <unk> has no probability for a strange word, which is then left out."""

@@ -1,5 +1,6 @@
-"""The numerator, denominator and decoding graphs of the training objective."""
+"""`GraphCompiler`: every graph that the loss intersects, as arrays from which all engines work."""
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,143 +13,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
+from snowfall_like.engines.intersect import check_graph
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.ragged import check_can_end
 from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph
-from snowfall_like.graphs.topology import Expansion, Topology, TopologyName
+from snowfall_like.graphs.topology import (
+    Expansion,
+    Topology,
+    TopologyName,
+    as_graph,
+    check_token_graph,
+)
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.ngram_model import NgramModel
-from snowfall_like.objectives.bigram import smoothed
-from snowfall_like.objectives.competitors import competitor_graph, word_loop
+from snowfall_like.objectives.competitors import LM_NGRAMS, PrunedLm, Unigram, scaled
 
 if TYPE_CHECKING:
     import k2
 
 logger = logging.getLogger(__name__)
 _MANY_UNKNOWN = 0.2
-
-
-class GraphSource:
-    """The graphs as arrays, from which every engine works. What never changes is built once."""
-
-    def __init__(self, lexicon: Lexicon, transcripts: Iterable[str], topology: Topology) -> None:
-        self.lexicon, self.topology = lexicon, topology
-        self.size = len(lexicon.tokens)
-        self.columns = topology.columns(self.size)
-        self._unknown_id = lexicon.words.index(lexicon.unknown) + 1
-        self._read, self._unknown, self._warned = 0, 0, False
-        words: Counter[int] = Counter()
-        joins: Counter[tuple[tuple[int, ...], tuple[int, ...]]] = Counter()
-        edges: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {-1: ((0,), (0,))}
-        sentences = 0
-        for text in transcripts:
-            ids = self.lexicon.word_ids(text)
-            for word in set(ids).difference(edges):
-                spellings = self._spellings(word)
-                edges[word] = (tuple(s[0] for s in spellings), tuple(s[-1] for s in spellings))
-            words.update(ids)
-            joins.update((edges[a][1], edges[b][0]) for a, b in pairwise([-1, *ids, -1]))
-            sentences += 1
-
-        # A word's pronunciations share its count.
-        self.pair_counts = np.zeros((self.size, self.size))
-        for (lasts, firsts), count in joins.items():
-            for pair in product(lasts, firsts):
-                self.pair_counts[pair] += count / (len(lasts) * len(firsts))
-        for word, count in words.items():
-            spellings = self._spellings(word)
-            for spelling in spellings:
-                for pair in pairwise(spelling):
-                    self.pair_counts[pair] += count / len(spellings)
-
-        self.first_bigram = smoothed(self.pair_counts)
-
-        # With no training words, G is flat over the lexicon.
-        counts = np.append(0, np.full(len(lexicon.words), 0.0 if words else 1.0))
-        counts[list(words)] = list(words.values())
-        total = counts.sum() + max(sentences, 1)
-        with np.errstate(divide="ignore"):
-            self.word_log_probs = np.log(counts / total)
-        self.log_end = float(np.log(max(sentences, 1) / total))
-        self._spoken = np.array(sorted(words), np.int64)
-        self._decoding: dict[float, Expansion] = {}
-        self.with_lm: TokenGraph | None = None  # L∘G, if G is not that unigram
-
-    def use_lm(self, model: NgramModel, max_ngrams: int) -> None:
-        self.with_lm = competitor_graph(self.lexicon, model, self._spoken, max_ngrams)
-
-    def _spellings(self, word: int) -> list[tuple[int, ...]]:
-        return [tokens for tokens, _ in self.lexicon.pronunciations(self.lexicon.words[word - 1])]
-
-    def chain(self, word_ids: list[int]) -> TokenGraph:
-        """L∘words, with the cells of P."""
-        return self.lexicon.chain(word_ids)
-
-    def chains(self, texts: Sequence[str]) -> list[TokenGraph]:
-        sentences = [self.lexicon.word_ids(text) for text in texts]
-        self._read += sum(map(len, sentences))
-        self._unknown += sum(ids.count(self._unknown_id) for ids in sentences)
-        if self._unknown > _MANY_UNKNOWN * self._read and not self._warned:
-            self._warned = True
-            logger.warning(
-                "%d of the %d words given to the loss are not in the lexicon, and are read as %s; "
-                "for example in %r",
-                *(self._unknown, self._read, self.lexicon.unknown),
-                texts[int(np.argmax([ids.count(self._unknown_id) for ids in sentences]))][:80],
-            )
-        return [self.chain(ids) for ids in sentences]
-
-    @cached_property
-    def full(self) -> Expansion:
-        """H∘P, whose scores are all in its cells."""
-        return Expansion(self.topology, bigram_graph(np.ones((self.size, self.size), bool)))
-
-    @cached_property
-    def with_bigram(self) -> Restriction:
-        return Restriction(self.full.token_graph, by_onset=False)
-
-    @cached_property
-    def _pruned(self) -> tuple[np.ndarray, Expansion]:
-        """The pairs in the transcripts, and H∘P with those. Any token may start or end a text."""
-        seen = self.pair_counts > 0
-        seen[0, :] = seen[:, 0] = True
-        return seen.ravel(), Expansion(self.topology, bigram_graph(seen))
-
-    def covering(self, numerator: Graph | Expansion) -> Expansion:
-        """H∘P with the transcripts' pairs and the numerator's, so that it has all its paths."""
-        if isinstance(numerator, Graph):
-            return self.full
-        (seen, graph), cells = self._pruned, numerator.token_graph.cells
-        if seen[cells].all():
-            return graph
-        allowed = seen.copy()
-        allowed[cells] = True
-        return Expansion(self.topology, bigram_graph(allowed.reshape(self.size, self.size)))
-
-    def decoding(self, lm_scale: float) -> Expansion:
-        """H∘L∘G with G's scores scaled."""
-        if lm_scale not in self._decoding:
-            if graph := self.with_lm:
-                scores, final_scores = lm_scale * graph.scores, lm_scale * graph.final_scores
-                graph = replace(graph, scores=scores, final_scores=final_scores)
-            else:
-                unigram = lm_scale * self.word_log_probs, lm_scale * self.log_end
-                graph = word_loop(self.lexicon, *unigram)
-            self._decoding[lm_scale] = Expansion(self.topology, graph)
-        return self._decoding[lm_scale]
+_Edges = tuple[int, ...]  # the first, or the last, token of each of a word's pronunciations
 
 
 class GraphCompiler:
-    """Builds the objective's graphs from a lexicon and the training transcripts.
+    """Builds the loss's graphs: numerators H∘P∘L∘text, the denominator H∘P, and H∘L∘G.
 
-    The transcripts, which are read once, give the unigram G and the first values of the bigram P.
-    An `lm`, such as the decoder's ARPA file, is G in that unigram's place, pruned to `lm_ngrams`.
-    The FSAs read tokens, 0 being blank, and carry `phones`: the token on the arc that begins it.
-    Where a method takes `bigram`, that is P as (V, V) log-probabilities, and the result is on its
-    device. The loss uses the result of any of the three methods that a subclass overrides.
+    `lexicon` is L. `transcripts`, the training texts, are read once, for the first values of the
+    token bigram P and for the unigram G. `topology` is H. `lm`, an ARPA file or its model, is G in
+    the unigram's place, pruned to `lm_ngrams` n-grams beyond its unigrams; at 0 it is left out.
     """
 
     def __init__(
@@ -158,43 +56,241 @@ class GraphCompiler:
         topology: TopologyName | Topology = "standard",
         *,
         lm: StrPath | NgramModel | None = None,
-        lm_ngrams: int = 300_000,
+        lm_ngrams: int = LM_NGRAMS,
     ) -> None:
-        topology = topology if isinstance(topology, Topology) else Topology(topology)
         if isinstance(transcripts, str):
             raise InputError("transcripts must be a list of texts, not one text")
         if lm_ngrams < 0:
             raise InputError(f"lm_ngrams cannot be negative, and is {lm_ngrams}")
-        self.lexicon = lexicon
-        self._graphs = GraphSource(lexicon, transcripts, topology)
-        if lm is not None:
-            self._graphs.use_lm(lm if isinstance(lm, NgramModel) else read_arpa(lm), lm_ngrams)
+        self.lexicon, self._size = lexicon, len(lexicon.tokens)
+        self.topology = topology if isinstance(topology, Topology) else Topology(topology)
+        if not self.topology.ctc:
+            self._check_token_order("a topology of your own")
+        self.width = self.topology.columns(self._size)  # of the network's output
+        self._pair_counts, words, sentences = _count(lexicon, transcripts)
+        self.first_bigram = _smoothed(self._pair_counts)
+        self.grammar: Unigram | PrunedLm = Unigram(lexicon, words, sentences)
+        if lm is not None and lm_ngrams:
+            model = lm if isinstance(lm, NgramModel) else read_arpa(lm)
+            self.grammar = PrunedLm(lexicon, model, sorted(words), lm_ngrams)
+        self._own_weights: Tensor | None = None
+        self._own_decoding: Graph | TokenGraph | None = None
+        self._decoding: dict[float, Graph | Expansion] = {}
         self._decoding_fsas: dict[torch.device, k2.Fsa] = {}
+        [self._unknown_id], self._warned = lexicon.word_ids(lexicon.unknown), False
+        self._words_read = self._words_unknown = 0
+
+    def __init_subclass__(cls) -> None:
+        for name in "numerator_fsa", "denominator_fsa", "decoding_fsa":
+            if name in vars(cls):
+                raise InputError(
+                    f"the loss does not call {name}; give it `Graph.from_k2(fsa)` as "
+                    "denominator=, decoding= or numerators="
+                )
+
+    def with_graphs(
+        self, denominator: Graph | TokenGraph | None, decoding: Graph | TokenGraph | None
+    ) -> "GraphCompiler":
+        """A copy with a user's graphs, where given, in the place of P and of L∘G."""
+        other = copy.copy(self) if denominator or decoding else self
+        if denominator:
+            graph, other._own_weights = _scores_as_weights(self._checked(denominator))
+            other._denominator = self._over_frames(graph)
+            other._restriction = Restriction(graph, by_onset=self.topology.ctc == "modified")
+        if decoding:
+            other._own_decoding = self._checked(decoding)
+            other._decoding, other._decoding_fsas = {}, {}
+        return other
+
+    def weights(self, bigram: Tensor) -> Tensor:
+        """What the numerators' and denominators' cells index: the flat (V, V) `bigram` P."""
+        if self._own_weights is None:
+            return bigram.flatten()
+        self._own_weights = to_device(self._own_weights, bigram.device)
+        return self._own_weights
+
+    def numerators(self, texts: Sequence[str]) -> list[Graph | Expansion]:
+        """For each text, every alignment of its pronunciations, with the denominator's scores."""
+        sentences = [self.lexicon.word_ids(text) for text in texts]
+        self._warn_of_unknown_words(texts, sentences)
+        chains = map(self.lexicon.chain, sentences)
+        # A chain comes with the cells of P.
+        finish = self._over_frames if self._own_weights is None else self._within_denominator
+        return [finish(chain) for chain in chains]
+
+    def own_numerators(self, graphs: Sequence[Graph | TokenGraph]) -> list[Graph | Expansion]:
+        """A `TokenGraph` is treated as a text is. A `Graph` keeps its own scores."""
+        return [
+            replace(graph, cells=None, final_cells=None)
+            if isinstance(graph, Graph)
+            else self._within_denominator(graph)
+            for graph in map(self._checked, graphs)
+        ]
+
+    def denominators(
+        self, numerators: Sequence[Graph | Expansion], pruned: bool
+    ) -> list[Graph | Expansion]:
+        """One for each numerator. A `pruned` P has the transcripts' pairs and the numerator's."""
+        if not pruned or self._own_weights is not None:
+            return [self._denominator] * len(numerators)
+        return [
+            self._denominator if isinstance(graph, Graph) else self._with_pairs(graph.token_graph)
+            for graph in numerators
+        ]
+
+    def decoding(self, lm_scale: float) -> Graph | Expansion:
+        """H∘L∘G, with G's scores multiplied by `lm_scale`."""
+        if lm_scale not in self._decoding:
+            own = self._own_decoding
+            graph = scaled(own, lm_scale) if own else self.grammar.graph(lm_scale)
+            self._decoding[lm_scale] = self._over_frames(graph)
+        return self._decoding[lm_scale]
 
     def numerator_fsa(self, texts: Sequence[str], bigram: Tensor | None = None) -> "k2.Fsa":
-        """H∘P∘L∘text for each text, with a gradient to `bigram`. Without one, P is left out."""
-        graphs = [self._graphs.topology.expand(chain) for chain in self._graphs.chains(texts)]
-        return _acceptors(graphs, bigram, torch.device("cpu") if bigram is None else bigram.device)
+        """A vector of FSAs, one for each text, with a gradient to `bigram`, and on its device.
+
+        `bigram` is P as (V, V) log-probabilities; without one, P is left out. Like the next two,
+        the FSAs read tokens, 0 being blank, and have as `phones` the token that an arc begins.
+        """
+        device = torch.device("cpu") if bigram is None else bigram.device
+        weights = None if bigram is None else self.weights(bigram)
+        return _acceptors(self.numerators(texts), weights, device)
 
     def denominator_fsa(self, bigram: Tensor) -> "k2.Fsa":
-        """H∘P as a vector of one FSA, with no gradient to `bigram`."""
-        return _acceptors([self._graphs.full.graph], bigram.detach(), bigram.device)
+        """H∘P as a vector of one FSA, on the device of the (V, V) `bigram`, with no gradient."""
+        return _acceptors([self._denominator], self.weights(bigram).detach(), bigram.device)
 
     def decoding_fsa(self, device: torch.device | str = "cpu") -> "k2.Fsa":
         """H∘L∘G as a vector of one FSA. `word` indexes `lexicon.words` on a word's last token."""
         device = torch.device(device)
         if device not in self._decoding_fsas:
-            graph = self._graphs.decoding(1.0).graph
-            self._decoding_fsas[device] = _acceptors([graph], None, device, with_words=True)
+            self._decoding_fsas[device] = _acceptors([self.decoding(1.0)], None, device, True)
         return self._decoding_fsas[device]
+
+    @cached_property
+    def _all_pairs(self) -> TokenGraph:
+        return bigram_graph(np.ones((self._size, self._size), bool))
+
+    @cached_property
+    def _denominator(self) -> Graph | Expansion:
+        return Expansion(self.topology, self._all_pairs)
+
+    @cached_property
+    def _restriction(self) -> Restriction:
+        return Restriction(self._all_pairs, by_onset=False)
+
+    @cached_property
+    def _seen_pairs(self) -> tuple[np.ndarray, Expansion]:
+        """The pairs in the transcripts, and H∘P with those. Any token may start or end a text."""
+        seen = self._pair_counts > 0
+        seen[0, :] = seen[:, 0] = True
+        return seen.ravel(), Expansion(self.topology, bigram_graph(seen))
+
+    def _with_pairs(self, numerator: TokenGraph) -> Expansion:
+        seen, graph = self._seen_pairs
+        if seen[numerator.cells].all():
+            return graph
+        allowed = seen.copy()
+        allowed[numerator.cells] = True
+        return Expansion(self.topology, bigram_graph(allowed.reshape(self._size, self._size)))
+
+    def _within_denominator(self, graph: TokenGraph) -> Graph | Expansion:
+        if isinstance(self._denominator, Graph):
+            return self._restriction(self.topology.expand(graph))
+        return Expansion(self.topology, self._restriction(graph))
+
+    def _over_frames(self, graph: Graph | TokenGraph) -> Graph | Expansion:
+        return graph if isinstance(graph, Graph) else Expansion(self.topology, graph)
+
+    def _checked(self, graph: Graph | TokenGraph) -> Graph | TokenGraph:
+        if not isinstance(graph, TokenGraph):
+            check_graph(graph, self.width)
+            self._check_token_order("a Graph, as opposed to a TokenGraph,")
+            return graph
+        check_token_graph(graph)
+        if (token := graph.tokens.max(initial=0)) >= self._size:
+            message = f"the graph has token {token}, and the lexicon has {self._size} tokens"
+            raise InputError(message)
+        check_can_end(graph.final_scores)
+        return graph
+
+    def _check_token_order(self, what: str) -> None:
+        if self.lexicon.columns:
+            raise InputError(
+                f"{what} needs the network's columns in the order of the tokens; give the loss "
+                "`log_probs[..., lexicon.columns]`, and the compiler `lexicon.with_columns(None)`"
+            )
+
+    def _warn_of_unknown_words(self, texts: Sequence[str], sentences: list[list[int]]) -> None:
+        counts = [ids.count(self._unknown_id) for ids in sentences]
+        self._words_read += sum(map(len, sentences))
+        self._words_unknown += sum(counts)
+        if self._words_unknown > _MANY_UNKNOWN * self._words_read and not self._warned:
+            self._warned = True
+            logger.warning(
+                "%d of the %d words given to the loss are not in the lexicon, and are read as %s; "
+                "for example in %r",
+                *(self._words_unknown, self._words_read, self.lexicon.unknown),
+                texts[int(np.argmax(counts))][:80],
+            )
+
+
+def _count(lexicon: Lexicon, transcripts: Iterable[str]) -> tuple[np.ndarray, Counter[int], int]:
+    """The (V, V) counts of token pairs, the counts of word ids, and the number of texts."""
+    words: Counter[int] = Counter()
+    joins: Counter[tuple[_Edges, _Edges]] = Counter()
+    edges: dict[int, tuple[_Edges, _Edges]] = {-1: ((0,), (0,))}
+    spellings, sentences = {}, 0
+    for text in transcripts:
+        ids = lexicon.word_ids(text)
+        for word in set(ids).difference(edges):
+            spellings[word] = own = [
+                p.tokens for p in lexicon.pronunciations(lexicon.words[word - 1])
+            ]
+            edges[word] = tuple(s[0] for s in own), tuple(s[-1] for s in own)
+        words.update(ids)
+        joins.update((edges[a][1], edges[b][0]) for a, b in pairwise([-1, *ids, -1]))
+        sentences += 1
+
+    # A word's pronunciations share its count.
+    pairs = np.zeros((len(lexicon.tokens), len(lexicon.tokens)))
+    for (lasts, firsts), count in joins.items():
+        for pair in product(lasts, firsts):
+            pairs[pair] += count / (len(lasts) * len(firsts))
+    for word, count in words.items():
+        for spelling in spellings[word]:
+            for pair in pairwise(spelling):
+                pairs[pair] += count / len(spellings[word])
+    return pairs, words, sentences
+
+
+def _smoothed(counts: np.ndarray) -> np.ndarray:
+    """Log-probabilities from (V, V) pair counts, moved towards the unigram so that none is zero."""
+    unigram = (counts.sum(0) + 1.0) / (counts.sum() + len(counts))
+    followers = np.maximum((counts > 0).sum(1, keepdims=True), 1)
+    weights = counts + followers * unigram
+    return np.log(weights / weights.sum(1, keepdims=True))
+
+
+def _scores_as_weights(graph: Graph | TokenGraph) -> tuple[Graph | TokenGraph, Tensor]:
+    """`graph` with a cell in the place of each score, so that the scores are used as P's are."""
+    scores = np.concatenate([graph.scores, graph.final_scores])
+    barred, arcs = scores == -np.inf, len(graph.scores)
+    rest, cells = np.where(barred, -np.inf, 0).astype(np.float32), np.arange(len(scores))
+    graph = replace(graph, scores=rest[:arcs], final_scores=rest[arcs:])
+    graph = replace(graph, cells=cells[:arcs], final_cells=cells[arcs:])
+    return graph, torch.tensor(np.where(barred, 0, scores))
 
 
 def _acceptors(
-    graphs: list[Graph], bigram: Tensor | None, device: torch.device, with_words: bool = False
+    graphs: Sequence[Graph | Expansion],
+    weights: Tensor | None,
+    device: torch.device,
+    with_words: bool = False,
 ) -> "k2.Fsa":
-    from snowfall_like.engines.k2.fsas import to_fsa_vec, with_weights
+    from snowfall_like.engines.k2.intersection import to_fsa_vec, with_weights
 
-    fsas = with_weights(to_fsa_vec(graphs, device), None if bigram is None else bigram.flatten())
+    fsas = with_weights(to_fsa_vec(list(map(as_graph, graphs)), device), weights)
     if with_words:
         fsas.word = (fsas.aux_labels - 1).clamp(min=-1)
     del fsas.aux_labels

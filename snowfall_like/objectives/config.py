@@ -7,6 +7,7 @@ from annotated_types import Ge, Gt, Lt
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import NonNegative, NonNegativeInt, Positive, PositiveInt, Settings
+from snowfall_like.engines.paths import Beams
 
 Beam = Annotated[float, Gt(0)]  # it may be infinite
 
@@ -49,3 +50,19 @@ class LossConfig(Settings):
             )
         if self.risk == "mwer" and self.competitors == "bigram":
             raise InputError("risk 'mwer' needs words; leave competitors at 'auto' or 'decoding'")
+
+    @property
+    def beams(self) -> Beams:
+        return Beams(self.search_beam, self.output_beam, self.min_active, self.max_active)
+
+    @property
+    def competitor_graph(self) -> str:
+        """`competitors`, with "auto" settled."""
+        if self.competitors != "auto":
+            return self.competitors
+        return "bigram" if self.risk in ("smbr", "mpe") else "decoding"
+
+    @property
+    def uses_decoding_graph(self) -> bool:
+        for_risk = self.mbr_weight > 0 and self.competitor_graph == "decoding"
+        return for_risk or self.denominator == "decoding"

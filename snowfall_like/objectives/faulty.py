@@ -2,8 +2,8 @@
 
 The arcs are those of omni-temporal classification (Gao and others, 2023). Their penalties follow
 from a model of the transcriber, who at each word substitutes, adds or omits one with a third of
-`rate` each, and draws a wrong word from the token bigram. So a word gives way only to evidence, and
-an untrained network, which has none, learns from the text as it stands.
+`rate` each, and draws a wrong word from the token bigram. A word is therefore replaced only when
+the audio clearly contradicts it, and an untrained network learns from the text as it stands.
 
 Speech with no text is read by one more token, the filler. It stands for any token sequence, so its
 score at a frame is the denominator's, and MMI has no gradient there.
@@ -18,9 +18,12 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.engines.paths import Paths
+from snowfall_like.engines.paths import Engine, Paths
 from snowfall_like.graphs.token_graph import TokenGraph
-from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.graphs.topology import Expansion
+from snowfall_like.lang.lexicon import Lexicon, transcript_words
+from snowfall_like.objectives.compiler import GraphCompiler
+from snowfall_like.objectives.output import UsableBatch
 
 
 def word_frames(frames: int, words: int) -> float:
@@ -75,16 +78,34 @@ def faulty_chain(
     )
 
 
-def with_filler(
-    scores: Tensor, lengths: list[int], word_counts: list[int], denominator: Paths
-) -> Tensor:
-    """`scores` and a column for the filler, in which the denominator's total is spread over time.
+def tolerant_numerator(
+    intersect: Engine,
+    compiler: GraphCompiler,
+    batch: UsableBatch,
+    texts: Sequence[str],
+    rate: float,
+    weights: Tensor,
+    denominator: Paths,
+) -> Paths:
+    """The texts' paths through the scores and a last column, the filler's.
 
-    A frame gets the score that the denominator expects there, and an even share of the rest.
+    There a frame gets the score that the denominator expects, and an even share of its remainder.
     """
-    expected = (denominator.occupancy() * scores).sum(2)
-    sizes = [(t, word_frames(t, n)) for t, n in zip(lengths, word_counts, strict=True)]
+    scores, lexicon, graphs, sizes = batch.scores, compiler.lexicon, [], []
+    for text, length in zip(texts, batch.lengths, strict=True):
+        words = transcript_words(lexicon, text)
+        chain = faulty_chain(lexicon, words, length, rate, compiler.first_bigram)
+        graphs.append(Expansion(compiler.topology, chain))
+        sizes.append((length, word_frames(length, len(words))))
     frames, mean = to_device(torch.tensor(sizes, dtype=scores.dtype), scores.device).T
+    expected = (denominator.occupancy() * scores).sum(2)
     share = ((denominator.totals - expected.sum(1)) / frames).detach().nan_to_num(0.0, 0.0, 0.0)
     filler = expected + (share.to(scores.dtype) + torch.log1p(-1 / mean))[:, None]
-    return torch.cat([scores, filler[..., None]], dim=2)
+    return intersect(torch.cat([scores, filler[..., None]], dim=2), batch.lengths, graphs, weights)
+
+
+def weighted_gradient(scores: Tensor, occupancy: Tensor | None) -> Tensor:
+    """`scores`, with each frame's gradient multiplied by its sum of `occupancy`, if given."""
+    if occupancy is None:
+        return scores
+    return scores.detach() + occupancy.sum(2, keepdim=True) * (scores - scores.detach())

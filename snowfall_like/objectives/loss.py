@@ -1,25 +1,27 @@
-"""Lattice-free MMI plus a minimum Bayes risk term."""
+"""Lattice-free MMI plus a minimum Bayes risk term. docs/objective.md has the maths."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.engines.intersect import EngineName, check_engine_name, choose_engine
-from snowfall_like.engines.paths import Beams, Engine, Paths
+from snowfall_like.engines.paths import Engine, Paths
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion
+from snowfall_like.lang.lexicon import first_pronunciations, transcript_words
 from snowfall_like.objectives import risks
-from snowfall_like.objectives.batch_graphs import BatchGraphs, OwnDenominator, Weighted, overrides
-from snowfall_like.objectives.bigram import TokenBigram
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
-from snowfall_like.objectives.faulty import with_filler
+from snowfall_like.objectives.faulty import tolerant_numerator, weighted_gradient
 from snowfall_like.objectives.output import LossOutput, UsableBatch
 
 logger = logging.getLogger(__name__)
@@ -27,12 +29,25 @@ logger = logging.getLogger(__name__)
 _ROUNDING = 1e-3
 
 
-class MmiMbrLoss(nn.Module):
-    """`mmi + mbr_weight * mbr`, summed over a batch.
+class TokenBigram(nn.Module):
+    """P, the learned bigram over tokens."""
 
-    Its parameters are those of the bigram P: give them to the optimiser with the model's.
-    A `denominator` takes the place of P, in the numerators too. A `risk` takes the place of
-    `config.risk`: it maps the reference's and the competitors' `Paths` to (N,) values.
+    def __init__(self, log_probs: np.ndarray) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.from_numpy(log_probs).float())
+
+    def log_probs(self) -> Tensor:
+        """(V, V), from row to column. Row 0 is the start and column 0 the end; rows sum to 1."""
+        return self.logits.log_softmax(1)
+
+
+class MmiMbrLoss(nn.Module):
+    """`mmi + mbr_weight * mbr`, summed over a batch, on the graphs that `compiler` builds.
+
+    Its parameters are those of the bigram P: give them to the optimiser with the model's. `engine`
+    is "fused", "k2" or "auto". A `denominator` takes the place of P, in the numerators too, and
+    `decoding` that of L∘G, from which competitors come. A `risk` takes the place of `config.risk`:
+    it maps the reference's and the competitors' `Paths` to (N,) values.
     """
 
     def __init__(
@@ -42,27 +57,23 @@ class MmiMbrLoss(nn.Module):
         engine: EngineName = "auto",
         *,
         denominator: Graph | TokenGraph | None = None,
+        decoding: Graph | TokenGraph | None = None,
         risk: risks.Risk | None = None,
     ) -> None:
         super().__init__()
         check_engine_name(engine)
-        self.config = LossConfig() if config is None else config
-        self.engine = engine
-        self.bigram = TokenBigram(compiler._graphs.first_bigram)
-        self._compiler, self._own_risk = compiler, risk
-        if denominator is not None and self.config.denominator != "bigram":
+        config = LossConfig() if config is None else config
+        if denominator and config.denominator != "bigram":
             raise InputError("give a denominator or config.denominator='decoding', not both")
-        if self.config.transcript_errors and (denominator or not compiler._graphs.full.ctc):
+        if config.transcript_errors and (denominator or not compiler.topology.ctc):
             raise InputError("transcript_errors needs the bigram P and one of CTC's topologies")
-        if self.config.risk == "mwer" and risk is None and compiler._graphs.with_lm:
-            raise InputError("risk 'mwer' needs the unigram; leave out the compiler's `lm`")
-        for method, rival, is_given in (
-            ("numerator_fsa", "transcript_errors", self.config.transcript_errors),
-            ("denominator_fsa", "denominator=", denominator),
-        ):
-            if is_given and overrides(compiler, method):
-                raise InputError(f"{rival} would replace the compiler's own {method}; drop one")
-        self._denominator = OwnDenominator(denominator, compiler._graphs) if denominator else None
+        if decoding and not config.uses_decoding_graph:
+            raise InputError("decoding= would go unused; set competitors='decoding' and mbr_weight")
+        if decoding and config.risk == "mwer" and risk is None:
+            raise InputError("risk 'mwer' scores sentences by G; give the compiler lm= instead")
+        self.config, self.engine, self._own_risk = config, engine, risk
+        self.compiler = compiler.with_graphs(denominator, decoding)
+        self.bigram = TokenBigram(compiler.first_bigram)
 
     def forward(
         self,
@@ -73,7 +84,7 @@ class MmiMbrLoss(nn.Module):
         mbr_scale: float = 1.0,
         numerators: Sequence[Graph | TokenGraph] | None = None,
     ) -> LossOutput:
-        """The loss of (N, T, V) `log_probs` with (N,) `lengths`, in any order.
+        """The loss of (N, T, V) `log_probs` with (N,) `lengths` and N `texts`, in any order.
 
         `mbr_scale` multiplies `mbr_weight` in this call, for schedules. An utterance that is too
         short for its text, holds a non-finite score or has an empty lattice leaves both terms.
@@ -85,91 +96,83 @@ class MmiMbrLoss(nn.Module):
             raise ValueError("give the texts, or numerators=")
         if numerators is not None and self.config.transcript_errors:
             raise ValueError("transcript_errors needs the texts, and no numerators=")
-        batch = UsableBatch.of(log_probs, lengths, texts, self._compiler._graphs.columns)
-        if numerators is not None and len(numerators) != len(batch.lengths):
-            count = len(batch.lengths)
+        compiler, weight = self.compiler, self.config.mbr_weight * mbr_scale
+        batch = UsableBatch.of(log_probs, lengths, texts, compiler.width, compiler.lexicon.columns)
+        texts, count = [] if texts is None else list(texts), len(batch.lengths)
+        if numerators is not None and len(numerators) != count:
             raise ValueError(f"log_probs has {count} utterances, with {len(numerators)} numerators")
-        texts = [] if texts is None else list(texts)
-        config, bigram = self.config, self.bigram.log_probs()
-        weight = config.mbr_weight * mbr_scale
-        if batch.lengths:
-            sources = self._compiler, self._denominator, config.pruned_bigram
-            graphs = BatchGraphs(*sources, bigram, texts, numerators)
-            terms = _Terms(self._engine(log_probs.device), graphs, config, batch)
-            # First, as the sweeps that give the risk its posteriors give MMI its totals too.
-            mbr = terms.risk(self._own_risk) if weight else None
-            mmi = terms.mmi()
+        graphs = compiler.own_numerators(numerators) if numerators else compiler.numerators(texts)
+        bigram = self.bigram.log_probs()
+        weights = compiler.weights(bigram)
+        if count:
+            mmi, mbr = self._terms(batch, texts, graphs, weights, bool(weight))
         else:
             mmi = mbr = batch.scores.sum((1, 2)).double()
         # P may have had no part, and DDP waits for a gradient to each parameter on every rank.
-        if self._denominator or numerators is not None or not batch.lengths:
+        if not (count and numerators is None and weights.requires_grad):
             mmi = mmi + bigram[:0].sum().to(mmi.device)
-        output = batch.output(mmi, torch.zeros_like(mmi) if mbr is None else mbr, weight)
+        output = batch.output(mmi, mbr, weight)
         for n in output.dropped_indices if texts and logger.isEnabledFor(logging.DEBUG) else ():
             logger.debug("dropped utterance %d (%d frames): %s", n, lengths[n], texts[n])
         return output
 
-    def _engine(self, device: torch.device) -> Engine:
-        """It raises `InputError` if the engine cannot be had."""
-        return choose_engine(self.engine, device, self.config.lattice_beam)
+    def _terms(
+        self,
+        batch: UsableBatch,
+        texts: list[str],
+        numerators: list[Graph | Expansion],
+        weights: Tensor,
+        with_risk: bool,
+    ) -> tuple[Tensor, Tensor]:
+        """MMI and the risk for each utterance. A dropped utterance's value is not finite."""
+        config, compiler, scores, lengths = self.config, self.compiler, batch.scores, batch.lengths
+        intersect = self._engine(scores.device)
 
+        def rivals(kind: str, scores: Tensor, lm_scale: float, arcs: bool) -> Paths:
+            if kind == "decoding":
+                return intersect(scores, lengths, compiler.decoding(lm_scale), None, config.beams)
+            graphs = compiler.denominators(numerators, config.pruned_bigram)
+            return intersect(scores, lengths, graphs, _times(weights.detach(), lm_scale), arcs=arcs)
 
-class _Terms:
-    """Both terms for each utterance of one batch. A dropped utterance's value is not finite."""
+        rate, reference_arcs = config.transcript_errors, config.risk != "smbr"
+        agreed = self._agreed(batch, texts) if rate and (with_risk or config.boost) else None
+        # Where the risk sees the same scores as MMI, one sweep serves both.
+        same = with_risk and not rate and config.acoustic_scale == config.lm_scale == 1
+        same_rivals = same and not config.boost and config.competitor_graph == config.denominator
 
-    def __init__(
-        self, engine: Engine, graphs: BatchGraphs, config: LossConfig, batch: UsableBatch
-    ) -> None:
-        self._engine, self._graphs, self._config = engine, graphs, config
-        self._scores, self._lengths = batch.scores, batch.lengths
-        self._numerator = self._intersect(self._scores, graphs.numerators(1.0))
-        boosted = self._scores
+        if not rate:
+            arcs = same and reference_arcs
+            numerator = intersect(scores, lengths, numerators, weights, arcs=arcs)
+        boosted = scores
         if config.boost:
-            boosted = boosted - config.boost * self._numerator.occupancy()
-        self._denominator = self._competitors(config.denominator, boosted, 1.0)
-
-    def _intersect(self, scores: Tensor, graphs: Weighted, beams: Beams | None = None) -> Paths:
-        return self._engine.intersect(scores, self._lengths, *graphs, beams)
-
-    def _competitors(self, graph: str, scores: Tensor, lm_scale: float) -> Paths:
-        if graph == "bigram":
-            return self._intersect(scores, self._graphs.denominators(lm_scale))
-        beams = Beams(*(getattr(self._config, name) for name in Beams._fields))
-        return self._intersect(scores, self._graphs.decoding(lm_scale), beams)
-
-    def mmi(self) -> Tensor:
-        numerator = self._numerator
-        if rate := self._config.transcript_errors:
-            graphs, counts = self._graphs.faulty_numerators(self._lengths, rate)
-            scores = with_filler(self._scores, self._lengths, counts, self._denominator)
-            numerator = self._intersect(scores, graphs)
-        mmi = self._config.den_scale * self._denominator.totals - numerator.totals
+            boosted = scores - config.boost * (numerator.occupancy() if agreed is None else agreed)
+        denominator = rivals(config.denominator, boosted, 1.0, arcs=same_rivals)
+        if rate:  # this numerator's filler is scored by the denominator
+            parts = intersect, compiler, batch, texts, rate
+            numerator = tolerant_numerator(*parts, weights, denominator)
+        mmi = config.den_scale * denominator.totals - numerator.totals
         error = mmi.detach()
-        return mmi - error.masked_fill(~((error < 0) & (error > -_ROUNDING)), 0.0)
+        mmi = mmi - error.masked_fill(~((error < 0) & (error > -_ROUNDING)), 0.0)
+        if not with_risk:
+            return mmi, torch.zeros_like(mmi)
 
-    def risk(self, own: risks.Risk | None) -> Tensor:
-        config, scores = self._config, self._scores
-        graph = config.competitors
-        if graph == "auto":
-            graph = "bigram" if config.risk in ("smbr", "mpe") else "decoding"
-        reference, competitors = self._numerator, self._denominator
-        scaled = not config.acoustic_scale == config.lm_scale == 1
-        if scaled:
-            scores = scores * config.acoustic_scale
-            reference = self._intersect(scores, self._graphs.numerators(config.lm_scale))
-        if scaled or config.boost or graph != config.denominator:
-            competitors = self._competitors(graph, scores, config.lm_scale)
-
-        values = (self._built_in(scores) if own is None else own)(reference, competitors)
-        if not isinstance(values, Tensor) or values.shape != (len(self._lengths),):
+        reference, competitors = numerator, denominator
+        if not same:
+            scores = config.acoustic_scale * weighted_gradient(scores, agreed)
+            own = _times(weights, config.lm_scale)
+            reference = intersect(scores, lengths, numerators, own, arcs=reference_arcs)
+        if not same_rivals:
+            competitors = rivals(config.competitor_graph, scores, config.lm_scale, arcs=True)
+        values = (self._own_risk or self._risk(scores, lengths))(reference, competitors)
+        if not isinstance(values, Tensor) or values.shape != mmi.shape:
             found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
             raise ValueError(f"a risk must give one value an utterance, as a tensor, not {found}")
-        return values.double().masked_fill(~competitors.totals.isfinite(), torch.inf)
+        return mmi, values.double().masked_fill(~competitors.totals.isfinite(), torch.inf)
 
-    def _built_in(self, scores: Tensor) -> risks.Risk:
-        config = self._config
+    def _risk(self, scores: Tensor, lengths: list[int]) -> risks.Risk:
+        config = self.config
         if config.risk == "mwer":
-            totals = partial(self._sentence_totals, scores)
+            totals = partial(self._sentence_totals, scores, lengths)
             return partial(risks.word_errors, count=config.nbest, sentence_totals=totals)
         if config.risk == "posterior":
             return partial(risks.posterior_distance, labels=config.labels, reach=config.tolerance)
@@ -177,12 +180,61 @@ class _Terms:
         return partial(errors, reach=config.tolerance)
 
     def _sentence_totals(
-        self, scores: Tensor, owners: list[int], sentences: list[list[int]]
+        self, scores: Tensor, lengths: list[int], owners: list[int], sentences: list[list[int]]
     ) -> Tensor:
         """Each sentence over all its alignments to its owner's frames, with G's scaled score."""
-        source = self._graphs.source
-        chains = [Expansion(source.topology, source.chain(words)) for words in sentences]
-        rows = scores.index_select(0, to_device(torch.tensor(owners), scores.device))
-        totals = self._engine.intersect(rows, [self._lengths[n] for n in owners], chains).totals
-        grammar = torch.tensor([source.word_log_probs[words].sum() for words in sentences])
-        return totals + self._config.lm_scale * to_device(grammar, scores.device)
+        compiler, device = self.compiler, scores.device
+        chains = [Expansion(compiler.topology, compiler.lexicon.chain(ids)) for ids in sentences]
+        rows = scores.index_select(0, to_device(torch.tensor(owners), device))
+        totals = self._engine(device)(rows, [lengths[n] for n in owners], chains).totals
+        grammar = torch.from_numpy(np.array([compiler.grammar.log_prob(ids) for ids in sentences]))
+        return totals + self.config.lm_scale * to_device(grammar, device)
+
+    def ctc(self, log_probs: Tensor, lengths: Tensor, texts: Sequence[str]) -> LossOutput:
+        """torch's CTC loss on each word's first pronunciation, in `total`, for a warm-up.
+
+        The arguments are as in a call of the loss. A text is dropped if it does not fit its frames,
+        or has a word that the tokens cannot say.
+        """
+        lexicon, device = self.compiler.lexicon, log_probs.device
+        batch = UsableBatch.of(log_probs, lengths, texts, len(lexicon.tokens), lexicon.columns)
+        targets = [first_pronunciations(lexicon, text) for text in texts]
+        if not targets:
+            terms = batch.scores.sum((1, 2))
+        else:
+            agreed = self._agreed(batch, texts) if self.config.transcript_errors else None
+            flat = torch.tensor([token for tokens in targets for token in tokens], dtype=torch.long)
+            no_path = [
+                len(tokens) + sum(a == b for a, b in pairwise(tokens)) > length
+                or not all(map(lexicon.pronunciations, transcript_words(lexicon, text)))
+                for text, tokens, length in zip(texts, targets, batch.lengths, strict=True)
+            ]
+            terms = torch.nn.functional.ctc_loss(
+                weighted_gradient(batch.scores, agreed).transpose(0, 1),
+                to_device(flat, device),
+                batch.lengths,  # type: ignore[arg-type]
+                [len(tokens) for tokens in targets],  # type: ignore[arg-type]
+                reduction="none",
+                zero_infinity=True,
+            ).masked_fill(to_device(torch.tensor(no_path), device), torch.inf)
+        output = batch.output(terms.double(), torch.zeros_like(terms, dtype=torch.float64), 0.0)
+        return replace(output, mmi=output.mbr, mmi_terms=output.mbr_terms)
+
+    @torch.no_grad()
+    def _agreed(self, batch: UsableBatch, texts: Sequence[str]) -> Tensor:
+        """(N, T, V) occupancy that the numerator has whether or not the text may have errors."""
+        config, compiler, scores, lengths = self.config, self.compiler, batch.scores, batch.lengths
+        intersect, weights = self._engine(scores.device), self.bigram.log_probs().flatten()
+        numerators = compiler.numerators(texts)
+        denominators = compiler.denominators(numerators, config.pruned_bigram)
+        strict, free = (intersect(scores, lengths, g, weights) for g in (numerators, denominators))
+        parts = intersect, compiler, batch, texts, config.transcript_errors
+        tolerant = tolerant_numerator(*parts, weights, free).occupancy()[..., :-1]
+        return torch.minimum(strict.occupancy(), tolerant)
+
+    def _engine(self, device: torch.device) -> Engine:
+        return choose_engine(self.engine, device, self.config.lattice_beam)
+
+
+def _times(weights: Tensor, factor: float) -> Tensor:
+    return weights if factor == 1 else factor * weights

@@ -13,15 +13,19 @@ from snowfall_like.engines.intersect import checked_lengths
 
 @dataclass(frozen=True)
 class LossOutput:
-    """The first three are sums over the batch. A dropped utterance's terms are 0."""
+    """What a call of the loss returns. `total`, `mmi` and `mbr` are sums over the batch.
+
+    `mmi_terms` and `mbr_terms` are the (N,) values behind them, and `kept` says which utterances
+    counted; a dropped one's terms are 0. `frames` counts the frames of those, `all_frames` of all.
+    """
 
     total: Tensor
     mmi: Tensor
     mbr: Tensor
-    mmi_terms: Tensor  # (N,), like the next two
+    mmi_terms: Tensor
     mbr_terms: Tensor
     kept: Tensor
-    kept_frames: Tensor  # their number, still on the device: reading `frames` waits for a GPU
+    kept_frames: Tensor  # `frames`, still on the device: reading that waits for a GPU
     all_frames: int
 
     @cached_property
@@ -53,12 +57,16 @@ class UsableBatch:
         lengths: Tensor | Sequence[int],
         texts: Sequence[str] | None,
         tokens: int,
+        columns: Sequence[int] | None,
     ) -> "UsableBatch":
+        """`columns` has each token's place in `log_probs`, if that has another order."""
         sizes = checked_lengths(log_probs, lengths, texts)
         if log_probs.shape[2] != tokens:
             message = f"log_probs has {log_probs.shape[2]} tokens and the lexicon has {tokens}"
             raise ValueError(f"{message}, blank included")
         scores = log_probs if log_probs.dtype == torch.float64 else log_probs.float()
+        if columns:
+            scores = scores.index_select(2, to_device(torch.tensor(columns), scores.device))
         if scores.shape[1] == 0:
             scores = torch.nn.functional.pad(scores, (0, 0, 0, 1))
         given = to_device(torch.tensor(sizes, dtype=torch.int64), scores.device)

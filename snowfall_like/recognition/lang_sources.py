@@ -19,8 +19,9 @@ from snowfall_like.lang.new_words import guesser
 from snowfall_like.lang.open_vocabulary import SPELT
 from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
 from snowfall_like.lang.token_table import TokenTable, spelling_table, token_table
-from snowfall_like.lm.arpa import NgramModel, read_arpa
+from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.kneser_ney import NgramConfig, train_ngram
+from snowfall_like.lm.ngram_model import NgramModel
 from snowfall_like.lm.tags import is_tag
 from snowfall_like.recognition.model_files import DESCRIPTION, LANG
 

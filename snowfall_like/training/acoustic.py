@@ -116,10 +116,11 @@ def build_task(
         return (text for _, _, text in train.supervisions(perturbed=False))
 
     words = (word for text in transcripts() for word in text.split())
-    lexicon = with_spelt_words(lang.lexicon, words)
+    # Our models put out the tokens in their own order, whichever model the lang was built for.
+    lexicon = with_spelt_words(lang.lexicon.with_columns(None), words)
     lexicon.check_coverage(transcripts())
-    ngrams = 0 if config.loss.risk == "mwer" else config.objective.lm_ngrams
-    lm = lang.arpa if ngrams and lang.has_lm else None
+    lm = lang.lm if lang.has_lm and config.loss.uses_decoding_graph else None
+    ngrams = config.objective.lm_ngrams
     compiler = GraphCompiler(lexicon, transcripts(), lang.topology, lm=lm, lm_ngrams=ngrams)
     criterion = MmiMbrLoss(compiler, config.loss, engine=config.objective.engine)
     origin = "random weights" if init is None else _describe(init)

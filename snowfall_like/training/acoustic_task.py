@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from snowfall_like.base.settings import NonNegative, NonNegativeInt, Settings, Share
 from snowfall_like.data.batch import Batch, select_segments
 from snowfall_like.data.front_end import Fbank
+from snowfall_like.engines.intersect import EngineName
 from snowfall_like.lang.lang_dir import LangDir
 from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.registry import ModelConfig
-from snowfall_like.objectives.ctc import ctc_loss
+from snowfall_like.objectives.competitors import LM_NGRAMS
 from snowfall_like.objectives.loss import MmiMbrLoss
 from snowfall_like.objectives.output import LossOutput
 from snowfall_like.recognition import model_folder as experiment
@@ -30,12 +31,12 @@ _REHEARSED_FRAMES = 16
 class ObjectiveConfig(Settings):
     """Which terms apply when. `ctc_warmup`, `mbr_start` and `mbr_ramp` are shares of the run."""
 
-    engine: Literal["auto", "fused", "k2"] = "auto"
+    engine: EngineName = "auto"
     ctc_warmup: Share = 0.1
     ctc_weight: NonNegative = 0.1
     mbr_start: Share = 0.5
     mbr_ramp: Share = 0.1
-    lm_ngrams: NonNegativeInt = 0  # of the lang folder's LM, for the competitors; 0 is the unigram
+    lm_ngrams: NonNegativeInt = LM_NGRAMS  # of the lang folder's LM, as in `GraphCompiler`
 
     def is_ctc_only(self, progress: float) -> bool:
         return progress < self.ctc_warmup or self.ctc_warmup == 1
@@ -99,9 +100,9 @@ class AcousticTask(Task):
         self, log_probs: Tensor, lengths: Tensor, texts: list[str], progress: float
     ) -> tuple[Tensor, LossOutput, dict[str, Tensor]]:
         """The total, the output of the loss that decides which frames are kept, and each term."""
-        objective, lexicon = self._objective, self.criterion._compiler.lexicon
+        objective = self._objective
         if objective.is_ctc_only(progress):
-            ctc = ctc_loss(lexicon, log_probs, lengths, texts)
+            ctc = self.criterion.ctc(log_probs, lengths, texts)
             return ctc.total, ctc, {"ctc": ctc.total}
         scale = objective.mbr_scale(progress)
         main = self.criterion(log_probs, lengths, texts, mbr_scale=scale)
@@ -111,7 +112,7 @@ class AcousticTask(Task):
         if objective.ctc_weight > 0:
             # A dropped utterance leaves every term, and CTC drops one that is not finite.
             log_probs = log_probs.masked_fill(~main.kept[:, None, None], torch.nan)
-            ctc = ctc_loss(lexicon, log_probs, lengths, texts)
+            ctc = self.criterion.ctc(log_probs, lengths, texts)
             total, metrics["ctc"] = total + objective.ctc_weight * ctc.total, ctc.total
         return total, main, metrics
 

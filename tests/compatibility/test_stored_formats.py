@@ -55,7 +55,7 @@ def open_everything(stored):
     read_pretrain_config(stored / "pretrain.yaml")
     lang = LangDir(stored / "exp" / "lang")
     said = set(" ".join(references(stored).values()).split())
-    assert said <= set(lang.words) & set(lang.lexicon.words) & set(read_arpa(lang.arpa).words)
+    assert said <= set(lang.words) & set(lang.lexicon.words) & set(read_arpa(lang.lm).words)
     lang.search_graph()
     Grammar.load(lang.folder / "G.safetensors", len(lang.words))
     Checkpoints(stored / "exp" / "checkpoints", TrainingConfig()).newest()

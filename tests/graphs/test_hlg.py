@@ -117,7 +117,7 @@ def test_graph_accepts_just_the_word_sequences_with_their_scores(
         tmp_path / "lang"
     )
     assert lang.words == ["<eps>", *sorted([*WRITTEN, "<UNK>"])]
-    score, frames, expected = arpa_scorer(lang.arpa), 5, {}
+    score, frames, expected = arpa_scorer(lang.lm), 5, {}
     for labels in product(range(len(lang.tokens)), repeat=frames):
         for tokens in readings(labels, topology):
             for words, log_prob in parses(tokens, lang):

@@ -11,7 +11,7 @@ from snowfall_like.engines import agreement
 from snowfall_like.engines import gpu as triton_engine
 from snowfall_like.engines import intersect as engine
 from snowfall_like.engines.agreement import TOLERANCE, bigram_problem, graph_problem
-from snowfall_like.engines.gpu import TritonEngine
+from snowfall_like.engines.gpu import gpu_paths
 from snowfall_like.engines.paths import Beams
 from snowfall_like.graphs.graph import Graph
 from tests.pretend_device import PretendDevice
@@ -46,8 +46,8 @@ def quicker_interpreter(monkeypatch):
 
 def error(problem):
     inputs = torch.tensor(problem.scores), *problem[1:3], torch.tensor(problem.weights)
-    assert agreement.FusedEngine().intersect(*inputs).totals.isfinite().any()
-    return agreement.largest_error(TritonEngine(), DEVICE, problem)
+    assert agreement.CpuPaths(*inputs).totals.isfinite().any()
+    return agreement.largest_error(gpu_paths, DEVICE, problem)
 
 
 @pytest.mark.parametrize("name", HARD)
@@ -72,10 +72,8 @@ def test_a_bigram_spread_over_programs(monkeypatch):
     monkeypatch.setattr(bigram, "_TOKENS_A_PROGRAM", 0)
     scores, lengths, graph, weights, *_ = bigram_problem([3, 1], 70)
     found = [
-        each.intersect(
-            torch.tensor(scores, device=device), lengths, graph, torch.tensor(weights).to(device)
-        )
-        for each, device in ((TritonEngine(), DEVICE), (agreement.FusedEngine(), "cpu"))
+        each(torch.tensor(scores, device=device), lengths, graph, torch.tensor(weights).to(device))
+        for each, device in ((gpu_paths, DEVICE), (agreement.CpuPaths, "cpu"))
     ]
     torch.testing.assert_close(*((p.totals.cpu(), p.occupancy().cpu()) for p in found), **CLOSE)
 
@@ -88,14 +86,14 @@ def two_ways(frames):
 
 
 def test_a_state_far_under_float32s_range_can_still_win():
-    paths = TritonEngine().intersect(*two_ways(3))
+    paths = gpu_paths(*two_ways(3))
     assert paths.totals.item() == pytest.approx(-600)
     assert paths.occupancy()[0, :, 1].tolist() == pytest.approx([1, 1, 1])
 
 
 @pytest.mark.parametrize(("beam", "total"), [(20.0, -np.inf), (2000.0, -1400)])
 def test_a_beam_drops_what_falls_behind(beam, total):
-    paths = TritonEngine().intersect(*two_ways(7), None, Beams(beam, beam, 0, 100))
+    paths = gpu_paths(*two_ways(7), None, Beams(beam, beam, 0, 100))
     assert paths.totals.item() == pytest.approx(total)
 
 

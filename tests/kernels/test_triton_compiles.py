@@ -17,7 +17,7 @@ def compile_launches(capability):
     from triton.backends.compiler import GPUTarget
 
     from snowfall_like.engines import agreement
-    from snowfall_like.engines.gpu import TritonEngine
+    from snowfall_like.engines.gpu import gpu_paths
 
     driver = SimpleNamespace(
         get_current_device=lambda: 0,
@@ -28,7 +28,7 @@ def compile_launches(capability):
     run = triton.JITFunction.run
     triton.JITFunction.run = lambda *args, warmup, **kwargs: run(*args, warmup=True, **kwargs)
     for problem in agreement.small_problems().values():
-        agreement.results(TritonEngine(), torch.device("cpu"), problem)
+        agreement.results(gpu_paths, torch.device("cpu"), problem)
 
 
 @pytest.mark.parametrize("capability", [80, 90])

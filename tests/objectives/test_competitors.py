@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ EXACT = LossConfig(lm_scale=0.5, labels="tokens", search_beam=1e4, output_beam=1
 
 def best_scores(compiler, length):
     """Each sentence of that many words, with its best path's score. A word has one token."""
-    graph, reached = compiler._graphs.with_lm, {((), 0): 0.0}
+    graph, reached = compiler.grammar.graph(1.0), {((), 0): 0.0}
     for _ in range(length):
         onwards = {}
         for (words, state), score in reached.items():
@@ -88,10 +89,28 @@ def test_the_risk_is_large_where_the_model_prefers_a_wrong_word():
     )
 
 
+def test_mwer_weighs_its_hypotheses_by_the_model():
+    scores = torch.full((1, 2, len(LEXICON.tokens)), -200.0, dtype=torch.float64)
+    a, b, c, d = map(LEXICON.tokens.index, "abcd")
+    scores[0, 0, a] = scores[0, 1, b] = scores[0, 1, c] = scores[0, 1, d] = 0
+    model = train_ngram(TEXT, 2)
+    compiler = GraphCompiler(LEXICON, ["A B", "A C", "A D"], lm=model)
+    criterion = MmiMbrLoss(compiler, replace(EXACT, risk="mwer", nbest=3))
+    weights = {word: 10 ** (model.score(["A", word]) / 2) for word in "BC"}
+    weights["D"] = (10 ** (model.scores(["A"])[0] + model.scores(["D"])[1]) * 1e-7) ** 0.5
+    for word, weight in weights.items():
+        errors = criterion(scores, [2], [f"A {word}"]).mbr.item()
+        assert 1 - errors == pytest.approx(weight / sum(weights.values()), rel=1e-3)
+
+
+def test_no_ngrams_leave_the_transcripts_unigram():
+    lms = {}, dict(lm=train_ngram(TEXT, 2), lm_ngrams=0)
+    plain, without = (best_scores(GraphCompiler(LEXICON, ["A D"], **lm), 2) for lm in lms)
+    assert without == plain and len(plain) == 4
+
+
 def test_what_cannot_work_is_refused():
     with pytest.raises(InputError, match="shares no word"):
         GraphCompiler(LEXICON, ["A"], lm=train_ngram([["X", "Y"]]))
     with pytest.raises(InputError, match="negative"):
         GraphCompiler(LEXICON, ["A"], lm=train_ngram(TEXT), lm_ngrams=-1)
-    with pytest.raises(InputError, match="needs the unigram"):
-        MmiMbrLoss(GraphCompiler(LEXICON, ["A"], lm=train_ngram(TEXT)), LossConfig(risk="mwer"))

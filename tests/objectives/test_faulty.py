@@ -65,6 +65,34 @@ def test_a_wrong_word_no_longer_pulls_against_what_was_said(written, engine):
     assert 0 < loose[0] < strict[0]
 
 
+@pytest.mark.parametrize("written", ["AB FC EFA", "AB EFA"])
+@pytest.mark.parametrize("term", ["ctc", "posterior", "smbr", "mpe"])
+def test_no_other_term_learns_a_wrong_word(term, written):
+    def gradient(rate):
+        """The first word is unclear, and the rest is plainly CD EFA."""
+        x = torch.cat([4 * heard("AB"), 12 * heard("CD EFA")])[None].double().requires_grad_()
+        risk = {} if term == "ctc" else dict(risk=term, acoustic_scale=0.3)
+        criterion = MmiMbrLoss(COMPILER, LossConfig(transcript_errors=rate, **risk))
+        arguments = x.log_softmax(2), [x.shape[1]], [written]
+        loss = criterion.ctc(*arguments).total if term == "ctc" else criterion(*arguments).mbr
+        return torch.autograd.grad(loss, x)[0][0]
+
+    strict, loose = gradient(0), gradient(0.3)
+    right, wrong = slice(0, 4), slice(6, 10)
+    assert loose[wrong].abs().sum() < strict[wrong].abs().sum() / 5
+    assert loose[right].abs().sum() > 0.8 * strict[right].abs().sum()
+
+
+def test_a_wrong_word_is_given_no_margin():
+    def margin(rate, written):
+        configs = (LossConfig(mbr_weight=0, transcript_errors=rate, boost=b) for b in (0, 1))
+        plain, boosted = (loss_and_gradient(c, "AB CD EFA", written, sureness=8) for c in configs)
+        return plain[0] - boosted[0]
+
+    assert margin(0.3, "AB CD EFA") == pytest.approx(margin(0, "AB CD EFA"), rel=0.1)
+    assert margin(0.3, "AB EFA") < margin(0, "AB EFA") - 2
+
+
 def test_an_untrained_network_learns_from_the_text_as_it_stands():
     gradients = [
         loss_and_gradient(config, "AB CD EFA", "AB CD EFA", sureness=0)[1].flatten()

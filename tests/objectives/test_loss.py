@@ -16,7 +16,6 @@ from snowfall_like import (
     create_sparse,
 )
 from snowfall_like.lang.lexicon import first_pronunciations
-from snowfall_like.objectives.ctc import ctc_loss
 
 
 def speech_like(lexicon, texts, lengths, peak=6.0, noise=2.0, seed=0):
@@ -263,11 +262,19 @@ def test_bad_settings_are_named(settings):
 
 def test_ctc_drops_what_does_not_fit(language, batch):
     x, lengths, texts = batch
-    lexicon = language[0].lexicon
-    out = ctc_loss(lexicon, x, torch.tensor([31, 3, 42]), texts)
-    alone = ctc_loss(lexicon, x[[0, 2]], torch.tensor(lengths[::2]), texts[::2])
+    ctc = MmiMbrLoss(language[0]).ctc
+    out = ctc(x, torch.tensor([31, 3, 42]), texts)
+    alone = ctc(x[[0, 2]], torch.tensor(lengths[::2]), texts[::2])
     assert (out.dropped_indices, out.frames) == ((1,), 73)
     assert out.total.item() == pytest.approx(alone.total.item()) and out.total > 0
+
+
+def test_a_text_with_a_word_that_has_no_tokens_is_dropped_from_every_term():
+    lexicon = Lexicon.from_entries([("AB", "a b")], ["<blk>", "a", "b"])
+    criterion = MmiMbrLoss(GraphCompiler(lexicon, ["AB"]))
+    arguments = torch.zeros(2, 9, 3).log_softmax(2), [9, 9], ["AB", "AB NEW"]
+    assert criterion(*arguments).dropped_indices == (1,)
+    assert criterion.ctc(*arguments).dropped_indices == (1,)
 
 
 def test_create_sparse():

@@ -1,4 +1,4 @@
-"""The loss with a user's own denominator, numerators, risk, topology or compiler."""
+"""The loss with a user's own denominator, numerators, risk, topology, competitors or columns."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from snowfall_like import (
     Graph,
     GraphCompiler,
     InputError,
+    Lang,
     Lexicon,
     LossConfig,
     MmiMbrLoss,
@@ -16,7 +17,6 @@ from snowfall_like import (
     intersect,
 )
 from snowfall_like.lm.kneser_ney import train_ngram
-from snowfall_like.objectives.ctc import ctc_loss
 from tests.objectives.enumeration import LEXICON, SIZE, TRANSCRIPTS, Utterance
 
 TEXTS, LENGTHS = ["AB BEE", "A AB", "", "BB"], [4, 5, 2, 3]
@@ -119,35 +119,66 @@ def test_an_overridden_expand_is_not_bypassed_by_a_fast_path():
     torch.testing.assert_close(*(results(MmiMbrLoss(c, LossConfig(**WIDE))) for c in compilers))
 
 
-def test_a_compilers_overridden_graphs_count(engine, k2):
-    class Changed(GraphCompiler):
-        def numerator_fsa(self, texts, bigram=None):
-            return super().numerator_fsa(["A"] * len(texts), bigram)
-
-        def denominator_fsa(self, bigram):
-            return super().denominator_fsa(bigram + torch.eye(SIZE)[0] * 3)
-
-        def decoding_fsa(self, device="cpu"):
-            return GraphCompiler(LEXICON, ["BA"]).decoding_fsa(device)
-
-    config = LossConfig(**WIDE)
-    changed = results(MmiMbrLoss(Changed(LEXICON, TRANSCRIPTS), config, engine))
-    plain = results(MmiMbrLoss(COMPILER, config, engine), texts=["A"] * 4)
-    torch.testing.assert_close(changed[0], plain[0] + 3, **CLOSE)
-    other = MmiMbrLoss(GraphCompiler(LEXICON, ["BA"]), config, engine)
-    other.bigram = MmiMbrLoss(COMPILER).bigram
-    torch.testing.assert_close(changed[1::2], results(other, texts=["A"] * 4)[1::2], **CLOSE)
+@pytest.mark.parametrize("expanded", [False, True])
+def test_a_decoding_graph_gives_the_competitors(expanded, engine):
+    config = LossConfig(lm_scale=0.5, **WIDE)
+    other = MmiMbrLoss(GraphCompiler(LEXICON, ["BA", "A BB"]), config, engine)
+    graph = other.compiler.grammar.graph(1.0)
+    graph = Topology().expand(graph) if expanded else graph
+    own = MmiMbrLoss(COMPILER, config, engine, decoding=graph)
+    other.bigram = own.bigram
+    torch.testing.assert_close(results(own), results(other), **CLOSE)
+    assert not torch.allclose(results(own)[1], results(MmiMbrLoss(COMPILER, config, engine))[1])
 
 
-def test_an_overridden_graph_that_would_go_unused_is_refused():
-    class Changed(GraphCompiler):
-        numerator_fsa = denominator_fsa = lambda self, *arguments: None
+def test_the_compilers_fsas_come_back_in_as_graphs(engine, k2):
+    plain = MmiMbrLoss(COMPILER, LossConfig(**WIDE), engine)
+    bigram = plain.bigram.log_probs()
+    own = MmiMbrLoss(
+        COMPILER,
+        plain.config,
+        engine,
+        denominator=Graph.from_k2(COMPILER.denominator_fsa(bigram)),
+        decoding=Graph.from_k2(COMPILER.decoding_fsa()),
+    )
+    numerators = [Graph.from_k2(COMPILER.numerator_fsa([text], bigram)) for text in TEXTS]
+    for given in results(own), results(own, numerators=numerators):
+        torch.testing.assert_close(given[:3], results(plain)[:3], **CLOSE)
 
-    compiler = Changed(LEXICON, TRANSCRIPTS)
-    with pytest.raises(InputError, match="numerator_fsa"):
-        MmiMbrLoss(compiler, LossConfig(transcript_errors=0.1))
-    with pytest.raises(InputError, match="denominator_fsa"):
-        MmiMbrLoss(compiler, denominator=TokenGraph.from_text("A", LEXICON))
+
+def test_a_graph_that_would_go_unused_is_refused():
+    with pytest.raises(InputError, match="does not call decoding_fsa"):
+        type("Changed", (GraphCompiler,), {"decoding_fsa": lambda self, device: None})
+    graph = TokenGraph.from_text("A", LEXICON)
+    with pytest.raises(InputError, match="unused"):
+        MmiMbrLoss(COMPILER, LossConfig(risk="smbr"), decoding=graph)
+    with pytest.raises(InputError, match="mwer"):
+        MmiMbrLoss(COMPILER, LossConfig(risk="mwer"), decoding=graph)
+
+
+@pytest.mark.parametrize("blank", [1, SIZE - 1])
+def test_the_place_of_a_models_blank_changes_nothing(blank, tmp_path):
+    order = [*range(1, blank + 1), 0, *range(blank + 1, SIZE)]
+    lang = Lang.build(LEXICON, TRANSCRIPTS, tokens=[LEXICON.tokens[token] for token in order])
+    plain = MmiMbrLoss(COMPILER, LossConfig(**WIDE))
+    for each in lang, lang.save(tmp_path / "lang"), Lang.build(lang.lexicon, ["A BB"]):
+        moved = MmiMbrLoss(GraphCompiler(each.lexicon, TRANSCRIPTS), plain.config)
+        for ours, theirs in (plain, moved), (plain.ctc, moved.ctc):
+            x = scores()
+            pair = ours(x, LENGTHS, TEXTS).total, theirs(x[..., order], LENGTHS, TEXTS).total
+            torch.testing.assert_close(*((loss, torch.autograd.grad(loss, x)) for loss in pair))
+
+
+def test_columns_that_the_loss_would_have_to_guess_are_refused():
+    tokens = [*LEXICON.tokens[1:], LEXICON.tokens[0]]
+    with pytest.raises(InputError, match="must begin with its blank"):
+        Lexicon.from_entries([("AB", "a b")], tokens)
+    lexicon = Lang.build(LEXICON, TRANSCRIPTS, tokens=tokens).lexicon
+    frames = Topology().expand(TokenGraph.from_text("A", lexicon))
+    with pytest.raises(InputError, match="order of the tokens"):
+        MmiMbrLoss(GraphCompiler(lexicon, TRANSCRIPTS), denominator=frames)
+    with pytest.raises(InputError, match="order of the tokens"):
+        GraphCompiler(lexicon, TRANSCRIPTS, Topology.from_arcs([(0, 0, 1, 1)]))
 
 
 @pytest.mark.parametrize("risk", ["smbr", "mpe"])
@@ -156,9 +187,7 @@ def test_a_pruned_bigram_equals_enumeration_over_the_pairs_seen(risk, engine):
     criterion = MmiMbrLoss(GraphCompiler(LEXICON, ["A BEE"]), config, engine)
     texts, (a, b) = ["A BEE", "BA", "", "A"], (LEXICON.tokens.index(token) for token in "ab")
     mmi, mbr, *_ = results(criterion, texts=texts)
-    only_mmi = MmiMbrLoss(
-        criterion._compiler, LossConfig(mbr_weight=0, pruned_bigram=True), "fused"
-    )
+    only_mmi = MmiMbrLoss(criterion.compiler, LossConfig(mbr_weight=0, pruned_bigram=True), "fused")
     torch.testing.assert_close(results(only_mmi, texts=texts)[0], mmi, **CLOSE)
     for n, (text, frames) in enumerate(zip(texts, LENGTHS, strict=True)):
         seen = torch.zeros(SIZE, SIZE, dtype=torch.bool)
@@ -196,8 +225,9 @@ def test_texts_may_be_an_array():
 
 
 def test_ctc_reads_a_text_as_mmi_does():
-    typed = ctc_loss(LEXICON, scores(), LENGTHS, ["Ab, bee.", "“A” ab!", "...", "(bb)"])
-    torch.testing.assert_close(typed.total, ctc_loss(LEXICON, scores(), LENGTHS, TEXTS).total)
+    ctc = MmiMbrLoss(COMPILER).ctc
+    typed = ctc(scores(), LENGTHS, ["Ab, bee.", "“A” ab!", "...", "(bb)"])
+    torch.testing.assert_close(typed.total, ctc(scores(), LENGTHS, TEXTS).total)
 
 
 def test_graphs_that_do_not_fit_are_refused():

@@ -17,7 +17,7 @@ SMALL = "model.options={width: 16, layers: 1, subsampling: 3, front_channels: 2,
 PHASES = "objective={ctc_warmup: 0.25, mbr_start: 0.5, mbr_ramp: 0}", "loss.search_beam=6"
 QUICK = "training.steps=4", "training.log_steps=1", "data={batch_seconds: 6, max_hours: 0.01}"
 # The CPU's engine stands in for Triton's, which has its own test on this device.
-STAND_IN = ("objectives/fused", "kernels/")
+STAND_IN = ("engines/cpu", "kernels/")
 
 
 @pytest.fixture

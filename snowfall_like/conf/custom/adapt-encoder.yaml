@@ -7,6 +7,7 @@ recipe:
     word_penalties: [-3, -2, -1, 0, 0.5, 1, 2, 3]
     options: {search_beam: 18, max_active: 2000, level_jump_db: 0}
   comparison:
+    shared: {objective: {lm_ngrams: 0}}
     controls: [ctc, ctc-slow, ctc-fast]
     seeds: [1]
     arms:

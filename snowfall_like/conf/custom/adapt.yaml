@@ -6,6 +6,7 @@ recipe:
     lm_scales: [0.6, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8, 2.1, 2.5]
     word_penalties: [-1, 0, 1, 2, 3]
   comparison:
+    shared: {objective: {lm_ngrams: 0}}
     controls: [mmi, mmi-slow]
     arms:
       mmi: {loss: {mbr_weight: 0}}

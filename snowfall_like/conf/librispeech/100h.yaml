@@ -22,6 +22,7 @@ data:
   time_warp_frames: 40
 loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}  # the mini recipe's
 objective:
+  lm_ngrams: 0
   ctc_warmup: 0.1
   mbr_start: 0.9
   mbr_ramp: 0.03

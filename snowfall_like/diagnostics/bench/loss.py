@@ -92,12 +92,11 @@ class LossBench:
         lexicon = self.workload.compiler.lexicon
         texts = [first_pronunciations(lexicon, text) for text in self.workload.transcripts]
         spelt = [[lexicon.tokens[token] for token in text] for text in texts]
-        beams = Beams(*(getattr(REFERENCE, name) for name in Beams._fields))
         for ngrams in _GRAPH_NGRAMS:
             model = train_ngram(spelt, 4, max_ngrams=ngrams)
             graph = Topology().expand(TokenGraph.from_ngrams(model, lexicon.tokens))
             job, ours = f"a 4-gram of {graph.num_arcs:,} arcs", self._sum(graph, "fused", None)
-            for suffix, bounds in ("", None), (", k2 with a search beam", beams):
+            for suffix, bounds in ("", None), (", k2 with a search beam", REFERENCE.beams):
                 k2 = {"k2": self._sum(graph, "k2", bounds)} if _has_k2() else {}
                 if k2 or not bounds:
                     yield self._race(job + suffix, "peaked", {"fused": ours, **k2})
@@ -201,7 +200,7 @@ class LossBench:
 
         def run(batch: LossBatch) -> Tensor:
             scores = batch.log_probs.detach().requires_grad_()
-            paths = engine.intersect(scores, batch.lengths.tolist(), graph, None, beams)
+            paths = engine(scores, batch.lengths.tolist(), graph, None, beams)
             return torch.autograd.grad(paths.totals.sum(), scores)[0]
 
         return run

@@ -86,7 +86,9 @@ def recipe_workload(run: Path) -> Workload:
                     yield Utterance(supervision.text, own)
 
     transcripts = [text for _, _, text in train.supervisions(perturbed=False)]
-    compiler = GraphCompiler(experiment.lexicon, transcripts, experiment.topology)
+    compiler = GraphCompiler(
+        experiment.lexicon.with_columns(None), transcripts, experiment.topology
+    )
     description = f"the training set and the model of {run}"
     return Workload(description, compiler, transcripts, config.loss, _drawing(utterances()))
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.k2_loading import k2
-from snowfall_like.engines.k2.fsas import to_fsa_vec, with_weights
 from snowfall_like.engines.k2.sparse import create_sparse
 from snowfall_like.engines.paths import Beams, Graphs, Labels, each_graph
 from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.k2_fsa import to_fsa
 from snowfall_like.graphs.topology import Expansion, as_graph
 from snowfall_like.kernels import trellis
 
@@ -29,31 +29,19 @@ def runs_on(device: torch.device) -> bool:
     return True
 
 
-class K2Engine:
-    def __init__(self, lattice_beam: float) -> None:
-        self._lattice_beam = min(lattice_beam, _WIDEST_BEAM)
+def to_fsa_vec(graphs: list[Graph], device: torch.device) -> "k2.Fsa":
+    return k2.create_fsa_vec([to_fsa(graph, with_cells=True) for graph in graphs]).to(device)
 
-    def intersect(
-        self,
-        scores: Tensor,
-        lengths: list[int],
-        graphs: Graphs,
-        weights: Tensor | None = None,
-        beams: Beams | None = None,
-    ) -> "Lattices":
-        dense, order = _dense(scores, lengths)
-        listed = each_graph(graphs, len(lengths))
-        names = {"seqframe_idx_name": "row", "frame_idx_name": "frame"}
-        fsas = _fsas([listed[n] for n in order.tolist()], scores.device)
-        fsas = fsas if weights is None else with_weights(fsas, weights)
-        if beams:
-            bounds = [min(beam, _WIDEST_BEAM) for beam in beams[:2]]
-            lattices = k2.intersect_dense_pruned(fsas, dense, *bounds, *beams[2:], **names)
-        else:
-            if fsas.shape[0] < len(order):
-                fsas = k2.index_fsa(fsas, torch.zeros_like(order).to(fsas.device, torch.int32))
-            lattices = k2.intersect_dense(fsas, dense, self._lattice_beam, **names)
-        return Lattices(lattices, order, scores)
+
+def with_weights(fsas: "k2.Fsa", weights: Tensor | None) -> "k2.Fsa":
+    """A copy of the result of `to_fsa_vec`, with its cells of `weights` added to the scores."""
+    fsas = fsas.clone()
+    if weights is not None:
+        # A cell of -1 reads the appended zero.
+        scores = torch.cat([weights, weights.new_zeros(1)]).to(fsas.device, torch.float32)
+        fsas.scores = fsas.scores + scores[fsas.cell.long()]
+    del fsas.cell
+    return fsas
 
 
 def _fsas(graphs: Sequence[Graph | Expansion], device: torch.device) -> "k2.Fsa":
@@ -66,17 +54,34 @@ def _fsas(graphs: Sequence[Graph | Expansion], device: torch.device) -> "k2.Fsa"
     return kept[device]
 
 
-def _dense(scores: Tensor, lengths: list[int]) -> tuple["k2.DenseFsaVec", Tensor]:
-    """The scores for k2, which wants its segments on the CPU and longest first, and that order."""
-    sizes, order = torch.tensor(lengths).sort(descending=True, stable=True)
-    segments = torch.stack([order, torch.zeros_like(order), sizes], dim=1).int()
-    return k2.DenseFsaVec(scores.float(), segments), order
+class K2Paths:
+    """Given its `lattice_beam`, the class is an `Engine`. It answers in the caller's order."""
 
-
-class Lattices:
-    """Lattices in k2's order, answering in the caller's."""
-
-    def __init__(self, lattices: "k2.Fsa", order: Tensor, scores: Tensor) -> None:
+    def __init__(
+        self,
+        lattice_beam: float,
+        scores: Tensor,
+        lengths: list[int],
+        graphs: Graphs,
+        weights: Tensor | None = None,
+        beams: Beams | None = None,
+        *,
+        arcs: bool = False,
+    ) -> None:
+        # k2 wants its segments on the CPU, and the longest first.
+        sizes, order = torch.tensor(lengths).sort(descending=True, stable=True)
+        segments = torch.stack([order, torch.zeros_like(order), sizes], dim=1).int()
+        dense, listed = k2.DenseFsaVec(scores.float(), segments), each_graph(graphs, len(lengths))
+        names = {"seqframe_idx_name": "row", "frame_idx_name": "frame"}
+        fsas = _fsas([listed[n] for n in order.tolist()], scores.device)
+        fsas = fsas if weights is None else with_weights(fsas, weights)
+        if beams:
+            bounds = [min(beam, _WIDEST_BEAM) for beam in beams[:2]]
+            lattices = k2.intersect_dense_pruned(fsas, dense, *bounds, *beams[2:], **names)
+        else:
+            if fsas.shape[0] < len(order):
+                fsas = k2.index_fsa(fsas, torch.zeros_like(order).to(fsas.device, torch.int32))
+            lattices = k2.intersect_dense(fsas, dense, min(lattice_beam, _WIDEST_BEAM), **names)
         self._lattices, self._order = lattices, order.to(scores.device)
         self._shape, self._dtype = scores.shape, scores.dtype
         totals = lattices.get_tot_scores(log_semiring=True, use_double_scores=True)
