@@ -39,16 +39,19 @@ class HubModel:
         if self.folder.is_dir():
             return self.folder / filename if (self.folder / filename).is_file() else None
         try:
-            from huggingface_hub import hf_hub_download, utils
+            from huggingface_hub import hf_hub_download, try_to_load_from_cache, utils
         except ImportError:
             raise missing_extra() from None
         try:
             return Path(hf_hub_download(self.name, filename))
         except utils.LocalEntryNotFoundError as error:
-            # With no network, a model that was fetched before still lacks its optional files.
-            if filename != CONFIG:
-                return None
+            # The client says this of every failure. A file is absent only if the hub says so, or
+            # said so earlier: the cache then holds a mark, which is neither a path nor None.
             cause = error.__cause__ or error
+            status = getattr(getattr(cause, "response", None), "status_code", None)
+            is_marked = not isinstance(try_to_load_from_cache(self.name, filename), str | None)
+            if filename != CONFIG and (status == 404 or is_marked):
+                return None
         except utils.EntryNotFoundError:
             return None
         except Exception as error:  # the hub's client and its HTTP library share no other base
@@ -76,9 +79,9 @@ class HubModel:
         files = [self.file(name) for name in names if name == Path(name).name]
         if not files or None in files:
             raise InputError(
-                f"has no {WEIGHTS}, or it could not be fetched. Other weight files can hold code, "
-                "and are not read; if you trust them, load the model with transformers and give "
-                "the folder that its `save_pretrained` writes",
+                f"has no {WEIGHTS}. Other weight files can hold code, and are not read; if you "
+                "trust them, load the model with transformers and give the folder that its "
+                "`save_pretrained` writes",
                 self.name,
             )
         return [*filter(None, files)]
