@@ -13,7 +13,6 @@ from snowfall_like.models.encoders.encoder import MaskedAcousticModel
 from snowfall_like.models.encoders.encoder_file import load_part, read_encoder_config
 from snowfall_like.models.encoders.extractor import RepresentationExtractor
 from snowfall_like.models.encoders.s3prl import convert_s3prl
-from snowfall_like.models.encoders.torch_pickle import read_torch_file
 
 WIDTH = 16
 SIZES = {
@@ -22,7 +21,7 @@ SIZES = {
     "num_attention_heads": 4,
     "intermediate_size": 24,
 }
-both_formats = pytest.mark.parametrize("zipped", [True, False])
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.6", reason="pickles need torch 2.6")
 
 
 def module(name, rows, columns=None):
@@ -65,8 +64,8 @@ def checkpoint(**settings):
     }
 
 
-def convert(content, folder, zipped=True):
-    torch.save(content, folder / "states.ckpt", _use_new_zipfile_serialization=zipped)
+def convert(content, folder):
+    torch.save(content, folder / "states.ckpt")
     convert_s3prl(folder / "states.ckpt", folder / "out")
     return folder / "out"
 
@@ -133,19 +132,21 @@ def test_shared_pre_norm_layers_match_torchs_own(tmp_path):
     assert (extractor(features) - expected).abs().max() < 1e-5
 
 
-@both_formats
-def test_views_and_types_are_read_as_torch_wrote_them(tmp_path, zipped):
-    base = torch.arange(24.0).reshape(4, 6)
-    content = {
-        "view": base.t()[1:, ::2],
-        "half": base.half(),
-        "scalar": torch.tensor(3),
-        "empty": torch.zeros(0, 2),
-        "parameter": torch.nn.Parameter(base),
-    }
-    torch.save(content, tmp_path / "f", _use_new_zipfile_serialization=zipped)
-    for name, stored in read_torch_file(tmp_path / "f").items():
-        np.testing.assert_array_equal(stored.array(), content[name].detach().numpy())
+def test_views_half_precision_and_parameters_are_converted(tmp_path):
+    content = checkpoint()
+    weight = torch.randn(WIDTH, WIDTH).half().t()
+    content["SpecHead"]["dense.weight"] = torch.nn.Parameter(weight)
+    out = convert(content, tmp_path)
+    model = MaskedAcousticModel(read_encoder_config(out), target_dim=201)
+    load_part(model.head, out, "head")
+    assert torch.equal(model.head.dense.weight, weight.float())
+
+
+def test_a_torch_whose_loader_is_unsafe_reads_no_pickle(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1+cpu"))
+    monkeypatch.setattr(torch, "load", pytest.fail)
+    with pytest.raises(InputError, match=r"torch 2\.6 or later"):
+        convert(checkpoint(), tmp_path)
 
 
 def test_an_old_file_with_gamma_and_beta_keeps_its_head(tmp_path):
@@ -156,15 +157,14 @@ def test_an_old_file_with_gamma_and_beta_keeps_its_head(tmp_path):
             name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): value
             for name, value in content[part].items()
         }
-    out = convert(content, tmp_path, zipped=False)
+    out = convert(content, tmp_path)
     model = MaskedAcousticModel(read_encoder_config(out), target_dim=201)
     load_part(model.head, out, "head")
     assert torch.equal(model.head.norm.weight, gamma)
 
 
-@both_formats
 @pytest.mark.parametrize("home", ["Upstream_Config", "Config"])
-def test_the_layouts_of_later_releases_give_the_same_encoder(tmp_path, monkeypatch, home, zipped):
+def test_the_layouts_of_later_releases_give_the_same_encoder(tmp_path, monkeypatch, home):
     schedule = type("WarmupLinearSchedule", (), {"__module__": "optimizers"})
     monkeypatch.setitem(sys.modules, "optimizers", SimpleNamespace(WarmupLinearSchedule=schedule))
     content = checkpoint()
@@ -177,7 +177,7 @@ def test_the_layouts_of_later_releases_give_the_same_encoder(tmp_path, monkeypat
     content["Optimizer"]["param_groups"][0]["schedule"].warmup = 0.07
     content |= {"Args": argparse.Namespace(upstream="tera"), "Config": {"runner": {"n_epochs": 1}}}
     content[home] = {"transformer": transformer, "task": {"sequence_length": 1500}, "audio": {}}
-    out = convert(content, tmp_path, zipped)
+    out = convert(content, tmp_path)
     assert read_encoder_config(out).max_input_length == 1500
     assert torch.equal(RepresentationExtractor({"ckpt_file": str(out)})(features), expected)
 
@@ -192,24 +192,22 @@ def test_the_command_converts_a_file_without_a_head(tmp_path, cli):
         load_part(model.head, tmp_path / "out", "head")
 
 
-@both_formats
-def test_a_file_that_would_run_code_is_refused_by_name(tmp_path, zipped):
+def test_a_file_that_would_run_code_is_refused_by_name(tmp_path):
     class MakesAFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     with pytest.raises(InputError, match=r"states\.ckpt: holds \w+\.mkdir"):
-        convert(checkpoint() | {"Global_step": MakesAFolder()}, tmp_path, zipped)
+        convert(checkpoint() | {"Global_step": MakesAFolder()}, tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["states.ckpt"]
 
 
-@both_formats
-def test_a_file_that_is_cut_short_is_an_error(tmp_path, zipped):
-    torch.save(checkpoint(), tmp_path / "f", _use_new_zipfile_serialization=zipped)
+def test_a_file_that_is_cut_short_is_an_error(tmp_path):
+    torch.save(checkpoint(), tmp_path / "f")
     whole = (tmp_path / "f").read_bytes()
     for size in (0, 3, 200, len(whole) // 2, len(whole) - 30):
         (tmp_path / "f").write_bytes(whole[:size])
-        with pytest.raises(InputError):
+        with pytest.raises(InputError, match="not a whole torch checkpoint"):
             convert_s3prl(tmp_path / "f", tmp_path / "out")
 
 

@@ -1,5 +1,6 @@
 """Convert the Mockingjay and TERA checkpoints that s3prl wrote."""
 
+import argparse
 import dataclasses
 import re
 from collections.abc import Mapping
@@ -13,7 +14,6 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
 from snowfall_like.models.encoders.encoder_file import MISFIT, SETTINGS, WEIGHTS, write_encoder
-from snowfall_like.models.encoders.torch_pickle import StoredTensor, read_torch_file
 from snowfall_like.models.tensors import check_fit
 
 # Where s3prl has kept the model's settings, newest first. Today its `Config` is the trainer's.
@@ -41,12 +41,19 @@ _PRE_NORM_SPARES = re.compile(
     r"Transformer\.encoder\.(layer\.\d+\.(attention\.)?LayerNorm|LayerNorm\.0)\."
 )
 _LATER_LAYERS = re.compile(r"Transformer\.encoder\.layer\.[1-9]")
+# s3prl's optimisers keep their schedule, an object, among their settings.
+_SCHEDULES = [
+    f"{package}{module}.{name}"
+    for package in ("", "s3prl.")
+    for module in ("optimizers", "transformer.optimization", "mockingjay.optimization")
+    for name in ("ConstantLR", *(f"Warmup{k}Schedule" for k in ("Constant", "Cosine", "Linear")))
+]
 
 
 def convert_s3prl(path: StrPath, out: StrPath) -> EncoderConfig:
     """Write the checkpoint's encoder, and its head if it has one, as the folder `out`."""
     storage.check_replaceable(out, SETTINGS, WEIGHTS)
-    checkpoint = read_torch_file(path)
+    checkpoint = _read_checkpoint(path)
     tensors = _tensors(checkpoint, "Transformer", path)
     if "SpecHead" in checkpoint:
         tensors |= _tensors(checkpoint, "SpecHead", path)
@@ -77,6 +84,29 @@ def encoder_config_from(settings: Mapping[str, Any], path: StrPath) -> EncoderCo
     return config.build(EncoderConfig, kept, section="transformer", path=path)
 
 
+def _read_checkpoint(path: StrPath) -> Any:
+    if torch.__version__ < "2.6":  # torch's own string, which compares as a version
+        message = f"is a pickle, which torch {torch.__version__} cannot read safely"
+        raise InputError(f"{message}; convert it with torch 2.6 or later", path)
+    # A schedule's stand-in takes the stored attributes, and does nothing.
+    admitted: Any = [argparse.Namespace, *((type("Schedule", (), {}), n) for n in _SCHEDULES)]
+    try:
+        with torch.serialization.safe_globals(admitted):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except FileNotFoundError:
+        raise InputError("no such file; check the path", path) from None
+    except Exception as error:  # a damaged pickle can raise nearly any type
+        # torch's own message is not passed on, as it advises turning `weights_only` off.
+        if named := re.search(r"GLOBAL (\S+)", str(error)):
+            message = f"holds {named[1]}, which is not a tensor or a setting. Nothing was run"
+            raise InputError(f"{message}; ask for a checkpoint without it", path) from None
+        raise InputError(
+            "is not a whole torch checkpoint, or has the format of torch 1.5 and before, which "
+            "cannot be read safely; fetch it again or, if you trust it, load it and save it anew",
+            path,
+        ) from None
+
+
 def _find(content: Any, keys: str) -> Mapping[str, Any] | None:
     """The section at the dotted `keys`, if there is one."""
     for key in keys.split("."):
@@ -94,13 +124,9 @@ def _tensors(checkpoint: Any, part: str, path: StrPath) -> dict[str, np.ndarray]
     tensors = {}
     for key, value in section.items():
         name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", f"{part}.{key}"))
-        try:
-            if not isinstance(value, StoredTensor):
-                raise TypeError("it is not a tensor")
-            tensors[name] = value.array().astype(np.float32)
-        except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            message = f"{name} cannot be read ({error}); copy or download the file again"
-            raise InputError(message, path) from None
+        if not isinstance(value, torch.Tensor):
+            raise _not_s3prl(f"tensor under {name}", path)
+        tensors[name] = value.detach().float().numpy()
     return tensors
 
 
