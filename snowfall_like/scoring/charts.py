@@ -1,66 +1,83 @@
-"""Line charts as inline SVG. Colours and fonts come from the report's style sheet."""
+"""Line charts and heat maps as SVG. matplotlib is imported only when one is drawn."""
 
+import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from html import escape
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Point = tuple[float, float]
 
-_WIDTH, _HEIGHT = 360, 200
-_LEFT, _RIGHT, _TOP, _BOTTOM = 54, 18, 10, 34
 _MAX_POINTS = 400
 _MARKED_POINTS = 30
 _LOG_RATIO = 30.0  # a loss that falls this many times over would hide its end on a linear axis
+# Drawn in place of the report's own colours, which follow the reader's light or dark theme.
+_STAND_INS = {"train": "#000001", "valid": "#000002", "line": "#000003", "soft": "#000004"}
 
 
 def line_chart(title: str, series: Mapping[str, Sequence[Point]]) -> str:
-    """A figure of value against step, with one line for each named series. None may be empty."""
-    lines = {name: _thinned(sorted(points)) for name, points in series.items()}
-    steps = [step for points in lines.values() for step, _ in points]
-    values = [value for points in lines.values() for _, value in points]
+    """An HTML figure of value against step, with a line for each series. None may be empty."""
+    values = [value for points in series.values() for _, value in points]
     logarithmic = min(values) > 0 and max(values) > _LOG_RATIO * min(values)
-    warp = math.log10 if logarithmic else float
-    x_ticks = _ticks(0.0, max(max(steps), 4.0))
-    y_ticks = (_decades if logarithmic else _ticks)(min(values), max(values))
-    low, high = warp(y_ticks[0]), warp(y_ticks[-1])
-
-    def x(step: float) -> str:
-        return f"{_LEFT + (_WIDTH - _LEFT - _RIGHT) * step / x_ticks[-1]:.1f}"
-
-    def y(value: float) -> str:
-        return f"{_TOP + (_HEIGHT - _TOP - _BOTTOM) * (high - warp(value)) / (high - low):.1f}"
-
-    parts = [
-        f'<line class="grid" x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y(tick)}" y2="{y(tick)}"/>'
-        f'<text x="{_LEFT - 6}" y="{y(tick)}" dy="4" text-anchor="end">{tick:.5g}</text>'
-        for tick in y_ticks
-    ]
-    baseline = _HEIGHT - _BOTTOM + 16
-    parts += [
-        f'<text x="{x(tick)}" y="{baseline}" text-anchor="middle">{_short(tick)}</text>'
-        for tick in x_ticks
-    ]
-    parts.append(
-        f'<text x="{x(x_ticks[-1] / 2)}" y="{_HEIGHT - 3}" text-anchor="middle">step</text>'
+    with _figure(3.75, 2.1) as figure:
+        axes = figure.subplots()
+        axes.set(yscale="log" if logarithmic else "linear", frame_on=False)
+        for name, points in series.items():
+            style = ("--" if name == "valid" else "-") + "." * (len(points) <= _MARKED_POINTS)
+            colour = _STAND_INS.get(name, _STAND_INS["soft"])
+            axes.plot(*zip(*_thinned(sorted(points)), strict=True), style, color=colour)
+        axes.set_xlim(left=0)
+        axes.set_xlabel("step", color=_STAND_INS["soft"])
+        axes.locator_params("x", nbins=5, integer=True)
+        axes.yaxis.set_major_formatter("{x:.5g}")
+        axes.minorticks_off()
+        axes.tick_params(length=0, labelcolor=_STAND_INS["soft"])
+        axes.grid(axis="y", color=_STAND_INS["line"])
+        drawing = _svg(figure)
+    for name, colour in _STAND_INS.items():
+        drawing = drawing.replace(colour, f"var(--{name})")
+    legend = " ".join(
+        f'<span class="{escape(name)}">{escape(name)} {max(points)[1]:.4g}</span>'
+        for name, points in series.items()
     )
-    legend = []
-    for name, points in lines.items():
-        label = escape(name)
-        path = " ".join(f"{x(step)},{y(value)}" for step, value in points)
-        parts.append(f'<polyline class="{label}" points="{path}"/>')
-        if len(points) <= _MARKED_POINTS:
-            parts += [
-                f'<circle class="{label}" cx="{x(step)}" cy="{y(value)}" r="2.5">'
-                f"<title>{label}, step {step:.0f}: {value:.4g}</title></circle>"
-                for step, value in points
-            ]
-        legend.append(f'<span class="{label}">{label} {max(series[name])[1]:.4g}</span>')
     caption = escape(title) + (" (log scale)" if logarithmic else "")
-    return (
-        f"<figure><figcaption><b>{caption}</b><br>last: {' '.join(legend)}</figcaption>"
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{caption}">'
-        f"{''.join(parts)}</svg></figure>"
-    )
+    return f"<figure><figcaption><b>{caption}</b><br>last: {legend}</figcaption>{drawing}</figure>"
+
+
+def heat_maps(
+    panels: Mapping[str, "np.ndarray"],
+    limits: tuple[float, float],
+    inches: tuple[float, float],
+    columns: int = 1,
+) -> str:
+    """Each matrix under its title, with row 0 at the top. `inches` is a panel's size."""
+    rows = math.ceil(len(panels) / columns)
+    with _figure(columns * inches[0], rows * inches[1]) as figure:
+        for place, (title, values) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(rows, columns, place, title=title, xticks=[], yticks=[])
+            axes.imshow(values, "magma", aspect="auto", interpolation="none").set_clim(limits)
+        return _svg(figure, background="white")
+
+
+@contextmanager
+def _figure(width: float, height: float) -> Iterator[Any]:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    # Text stays text, whatever the user's own style, and equal figures have equal bytes.
+    ours = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "", "font.size": 8}
+    with style.context(["default", ours]):
+        yield Figure((width, height), layout="constrained")
+
+
+def _svg(figure: Any, background: str = "none") -> str:
+    nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(text := io.StringIO(), format="svg", metadata=nothing, facecolor=background)
+    return "<svg" + text.getvalue().partition("<svg")[2].rstrip()
 
 
 def _thinned(points: list[Point]) -> list[Point]:
@@ -68,23 +85,3 @@ def _thinned(points: list[Point]) -> list[Point]:
     size = math.ceil(len(points) / _MAX_POINTS)
     stretches = (points[first : first + size] for first in range(0, len(points), size))
     return [(part[-1][0], sum(value for _, value in part) / len(part)) for part in stretches]
-
-
-def _ticks(low: float, high: float) -> list[float]:
-    """Up to seven round numbers that enclose the range."""
-    if high - low <= 1e-6 * abs(high) + 1e-30:
-        # A flat line lies at an edge, so that no axis shows over 100% or a negative loss.
-        low, high = (low - 0.1 * abs(high), high) if abs(high) > 1e-29 else (0.0, 1.0)
-    unit = 10.0 ** math.floor(math.log10((high - low) / 5))
-    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if (high - low) / 5 <= unit * factor)
-    return [step * n for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
-
-
-def _decades(low: float, high: float) -> list[float]:
-    first, last = math.floor(math.log10(max(low, 1e-300))), math.ceil(math.log10(high))
-    stride = max(math.ceil((last - first) / 6), 1)
-    return [10.0**power for power in range(first, last + stride, stride)]
-
-
-def _short(step: float) -> str:
-    return f"{step / 1000:g}k" if step >= 10_000 else f"{step:g}"

@@ -43,10 +43,8 @@ p, caption, th, figcaption, small { color: var(--soft); } b { color: var(--ink);
 .columns { display: grid; grid-template-columns: repeat(auto-fill, minmax(19rem, 1fr));
   gap: 1rem 2rem; align-items: start; }
 figure { margin: 0; }
-svg text { font-size: 11px; fill: var(--soft); } .grid { stroke: var(--line); }
-.train { color: var(--train); } .valid { color: var(--valid); } circle { fill: currentColor; }
-polyline { fill: none; stroke: currentColor; stroke-width: 1.5; stroke-linejoin: round; }
-polyline.valid { stroke-dasharray: 5 3; } figcaption span { margin-right: .6em; }
+figure svg { width: 100%; height: auto; } figcaption span { margin-right: .6em; }
+.train { color: var(--train); } .valid { color: var(--valid); }
 .scroll { overflow-x: auto; } caption { text-align: left; font-weight: 600; padding: .2rem .6rem; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: .2rem .6rem; border-bottom: 1px solid var(--line); text-align: right;

@@ -71,8 +71,10 @@ def test_it_learns_without_transcripts_and_reports_the_baseline(trained):
 def panels(path):
     """Each title with its picture's brightness, which rises with the value."""
     root, found = ElementTree.parse(path).getroot(), {}
-    for text, image in zip(root.findall("{*}text"), root.findall("{*}image"), strict=True):
-        content = io.BytesIO(base64.b64decode(image.get("href").partition(",")[2]))
+    for text, image in zip(root.findall(".//{*}text"), root.findall(".//{*}image"), strict=True):
+        content = io.BytesIO(
+            base64.b64decode(image.get("{http://www.w3.org/1999/xlink}href").partition(",")[2])
+        )
         found[text.text.split(" (")[0]] = np.asarray(Image.open(content).convert("L"), float)
     return found
 

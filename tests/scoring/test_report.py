@@ -111,10 +111,11 @@ def test_a_curve_lies_within_its_axes_with_larger_values_higher(values):
     figure = ElementTree.fromstring(
         line_chart("x", {"train": list(enumerate(values))}).replace("<br>", "")
     )
-    grid = [float(line.get("y1")) for line in figure.iter("line")]
-    points = figure.find("svg/polyline").get("points").split()
-    heights = [float(point.split(",")[1]) for point in points]
-    assert len(points) <= 400 and min(grid) <= min(heights) <= max(heights) <= max(grid)
+    (curve,) = (p for p in figure.findall(".//{*}g/{*}path") if "--train" in p.get("style", ""))
+    heights = [float(height) for height in curve.get("d").split()[2::3]]
+    axes = figure.find(".//{*}clipPath/{*}rect")
+    top, bottom = float(axes.get("y")), float(axes.get("y")) + float(axes.get("height"))
+    assert len(heights) <= 400 and top <= min(heights) <= max(heights) <= bottom
     if abs(values[-1] - values[0]) > 1e-6:
         assert (heights[-1] < heights[0]) == (values[-1] > values[0])
 

@@ -1,1 +1,1 @@
-"""Masked acoustic pre-training and the representation extractor."""
+"""Masked acoustic pre-training."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.base.storage import write_json
+from snowfall_like.base.storage import write_json, write_text
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch
 from snowfall_like.data.loader import evaluation_batches
@@ -18,11 +18,11 @@ from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.models.encoders import encoder_file
 from snowfall_like.models.encoders.encoder import MaskedAcousticModel, normalize_utterances
 from snowfall_like.models.tensors import to_arrays
+from snowfall_like.scoring.charts import heat_maps
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.loop import train
 from snowfall_like.training.pretrain.alteration import AlterationConfig, alter, interpolate
 from snowfall_like.training.pretrain.config import PretrainConfig
-from snowfall_like.training.pretrain.picture import write_heat_maps
 from snowfall_like.training.pretrain.spectrogram import Spectrograms
 from snowfall_like.training.task import BatchLoss, Task
 
@@ -154,7 +154,7 @@ class MaskedAcousticTask(Task):
             title: panel[0, : config.picture_frames].cpu().numpy().T[::-1]
             for title, panel in panels.items()
         }
-        write_heat_maps(folder / PICTURE, images, limits=(-2.5, 2.5), size=(1200, 160))
+        write_text(folder / PICTURE, heat_maps(images, limits=(-2.5, 2.5), inches=(12, 1.8)))
         if config.attention_maps:
             shown = config.picture_frames // config.encoder.downsample_rate
             images = {
@@ -166,7 +166,7 @@ class MaskedAcousticTask(Task):
                 for head, weights in enumerate(maps[0])
             }
             heads = config.encoder.num_attention_heads
-            write_heat_maps(folder / ATTENTION, images, (0, 1), size=(240, 240), columns=heads)
+            write_text(folder / ATTENTION, heat_maps(images, (0, 1), (2.4, 2.6), columns=heads))
 
 
 def pretrain(config: PretrainConfig, train_dir: StrPath, valid_dir: StrPath, out: StrPath) -> None:
