@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -13,7 +14,8 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import NonNegativeInt, Positive, PositiveInt, Settings
 from snowfall_like.data.front_end import FrontEnd, build_front_end
 from snowfall_like.models.acoustic_model import Dropout
-from snowfall_like.models.attention import HIDDEN, attend, attention_weights
+from snowfall_like.models.attention import attend, attention_weights
+from snowfall_like.models.encoders.layered import LayeredEncoder, key_bias
 from snowfall_like.models.streaming import padding_mask, zero_padded
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -86,11 +88,11 @@ def stack_frames(features: Tensor, rate: int) -> Tensor:
     return features[:, : count * rate].reshape(features.size(0), count, rate * features.size(2))
 
 
-def sinusoids(size: int, width: int, device: torch.device) -> Tensor:
-    """(size, width) positions: sines in the even columns and cosines in the odd ones."""
-    column = torch.arange(width, device=device)
+def sinusoids(places: Tensor, width: int) -> Tensor:
+    """(places, width) positions: sines in the even columns and cosines in the odd ones."""
+    column = torch.arange(width, device=places.device)
     rate = torch.exp((column - column % 2) * (-math.log(10_000) / width))
-    angle = torch.arange(size, device=device).unsqueeze(1) * rate
+    angle = places.unsqueeze(1) * rate
     return torch.where(column % 2 == 0, angle.sin(), angle.cos())
 
 
@@ -152,11 +154,17 @@ class BertLayer(nn.Module):
         return self.dropout(self.contract(activation(self.expand(hidden))))
 
 
-class Encoder(nn.Module):
-    def __init__(self, config: EncoderConfig) -> None:
+class Encoder(LayeredEncoder):
+    """TERA and Mockingjay. `dropout` replaces both of the config's rates."""
+
+    def __init__(self, config: EncoderConfig, dropout: float | None = None) -> None:
         super().__init__()
-        self.config = config
-        width, depth = config.hidden_size, config.num_hidden_layers
+        if dropout is not None:
+            rates: Any = dict(hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout)
+            config = replace(config, **rates)
+        self.config, self.stride = config, config.downsample_rate
+        self.width, self.depth = width, depth = config.hidden_size, config.num_hidden_layers
+        self.piece = config.max_input_length // config.downsample_rate
         self.input = Projection(config.input_dim * config.downsample_rate, width)
         self.input_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
@@ -173,6 +181,11 @@ class Encoder(nn.Module):
         if config.local_start:
             self._start_local()
 
+    @cached_property
+    def front_end(self) -> FrontEnd:  # type: ignore[override]
+        """Built late, as a program may bring features of its own."""
+        return self.config.build_front_end()
+
     @torch.no_grad()
     def _start_local(self) -> None:
         """Make the heads attend 1, -1, 2, -2, ... frames away, by the fastest sinusoids.
@@ -183,7 +196,7 @@ class Encoder(nn.Module):
         size = width // heads
         pairs = min(size, width // 4) // 2
         self.input.weight[: 2 * pairs] = 0  # these channels carry the position alone
-        distances = sinusoids(heads + 1, width, self.input.weight.device)
+        distances = sinusoids(torch.arange(heads + 1), width)
         gain = (_LOCAL_PEAK * size**0.5 / max(pairs, 1)) ** 0.5
         for head in range(heads if pairs else 0):
             turns = distances[head // 2 + 1, : 2 * pairs].view(-1, 2) * torch.tensor(
@@ -203,31 +216,38 @@ class Encoder(nn.Module):
 
         Input over `max_input_length` is run in pieces, and each piece has its own attention maps.
         """
-        piece = self.config.max_input_length // self.config.downsample_rate
-        batch, size, width = stacked.shape
-        # A trace must take the branch that is right for every length.
-        if not piece or (not torch.jit.is_tracing() and size <= piece):
-            return self._encode(stacked, lengths, attention)
-        # The cuts lie at fixed places, so that a batch's longest member does not move them.
-        starts = torch.arange(0, size, piece, device=lengths.device)
-        padded = functional.pad(stacked, (0, 0, 0, piece))[:, : starts.size(0) * piece]
-        layers, maps = self._encode(
-            padded.reshape(-1, piece, width), (lengths.unsqueeze(1) - starts).flatten(), attention
-        )
-        joined = [layer.reshape(batch, -1, self.config.hidden_size)[:, :size] for layer in layers]
-        return Encoded(joined, maps)
+        maps: list[Tensor] | None = [] if attention else None
+        states = self.states_above(0, self._embed(stacked), lengths, maps=maps)
+        return Encoded([self.read(number, state) for number, state in states.items()], maps or [])
 
-    def _encode(self, stacked: Tensor, lengths: Tensor, attention: bool) -> Encoded:
-        size = stacked.size(1)
-        positions = sinusoids(size, self.config.hidden_size, stacked.device)
-        hidden = self.dropout(self.input_norm(self.input(stacked) + positions))
-        bias = padding_mask(lengths, size).to(hidden.dtype)[:, None, None, :] * HIDDEN
-        encoded = Encoded([], [])
-        maps = encoded.attention if attention else None
-        for depth, norm in enumerate(self.output_norms):
-            hidden = self.layers[depth % len(self.layers)](hidden, bias, maps)
-            encoded.layers.append(norm(hidden))
-        return encoded
+    def stem(self, frames: Tensor) -> Tensor:
+        """The utterance is normalised as in pre-training."""
+        normalized = normalize_utterances(frames[None], frames.new_full((1,), len(frames)).long())
+        filled = functional.pad(normalized, (0, 0, 0, max(self.stride - len(frames), 0)))
+        return self._embed(stack_frames(filled, self.stride))[0]
+
+    def _embed(self, stacked: Tensor) -> Tensor:
+        places = torch.arange(stacked.size(1), device=stacked.device)
+        positions = sinusoids(places % self.piece if self.piece else places, self.width)
+        return self.dropout(self.input_norm(self.input(stacked) + positions))
+
+    def layer(
+        self, number: int, hidden: Tensor, paddings: Tensor | None, maps: list[Tensor] | None = None
+    ) -> Tensor:
+        paddings = hidden.new_zeros(hidden.shape[:2]) if paddings is None else paddings
+        return self.part(number)[0](hidden, key_bias(hidden, paddings), maps)
+
+    def read(self, number: int, hidden: Tensor) -> Tensor:
+        return self.output_norms[number - 1](hidden) if number else hidden
+
+    def part(self, number: int) -> list[nn.Module]:
+        if number == 0:
+            return [self.input, self.input_norm, self.dropout]
+        return [self.layers[(number - 1) % len(self.layers)], self.output_norms[number - 1]]
+
+    def truncate(self, depth: int) -> None:
+        self.depth = depth
+        del self.layers[depth:], self.output_norms[depth:]
 
 
 class ReconstructionHead(nn.Module):

@@ -1,4 +1,4 @@
-"""A pre-trained encoder as the front end of an acoustic model."""
+"""An `Encoder` with the options, layouts and frame rate that pytorch-kaldi's users know."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -61,37 +61,38 @@ class ExtractorOptions(Settings):
 
     def encoder_config(self) -> EncoderConfig:
         if self.encoder is not None:
-            settings = self.encoder
-        elif self.config_file is not None:
-            settings = _read_config_file(self.config_file)
-        else:
-            settings = read_encoder_config(str(self.ckpt_file))
-        if self.dropout == "default":
-            return settings
-        return dataclasses.replace(
-            settings, hidden_dropout_prob=self.dropout, attention_probs_dropout_prob=self.dropout
-        )
+            return self.encoder
+        if self.config_file is None:
+            return read_encoder_config(str(self.ckpt_file))
+        path, settings = self.config_file, config.read_settings(self.config_file)
+        if isinstance(settings.get("transformer"), dict):
+            return encoder_config_from(settings["transformer"], path)
+        if "encoder" not in settings:
+            raise InputError("has no `encoder` or `transformer` section; add one", path)
+        return config.build(EncoderConfig, settings["encoder"], section="encoder", path=path)
 
 
 class RepresentationExtractor(nn.Module):
-    """Normalised features (N, T, input_dim) to representations (N, T, out_dim)."""
+    """A pre-trained encoder as a module: features (N, T, input_dim) to (N, T, `out_dim`).
+
+    `options` maps the names in docs/pretraining.md, such as `ckpt_file`, `no_grad` and
+    `select_layer`, to values or to their strings.
+    """
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__()
         self.options = config.build(ExtractorOptions, options, section="extractor")
-        settings = self.options.encoder_config()
-        depth = settings.num_hidden_layers
+        dropout = None if self.options.dropout == "default" else self.options.dropout
+        self.encoder = Encoder(self.options.encoder_config(), dropout)
+        self.out_dim, depth = self.encoder.width, self.encoder.depth
         if not -1 <= self.options.select_layer < depth:
             message = f"must be from -1 to {depth - 1}, not {self.options.select_layer}"
             raise InputError(f"extractor.select_layer {message}")
-        self.out_dim = settings.hidden_size
-        self.encoder = Encoder(settings)
         if self.options.load_pretrain:
             load_part(self.encoder, str(self.options.ckpt_file), "encoder")
-        self.encoder.requires_grad_(not self.options.no_grad)
+        self.encoder.freeze(depth if self.options.no_grad else -1)
         if self.options.weighted_sum:
             self.layer_weights = nn.Parameter(torch.zeros(depth))
-        self.train()
 
     def self_contained_options(self) -> dict[str, Any]:
         """Options that build the same module from no file, for a caller that holds the weights."""
@@ -104,22 +105,19 @@ class RepresentationExtractor(nn.Module):
         )
         return dataclasses.asdict(options)
 
-    def train(self, mode: bool = True) -> "RepresentationExtractor":
-        super().train(mode)
-        self.encoder.train(mode and not self.options.no_grad)
-        return self
-
     def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """Padding comes out as zeros. With `waveform_input`, (N, samples) at 16 kHz go in."""
+        """Normalised features (N, T, input_dim) and their `lengths` (N,) to (N, T, out_dim).
+
+        Without `lengths`, trailing frames of zeros are padding, and padding comes out as zeros.
+        With `waveform_input`, (N, samples) at 16 kHz go in.
+        """
         options = self.options
         if inputs.dim() == (1 if options.waveform_input else 2):
             inputs = inputs.unsqueeze(0)
         elif options.permute_input:
             inputs = inputs.transpose(0, 1)
         if options.waveform_input:
-            inputs, lengths = _waveform_features(
-                self.encoder.config.build_front_end(), inputs, lengths
-            )
+            inputs, lengths = _waveform_features(self.encoder.front_end, inputs, lengths)
         if not torch.jit.is_tracing() and inputs.shape[2:] != (self.encoder.config.input_dim,):
             expected = f"(N, T, {self.encoder.config.input_dim})"
             raise InputError(f"the extractor takes features {expected}, not {tuple(inputs.shape)}")
@@ -139,7 +137,7 @@ class RepresentationExtractor(nn.Module):
         return outputs.transpose(0, 1) if options.permute_input else outputs
 
     def _represent(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        rate = self.encoder.config.downsample_rate
+        rate = self.encoder.stride
         # An utterance shorter than one stack is filled up with zeros, so that it has an output.
         stacked = stack_frames(functional.pad(inputs, (0, 0, 0, rate - 1)), rate)
         counts = torch.div(lengths, rate, rounding_mode="floor").clamp(min=1)
@@ -183,7 +181,7 @@ class ModelWithExtractor(Model):
                 raise InputError(
                     f"extractor.{name} must be false: models take batch-first features"
                 )
-        self.front_end = self.extractor.encoder.config.build_front_end()
+        self.front_end = self.extractor.encoder.front_end
         self.model = make_model(self.front_end, self.extractor.out_dim)
         self.subsampling = self.model.subsampling
 
@@ -196,15 +194,6 @@ class ModelWithExtractor(Model):
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         normalized = normalize_utterances(features, to_device(lengths, features.device))
         return self.model(self.extractor(normalized, lengths), lengths)
-
-
-def _read_config_file(path: str) -> EncoderConfig:
-    settings = config.read_settings(path)
-    if isinstance(settings.get("transformer"), dict):
-        return encoder_config_from(settings["transformer"], path)
-    if "encoder" not in settings:
-        raise InputError("has no `encoder` or `transformer` section; add one", path)
-    return config.build(EncoderConfig, settings["encoder"], section="encoder", path=path)
 
 
 def _unpadded_lengths(inputs: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.front_end import Waveform
 from snowfall_like.models.encoders.hub import HubModel, missing_extra
-from snowfall_like.models.encoders.layered import LayeredEncoder, key_bias, repeated
+from snowfall_like.models.encoders.layered import LayeredEncoder, key_bias
 
 _LAYERED = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat")
 _WHOLE = ("wav2vec2-conformer", "sew", "sew-d")
@@ -251,7 +251,8 @@ class _Whisper(LayeredEncoder):
             levels = (self.mel_filters @ powers).clamp(min=1e-10).log10()
             mels = (torch.maximum(levels, levels.max() - 8) + 4) / 4
         hidden = functional.gelu(network.conv2(functional.gelu(network.conv1(mels[None]))))[0].T
-        return hidden + repeated(network.embed_positions.weight, len(hidden))
+        places = torch.arange(len(hidden), device=hidden.device) % self.piece
+        return hidden + network.embed_positions.weight[places]
 
     def layer(self, number: int, hidden: Tensor, paddings: Tensor | None) -> Tensor:
         bias = _square_bias(hidden, paddings)

@@ -1,26 +1,22 @@
-"""The one interface to pretrained encoders, and our own and s3prl's behind it.
+"""The one interface to pretrained encoders, and the one way to freeze and to run their layers.
 
 An encoder is a stem and a stack of layers. State 0 is the stem's output and state `i` that of the
 `i`th layer. The stem sees one utterance at a time, since many normalise over all that they are
 given, padding included.
 """
 
-import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.models.attention import HIDDEN
-from snowfall_like.models.encoders.encoder import (
-    Encoder,
-    EncoderConfig,
-    normalize_utterances,
-    sinusoids,
-    stack_frames,
-)
+from snowfall_like.models.streaming import padding_mask
 
 
 class LayeredEncoder(nn.Module, ABC):
@@ -29,6 +25,7 @@ class LayeredEncoder(nn.Module, ABC):
     depth: int
     stride: int  # frames of the front end to a frame of a state
     piece = 0  # the most frames of a state that a layer may see at once; 0 is any number
+    _frozen: Sequence[nn.Module] = ()
 
     @abstractmethod
     def stem(self, frames: Tensor) -> Tensor:
@@ -50,53 +47,42 @@ class LayeredEncoder(nn.Module, ABC):
     def truncate(self, depth: int) -> None:
         """Drop the layers after the first `depth`."""
 
+    def freeze(self, last: int) -> None:
+        """Fix all that makes the states up to `last`, and keep it in evaluation mode."""
+        parts = [self.part(number) for number in range(self.depth + 1)]
+        self._frozen = [module for part in parts[: last + 1] for module in part]
+        if any(module in self._frozen for part in parts[last + 1 :] for module in part):
+            raise InputError("this encoder's layers share weights; freeze all, none or only 0")
+        for module in self._frozen:
+            module.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "LayeredEncoder":
+        super().train(mode)
+        for module in self._frozen:
+            module.eval()
+        return self
+
+    def states_above(
+        self, first: int, hidden: Tensor, counts: Tensor, **options: Any
+    ) -> dict[int, Tensor]:
+        """The later states from state `first`, all (N, S, width) with `counts` real frames.
+
+        Input that is longer than a layer may see is folded into more rows, at fixed places so that
+        a batch's longest member does not move the cuts. `options` go to `layer`.
+        """
+        (batch, size, width), piece, states = hidden.shape, self.piece, {}
+        # A trace must take the branch that is right for every length.
+        if piece and (torch.jit.is_tracing() or size > piece):
+            starts = torch.arange(0, size, piece, device=counts.device)
+            hidden = functional.pad(hidden, (0, 0, 0, piece))[:, : starts.size(0) * piece]
+            hidden, counts = hidden.reshape(-1, piece, width), (counts[:, None] - starts).flatten()
+        paddings = padding_mask(counts, hidden.size(1))
+        for number in range(first + 1, self.depth + 1):
+            hidden = self.layer(number, hidden, paddings, **options)
+            states[number] = hidden.reshape(batch, -1, width)[:, :size]
+        return states
+
 
 def key_bias(hidden: Tensor, paddings: Tensor) -> Tensor:
     """(N, 1, 1, S), to add to attention scores."""
     return paddings.to(hidden.dtype)[:, None, None, :] * HIDDEN
-
-
-class MaskedEncoder(LayeredEncoder):
-    """TERA and Mockingjay, on utterances that are normalised as in pre-training."""
-
-    def __init__(self, config: EncoderConfig, dropout: float | None) -> None:
-        super().__init__()
-        if dropout is not None:
-            rates: Any = dict(hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout)
-            config = dataclasses.replace(config, **rates)
-        self.network, self.front_end = Encoder(config), config.build_front_end()
-        self.width, self.depth = config.hidden_size, config.num_hidden_layers
-        self.stride = config.downsample_rate
-        self.piece = config.max_input_length // config.downsample_rate
-
-    def stem(self, frames: Tensor) -> Tensor:
-        network = self.network
-        count = frames.new_full((1,), len(frames)).long()
-        normalized = normalize_utterances(frames[None], count)
-        filled = functional.pad(normalized, (0, 0, 0, max(self.stride - len(frames), 0)))
-        hidden = network.input(stack_frames(filled, self.stride)[0])
-        positions = sinusoids(self.piece or len(hidden), self.width, hidden.device)
-        return network.dropout(network.input_norm(hidden + repeated(positions, len(hidden))))
-
-    def layer(self, number: int, hidden: Tensor, paddings: Tensor | None) -> Tensor:
-        paddings = hidden.new_zeros(hidden.shape[:2]) if paddings is None else paddings
-        return self.part(number)[0](hidden, key_bias(hidden, paddings))
-
-    def read(self, number: int, hidden: Tensor) -> Tensor:
-        return self.network.output_norms[number - 1](hidden) if number else hidden
-
-    def part(self, number: int) -> list[nn.Module]:
-        network = self.network
-        if number == 0:
-            return [network.input, network.input_norm, network.dropout]
-        layer = network.layers[(number - 1) % len(network.layers)]
-        return [layer, network.output_norms[number - 1]]
-
-    def truncate(self, depth: int) -> None:
-        self.depth = depth
-        del self.network.layers[depth:], self.network.output_norms[depth:]
-
-
-def repeated(positions: Tensor, frames: int) -> Tensor:
-    """(frames, width): the positions, from their start again for each piece."""
-    return positions[:frames].repeat(-(-frames // len(positions)), 1)[:frames]

@@ -90,7 +90,7 @@ class ModelWithEncoder(Model):
         self.encoder = encoder = sources.build_encoder(architecture, options.dropout)
         self.layers, self.frozen = options.states(encoder.depth)
         encoder.truncate(self.layers[-1])
-        self._freeze()
+        encoder.freeze(self.frozen)
         self.register_buffer("mean", torch.zeros(len(self.layers), encoder.width))
         self.register_buffer("std", torch.ones(len(self.layers), encoder.width))
         self.layer_weights = nn.Parameter(torch.zeros(len(self.layers)), len(self.layers) > 1)
@@ -98,21 +98,6 @@ class ModelWithEncoder(Model):
         self.head = make_head(self.front_end, encoder.width)
         self.subsampling = encoder.stride * self.head.subsampling
         self.cache: StateCache | None = None
-        self.train()
-
-    def _freeze(self) -> None:
-        parts = [self.encoder.part(number) for number in range(self.encoder.depth + 1)]
-        self._frozen_modules = [module for part in parts[: self.frozen + 1] for module in part]
-        if any(module in self._frozen_modules for p in parts[self.frozen + 1 :] for module in p):
-            raise InputError("this encoder's layers share weights; freeze all, none or only 0")
-        for module in self._frozen_modules:
-            module.requires_grad_(False)
-
-    def train(self, mode: bool = True) -> "ModelWithEncoder":
-        super().train(mode)
-        for module in self._frozen_modules:
-            module.eval()
-        return self
 
     @property
     def cached_states(self) -> list[int]:
@@ -175,16 +160,9 @@ class ModelWithEncoder(Model):
         states = {n: pad_sequence([own[n] for own in alone], True).float() for n in alone[0]}
         first = max(states)
         counts = torch.tensor([len(own[first]) for own in alone])
-        hidden, size = states[first], int(counts.max())
         if first < encoder.depth:
-            # Input that is longer than a layer may see is folded into more rows.
-            piece = min(encoder.piece or size, size)
-            hidden = functional.pad(self._masked(hidden), (0, 0, 0, -size % piece))
-            paddings = padding_mask(to_device(counts, device), hidden.size(1)).view(-1, piece)
-            hidden = hidden.reshape(-1, piece, encoder.width)
-            for number in range(first + 1, encoder.depth + 1):
-                hidden = encoder.layer(number, hidden, paddings)
-                states[number] = hidden.reshape(len(counts), -1, encoder.width)[:, :size]
+            hidden = self._masked(states[first])
+            states |= encoder.states_above(first, hidden, to_device(counts, device))
         counts = torch.minimum(counts, torch.div(lengths, encoder.stride, rounding_mode="floor"))
         return [encoder.read(number, states[number]) for number in self.layers], counts
 

@@ -5,13 +5,15 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+from torch import nn
 
 from snowfall_like.base import config, storage
 from snowfall_like.models.encoders import encoder_file, hugging_face
-from snowfall_like.models.encoders.encoder import EncoderConfig
+from snowfall_like.models.encoders.encoder import Encoder, EncoderConfig
 from snowfall_like.models.encoders.hub import HubModel
-from snowfall_like.models.encoders.layered import LayeredEncoder, MaskedEncoder
+from snowfall_like.models.encoders.layered import LayeredEncoder
 from snowfall_like.models.encoders.s3prl import convert_s3prl
 from snowfall_like.models.tensors import load_weights, to_tensors
 
@@ -37,7 +39,20 @@ def build_encoder(architecture: Mapping[str, Any], dropout: float | None) -> Lay
     """With random weights, and from no file."""
     if architecture["family"] != _MASKED:
         return hugging_face.build_encoder(architecture, dropout)
-    return MaskedEncoder(config.build(EncoderConfig, architecture["config"]), dropout)
+    encoder = Encoder(config.build(EncoderConfig, architecture["config"]), dropout)
+    return cast(LayeredEncoder, _Nested(encoder))
+
+
+class _Nested(nn.Module):
+    """An encoder whose weights are named `network.NAME`, as in every model folder."""
+
+    def __init__(self, network: LayeredEncoder) -> None:
+        super().__init__()
+        self.network = network
+
+    def __getattr__(self, name: str) -> Any:
+        network = super().__getattr__("network")
+        return network if name == "network" else getattr(network, name)
 
 
 def load_pretrained(encoder: LayeredEncoder, name: str) -> None:
