@@ -197,7 +197,8 @@ class _Sound:
             return False
         if self._format in ("ogg", "flac"):
             status = os.fstat(self._file.fileno())
-            return _is_one_stream(self._path, (status.st_ino, status.st_size, status.st_mtime_ns))
+            stamp = status.st_ino, status.st_size, status.st_mtime_ns
+            return _is_one_stream(os.fspath(self._path), stamp)
         is_plain = self._codec.name.startswith("pcm") and self._format != "avi"
         return is_plain or self._format in ("mp3", "aac", "mov", "matroska")
 
@@ -250,7 +251,7 @@ def _floats(frames: list[np.ndarray]) -> np.ndarray:
 
 
 @lru_cache(maxsize=2**16)  # a long recording is opened for each of its segments
-def _is_one_stream(path: StrPath, stamp: object) -> bool:
+def _is_one_stream(path: str, stamp: object) -> bool:
     """Whether its time stamps only rise. In joined streams a seek could land in the wrong one."""
     with _opened(path) as sound:
         times = (packet.pts for packet in sound._container.demux(sound._track) if packet.size)

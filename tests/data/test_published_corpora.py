@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 import soundfile
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import Fbank, Waveform
 from snowfall_like.data.loader import evaluation_batches
 from snowfall_like.data.prepare import list_utterances
 from snowfall_like.data.prepared import PreparedSet
+from snowfall_like.data.sources import read_source
+from snowfall_like.data.utterance import LeftOut
 from tests.data.test_sources import said, write
 
 
@@ -65,17 +68,32 @@ def test_speechbrains_json(run_prepare, tmp_path, write_audio, indent):
     assert said(run) == {"u1": ("ann", "ONE"), "u2": ("ann", "TWO")}
 
 
-def test_times_by_other_names_are_read_or_named(run_prepare, tmp_path, write_audio):
+def test_times_by_other_names_are_read_or_refused(run_prepare, tmp_path, write_audio):
     write_audio(tmp_path / "a.wav", 2.0)
     files = {
         "seconds.csv": "id,audio,text,begin_time,end_time\nu,a.wav,x,1.25,2",
-        "other.csv": "id,audio,text,Start (ms),end_ms\nu,a.wav,x,1250,2000",
-        "other.jsonl": '{"id": "u", "audio": "a.wav", "text": "x", "channel": 1}',
+        "named.csv": "id,audio,text,start_sec,end_sec,start_frame\nu,a.wav,x,1.25,2,125",
+        "milli.csv": "id,audio,text,Start (ms),end_ms\nu,a.wav,x,1250,2000",
+        "nemo.jsonl": '{"id": "u", "audio_filepath": "a.wav", "text": "x", "duration": 0.75}',
     }
-    exact, table, lines = (run_prepare(write(tmp_path, files) / name) for name in files)
-    assert exact.found["u"].length == 75 and "not read" not in exact.result.stderr
-    assert "Start (ms), end_ms are not read" in table.result.stderr
-    assert "channel are not read" in lines.result.stderr
+    for name in files:
+        assert run_prepare(write(tmp_path, files) / name).found["u"].length == 75, name
+    (tmp_path / "frames.csv").write_text("audio,text,start_frame,end_frame\na.wav,x,125,200")
+    with pytest.raises(InputError, match="start_frame, end_frame is not known"):
+        list(read_source(tmp_path / "frames.csv", LeftOut()))
+
+
+def test_a_channel_column_picks_the_side_of_a_call(tmp_path):
+    sides = np.stack([np.full(800, 0.25), np.full(800, 0.5)], axis=1)
+    soundfile.write(tmp_path / "call.wav", sides, 16000)
+    soundfile.write(tmp_path / "mono.wav", sides[:, 0], 16000)
+    table = tmp_path / "calls.csv"
+    table.write_text("audio,text,channel\ncall.wav,x,A\ncall.wav,y,1\nmono.wav,z,News")
+    levels = {u.id: u.audio.played(0, None).mean() for u in read_source(table, LeftOut())}
+    assert levels == {"call-0": 0.25, "call-1": 0.5, "mono": 0.25}
+    table.write_text("audio,text,channel\ncall.wav,x,1\ncall.wav,y,2")
+    with pytest.raises(InputError, match=r"calls\.csv:3: .*count them from 0"):
+        list(read_source(table, LeftOut()))
 
 
 def test_speechbrains_times_are_samples_at_the_files_rate(run_prepare, tmp_path):

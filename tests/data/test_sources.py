@@ -192,7 +192,7 @@ TABLES = {
     'ann\ta.wav\t7\t"One two\t2\t\nbob\tb c.flac\t8\tThré"\t2\n',
     "excel.tsv": 'speaker\taudio\ttext\nann\tclips/a.wav\t"One\n\n""two"""\n'
     'bob\tclips/b c.flac\t"\tThré\t."',
-    "nemo.json": '{"audio_filepath": "clips/a.wav", "duration": 1, "text": "one two", '
+    "nemo.json": '{"audio_filepath": "clips/a.wav", "duration": 1.8, "text": "one two", '
     '"speaker": "ann"}\n{"audio_filepath": "clips/b c.flac", "text": "thré", "speaker": "bob"}',
 }
 

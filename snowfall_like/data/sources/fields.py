@@ -18,16 +18,18 @@ AUDIO_SUFFIXES = (
     *(".opus", ".ogg", ".oga", ".mp3", ".m4a", ".aac", ".wma", ".mka", ".amr", ".ac3"),
     *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ogv", ".3gp"),
 )
+# What Kaldi's own tools call the two sides of a telephone call.
+_SIDES = {"A": 0, "B": 1}
 # No recording lasts this long, and sample counts stay far from overflow.
 _LATEST_SECONDS = 1e7
 # A JSON array is parsed whole, unlike JSON Lines.
 _MAX_ARRAY_CHARACTERS = 100_000_000
 
 
-def seconds(value: object, name: str, origin: Origin) -> float:
+def seconds(value: object, name: str, origin: Origin, per_second: int = 1) -> float:
     """A time that is not negative. A decimal comma is accepted."""
     try:
-        number = float(str(value).replace(",", "."))
+        number = float(str(value).replace(",", ".")) / per_second
     except ValueError:
         number = math.nan
     if not 0 <= number < _LATEST_SECONDS:
@@ -41,6 +43,14 @@ def duration_until(end: object, start: float, origin: Origin) -> float:
     if duration < 0:
         raise InputError(f"the end, {end}, is before the start, {start}; mend the times", *origin)
     return duration
+
+
+def channel_number(field: str, origin: Origin) -> int:
+    if field in _SIDES:
+        return _SIDES[field]
+    if not (field.isdecimal() and len(field) < 5):
+        raise InputError(f"the channel is {field!r:.60}; write a number from 0, A or B", *origin)
+    return int(field)
 
 
 def string(value: object, name: str, origin: Origin) -> str:

@@ -9,12 +9,9 @@ from typing import Any
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import DiskTable, Origin
-from snowfall_like.data.sources.fields import duration_until, find_audio, seconds
+from snowfall_like.data.sources.fields import channel_number, duration_until, find_audio, seconds
 from snowfall_like.data.sources.reading import Reading
 from snowfall_like.data.utterance import NO_AUDIO, Audio, Track, Utterance
-
-# What Kaldi's own tools call the two sides of a telephone call.
-_SIDES = {"A": 0, "B": 1}
 
 
 def kaldi_file(folder: Path, name: str) -> Path | None:
@@ -91,12 +88,4 @@ def _segment(rest: str, origin: Origin) -> tuple[str, float, float | None, int |
     start = seconds(first, "the start", origin)
     to_the_end = re.fullmatch(r"-1([.,]0*)?", last)
     duration = None if to_the_end else duration_until(last, start, origin)
-    return _composed(recording), start, duration, _channel(side[0], origin) if side else None
-
-
-def _channel(field: str, origin: Origin) -> int:
-    if field in _SIDES:
-        return _SIDES[field]
-    if not (field.isdecimal() and len(field) < 5):
-        raise InputError(f"the channel is {field!r:.60}; write a number from 0, A or B", *origin)
-    return int(field)
+    return _composed(recording), start, duration, channel_number(side[0], origin) if side else None

@@ -2,11 +2,10 @@
 SpeechBrain and LJSpeech."""
 
 import csv
-import logging
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -17,9 +16,10 @@ from typing import Any
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
-from snowfall_like.data.audio import SAMPLE_RATE, audio_info
+from snowfall_like.data.audio import SAMPLE_RATE, AudioInfo, audio_info
 from snowfall_like.data.disk_table import Origin
 from snowfall_like.data.sources.fields import (
+    channel_number,
     duration_until,
     find_audio,
     json_objects,
@@ -27,11 +27,10 @@ from snowfall_like.data.sources.fields import (
     string,
 )
 from snowfall_like.data.sources.reading import Reading, name_by_file
-from snowfall_like.data.utterance import Audio, Utterance
+from snowfall_like.data.utterance import Audio, Track, Utterance
 from snowfall_like.lang.spelling import is_unspaced
 
-logger = logging.getLogger(__name__)
-
+_STARTS, _ENDS = ("offset", "start", "starttime", "begin", "begintime"), ("end", "endtime")
 # The names that each field goes by, best first, in lower case without spaces or punctuation.
 _COLUMNS = {
     "audio": (
@@ -44,13 +43,16 @@ _COLUMNS = {
     ),
     "id": ("id", "uttid", "utteranceid", "key"),
     "speaker": ("speaker", "speakerid", "spkid", "spk", "clientid"),
-    "start": ("offset", "start", "starttime", "begin", "begintime"),
-    "end": ("end", "endtime"),
+    "start": tuple(name + unit for unit in ("", "sec", "seconds") for name in _STARTS),
+    "end": tuple(name + unit for unit in ("", "sec", "seconds") for name in _ENDS),
+    "start_ms": tuple(name + "ms" for name in _STARTS),
+    "end_ms": tuple(name + "ms" for name in (*_ENDS, "stop")),
     "stop": ("stop",),
     "duration": ("duration",),
+    "channel": ("channel",),
 }
-# Columns that may say which part of a file is meant, but in a way that would be a guess.
-_UNREAD = re.compile(r"(start|begin|offset|end|stop)(time)?(ms|sec|sample|frame).*|channel")
+# Columns that say which part of a file is meant, but in a unit that would be a guess.
+_OTHER_TIMES = re.compile(r"(start|begin|offset|end|stop)(time)?(ms|milli|sec|sample|frame).*")
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 30
 _LINES_IN_A_ROW = 20
@@ -74,10 +76,11 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[Utterance]:
 
 
 def read_json_lines(path: Path, reading: Reading) -> Iterator[Utterance]:
-    _note_unread(next(json_objects(path, reading.encoding), ({},))[0], path)
+    _check_times(next(json_objects(path, reading.encoding), ({},))[0], path)
+    # To NeMo a duration alone is the file's first seconds, and to others only its rough length.
     rows = (
-        ({field: row[key] for field, key in match_columns(row).items()}, origin)
-        for row, origin in json_objects(path, reading.encoding)
+        ({f: row[k] for f, k in match_columns(row).items()} | {"cuts": "audio_filepath" in row}, at)
+        for row, at in json_objects(path, reading.encoding)
     )
     return row_utterances(path, rows, reading)
 
@@ -106,10 +109,17 @@ def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> 
     written = string(given["audio"], "the audio path", origin)
     path = find_audio(_DATA_ROOT.sub("", written), roots)
     name = os.path.splitext(written.replace("\\", "/"))[0]
-    start, duration = 0.0, None
+    start, duration, channels = 0.0, None, None
+    for edge in "start", "end":
+        if edge not in given and f"{edge}_ms" in given:
+            given[edge] = seconds(given[f"{edge}_ms"], f"the {edge}", origin, per_second=1000)
+    if "channel" in given and (count := _header(path).channels) > 1:
+        channels = [channel_number(str(given["channel"]), origin)]
+        if channels[0] >= count:
+            raise InputError(f"the file has {count} channels; count them from 0", *origin)
+        name += f"-{channels[0]}"
     if "stop" in given and "end" not in given:
         given = _in_seconds(given, path, origin)
-    # A duration alone describes the file, often roughly, and must not shorten it.
     if "start" in given or "end" in given:
         start = seconds(given.get("start", 0), "the start", origin)
         name += f"-{round(start * 1000):08d}"
@@ -117,6 +127,9 @@ def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> 
             duration = duration_until(given["end"], start, origin)
         elif "duration" in given:
             duration = seconds(given["duration"], "the duration", origin)
+    elif given.get("cuts") and "duration" in given:
+        stated = seconds(given["duration"], "the duration", origin)
+        duration = stated if 0 < stated < _header(path).seconds - _ROUGH_SECONDS else None
     if duration is not None and "stop" in given and "duration" in given:
         stated = seconds(given["duration"], "the duration", origin)
         if abs(duration - stated) > _ROUGH_SECONDS:
@@ -125,7 +138,14 @@ def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> 
     name = string(given.get("id", name), "the id", origin)
     speaker = string(given.get("speaker", name), "the speaker", origin)
     text = None if fields.get("text") is None else string(fields["text"], "the text", origin)
-    return Utterance.whole(name, speaker, text, Audio.file(path), origin, start, duration)
+    audio = Audio([Track(path, channels=channels)])
+    return Utterance.whole(name, speaker, text, audio, origin, start, duration)
+
+
+def _header(path: str) -> AudioInfo:
+    with suppress(InputError):  # reported when the file's turn comes
+        return audio_info(path)
+    return AudioInfo(SAMPLE_RATE, 1, 0.0)
 
 
 def _in_seconds(given: dict[str, Any], path: str, origin: Origin) -> dict[str, Any]:
@@ -137,9 +157,7 @@ def _in_seconds(given: dict[str, Any], path: str, origin: Origin) -> dict[str, A
         return {**given, "end": stop}
     if not _COUNT.fullmatch(start):
         return given
-    rate, first, length = SAMPLE_RATE, float(start), float(stop) - float(start)
-    with suppress(InputError):  # reported when the file's turn comes
-        rate = audio_info(path).rate
+    rate, first, length = _header(path).rate, float(start), float(stop) - float(start)
     if stop in ("0", "-1"):
         return {**given, "start": first / rate}
     if "duration" in given:
@@ -165,10 +183,13 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _note_unread(names: Iterable[str], path: Path) -> None:
-    if unread := ", ".join(name for name in names if _UNREAD.fullmatch(_plain(name))):
-        way_out = "times need `start` and `end` in seconds, and a channel Kaldi's `segments`"
-        logger.warning("%s: the column(s) %s are not read; %s", path, unread, way_out)
+def _check_times(names: Collection[str], path: Path) -> None:
+    """Refuse times that are not read: every row would be taken for the whole of its file."""
+    read = match_columns(names)
+    unread = [n for n in names if _OTHER_TIMES.fullmatch(_plain(n)) and n not in read.values()]
+    if unread and not read.keys() & {"end", "end_ms", "stop"}:
+        message = f"the unit of the column(s) {', '.join(unread)} is not known"
+        raise InputError(f"{message}; give `start` and `end` in seconds", path)
 
 
 def _ljspeech_rows(
@@ -214,7 +235,7 @@ def _are_speakers(cells: list[str], texts: list[str]) -> bool:
 
 def _delimited_rows(path: Path, top: Lines, encoding: str | None) -> Iterator[Fields]:
     header_line, delimiter, header = _find_header(path, top)
-    _note_unread(header, path)
+    _check_times(header, path)
     places = {field: header.index(name) for field, name in match_columns(header).items()}
     width = max(place for place, name in enumerate(header) if name) + 1
     every = read_lines(path, encoding=encoding, keep_blank=True, compose=False)
@@ -235,13 +256,13 @@ def _delimited_rows(path: Path, top: Lines, encoding: str | None) -> Iterator[Fi
             raise InputError(f"{message} row, and quotes around text with {delimiter!r}", *origin)
         fields = {field: cells[place] for field, place in places.items()}
         # Spreadsheets separate by semicolons just where the comma is the decimal mark.
-        if delimiter != ";" and ("start" in fields or "end" in fields):
+        if delimiter != ";" and fields.keys() & {"start", "end", "start_ms", "end_ms"}:
             _check_commas(fields, origin)
         yield fields, origin
 
 
 def _check_commas(fields: Mapping[str, str], origin: Origin) -> None:
-    for name in ("start", "end", "stop", "duration"):
+    for name in ("start", "end", "start_ms", "end_ms", "stop", "duration"):
         if _DECIMAL_OR_THOUSANDS.fullmatch(value := fields.get(name, "")):
             readings = f"{value.replace(',', '.')} or {value.replace(',', '')}"
             raise InputError(
