@@ -7,6 +7,8 @@ on first use, so that importing the package does not import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from snowfall_like.base.cache_places import redirect_library_caches
+
 if TYPE_CHECKING:
     from snowfall_like.base.errors import InputError as InputError
     from snowfall_like.data.front_end import FrontEnd as FrontEnd
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     from snowfall_like.objectives.output import LossOutput as LossOutput
     from snowfall_like.recognition.recognizer import Recognizer as Recognizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {
     "Decoder": "decoding.decoder",
     "FrontEnd": "data.front_end",
@@ -53,6 +55,9 @@ _HOMES = {
     "intersect": "engines.intersect",
 }
 __all__ = list(_HOMES)
+
+# numba chooses its cache folder as soon as a module with a kernel is imported.
+redirect_library_caches()
 
 
 def __getattr__(name: str) -> Any:

@@ -40,6 +40,8 @@ def test_a_damaged_or_unwritable_cache_does_no_harm(arpa, tmp_path, monkeypatch,
     (arrays,) = tmp_path.rglob("*.safetensors")
     arrays.write_bytes(arrays.read_bytes()[:-5])
     assert_reads_right(arpa)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(arpa))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "snowfall-like").mkdir()
+    (tmp_path / "snowfall-like/arpa").touch()
     assert_reads_right(arpa)
     assert "XDG_CACHE_HOME" in caplog.text

@@ -1,6 +1,5 @@
 """`Decoder` beside flashlight-text and pyctcdecode, on wav2vec 2.0's scores with one word LM."""
 
-import hashlib
 import importlib.util
 import logging
 import math
@@ -18,7 +17,7 @@ from xopen import xopen
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_arrays, write_arrays
-from snowfall_like.base.user_cache import cache_folder
+from snowfall_like.base.user_cache import cache_folder, entry_name, forget_oldest
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.decoding.decoder import Decoder
 from snowfall_like.lang.lang_dir import Lang
@@ -55,7 +54,7 @@ def wav2vec2_scores(prepared: PreparedSet, positions: range) -> dict[str, Uttera
     for position in positions:
         record = prepared.record(position)
         samples, labels = prepared.samples(record), prepared.labels(record)
-        path = cache_folder("wav2vec2") / hashlib.sha256(samples.tobytes()).hexdigest()
+        path = cache_folder("wav2vec2") / entry_name(samples.tobytes().hex())
         if not path.is_file():
             model = model or _network()
             inputs = torch.from_numpy((samples - samples.mean()) / np.sqrt(samples.var() + 1e-7))
@@ -64,6 +63,7 @@ def wav2vec2_scores(prepared: PreparedSet, positions: range) -> dict[str, Uttera
             write_arrays(path, {"log_probs": log_probs}, FORMAT_VERSION)
         words = [word for each in labels.supervisions for word in each.text.split()]
         found[labels.cut_id] = Utterance(read_arrays(path, FORMAT_VERSION)["log_probs"], words)
+    forget_oldest(cache_folder("wav2vec2"))
     return found
 
 

@@ -6,8 +6,13 @@ is named by. Results are the same with a full cache, a partial one and none.
 """
 
 import hashlib
+import logging
+import os
+import re
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +22,27 @@ from torch import Tensor
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_arrays, write_arrays
+from snowfall_like.base.user_cache import count_that_fit, newest_first, size_in_bytes
 from snowfall_like.models.encoders.layered import LayeredEncoder
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+_STATE_NAME = re.compile(r"\d+-[0-9a-f]{16}")
+_MOST_FREE_SHARE = 0.5  # of the disk's room, for the states of the model in use
 _LARGEST = torch.finfo(torch.float16).max
 
 
 class StateCache:
     """`folder`/STATE-WEIGHTS/AU/DIO.safetensors. The frozen weights must not change meanwhile."""
 
-    def __init__(self, folder: Path, names: list[str], writes: bool) -> None:
+    def __init__(self, folder: Path, names: list[str], used: list[int], writes: bool) -> None:
+        """`names` are those of `state_names`, and `used` numbers the states that are kept."""
         self.folder, self._names, self._writes = folder, names, writes
+        self._states = tuple(folder / names[number] for number in used)
+        for state in self._states:
+            with suppress(OSError):
+                os.utime(state)  # the least recently used states are the first to go
 
     def read(self, number: int, key: str) -> Tensor | None:
         with suppress(InputError, KeyError):  # a damaged file is made again
@@ -37,15 +52,54 @@ class StateCache:
     def write(self, number: int, key: str, state: Tensor) -> None:
         if not self._writes:
             return
+        room, array = _room(self._states), state.cpu().numpy()
         try:
-            write_arrays(self._path(number, key), {"state": state.cpu().numpy()}, FORMAT_VERSION)
+            if room.take(array.nbytes):
+                write_arrays(self._path(number, key), {"state": array}, FORMAT_VERSION)
         except OSError as error:
-            message = f"cannot hold the frozen layers' output ({error})"
-            remedy = "make room, or set data.cache_encoder=false (cache_encoder=false to decode)"
-            raise InputError(f"{message}; {remedy}", self.folder) from None
+            room.close(str(error))
 
     def _path(self, number: int, key: str) -> Path:
         return self.folder / self._names[number] / key[:2] / f"{key[2:]}.safetensors"
+
+
+class _Room:
+    """The bytes that one model's `states` may still take: up to half of the disk's room.
+
+    Other models' states in their folder are first cut down to the limit of any cache.
+    """
+
+    def __init__(self, states: tuple[Path, ...]) -> None:
+        self._states, self._is_open = states, True
+        self._left: float | None = None
+
+    def take(self, size: int) -> bool:
+        if self._is_open:
+            self._left = (self._clear() if self._left is None else self._left) - size
+            if self._left < 0:
+                self.close("it has half of the disk's room")
+        return self._is_open
+
+    def close(self, reason: str) -> None:
+        self._is_open = False
+        message = "%s takes no more (%s), so the frozen layers run again for the other utterances"
+        logger.warning(message, self._states[0].parent, reason)
+
+    def _clear(self) -> float:
+        folder = self._states[0].parent
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):  # another rank is doing the same
+            found = (path for path in folder.iterdir() if _STATE_NAME.fullmatch(path.name))
+            others = newest_first(path for path in found if path not in self._states)
+            for path in others[count_that_fit(others) :]:
+                shutil.rmtree(path, ignore_errors=True)
+        own = sum(map(size_in_bytes, self._states))
+        room = _MOST_FREE_SHARE * (own + shutil.disk_usage(folder).free) - own
+        return room / int(os.environ.get("WORLD_SIZE", "1"))
+
+
+# Once a process, or two runs on one set would keep deleting each other's states.
+_room = lru_cache(maxsize=None)(_Room)
 
 
 def state_names(encoder: LayeredEncoder, last: int, architecture: str) -> list[str]:
