@@ -70,7 +70,9 @@ def test_log_probabilities_are_transformers_own_alone_and_padded(cli, tmp_path, 
 def test_without_an_lm_the_words_are_the_greedy_ones(cli, tmp_path):
     model, features, tokenizer = ctc_model(tmp_path / "hub")
     with torch.no_grad():
-        model.lm_head.bias[[0, -1]] += 2.5
+        # Every token gets the same chance, and then the word boundary and the blank a better one.
+        model.lm_head.bias -= theirs(model, features, noise(48000)).mean(0)
+        model.lm_head.bias[[0, -1]] += 0.7
         model.lm_head.bias[-2] = -50
     model.save_pretrained(tmp_path / "hub")
     assert "frames of 20 ms" in cli("import", tmp_path / "hub", "--out", tmp_path / "exp").stdout

@@ -1,8 +1,11 @@
 """Tiny Hugging Face models with random weights, saved as transformers saves them."""
 
 import json
+import math
 import string
+import zlib
 
+import numpy as np
 import pytest
 import torch
 
@@ -18,7 +21,6 @@ _SMALL = {
     "conv_stride": [5, 8, 8],
     "num_conv_pos_embeddings": 6,
     "num_conv_pos_embedding_groups": 2,
-    "initializer_range": 0.3,
 }
 
 
@@ -26,8 +28,7 @@ def ctc_model(folder, kind="wav2vec2", normalise=True, **settings):
     transformers = pytest.importorskip("transformers")
     size = {"vocab_size": len(VOCABULARY), "pad_token_id": len(VOCABULARY) - 1}
     config = transformers.AutoConfig.for_model(kind, **_SMALL | size | settings)
-    torch.manual_seed(0)
-    model = _with_uneven_norms(transformers.AutoModelForCTC.from_config(config))
+    model = _with_own_weights(transformers.AutoModelForCTC.from_config(config))
     model.save_pretrained(folder)
     (folder / "vocab.json").write_text(json.dumps({t: n for n, t in enumerate(VOCABULARY)}))
     marks = dict(pad_token="[PAD]", unk_token="[UNK]", bos_token=None, eos_token=None)
@@ -40,21 +41,30 @@ def ctc_model(folder, kind="wav2vec2", normalise=True, **settings):
 
 def whisper(folder, positions=50):
     transformers = pytest.importorskip("transformers")
-    sizes = dict(d_model=16, encoder_ffn_dim=24, decoder_ffn_dim=8, vocab_size=8, init_std=0.1)
+    sizes = dict(d_model=16, encoder_ffn_dim=24, decoder_ffn_dim=8, vocab_size=8)
     depths = dict(encoder_layers=2, decoder_layers=1, max_source_positions=positions)
     heads = dict(encoder_attention_heads=2, decoder_attention_heads=2, begin_suppress_tokens=None)
     marks = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
     config = transformers.WhisperConfig(**sizes, **depths, **heads, **marks)
-    torch.manual_seed(0)
-    model = _with_uneven_norms(transformers.WhisperForConditionalGeneration(config))
+    model = _with_own_weights(transformers.WhisperForConditionalGeneration(config))
     model.save_pretrained(folder)
     return model.model.encoder
 
 
 @torch.no_grad()
-def _with_uneven_norms(model):
-    """Fresh norms and biases would hide one that is applied twice or not loaded."""
-    for weight in model.parameters():
-        if weight.dim() == 1 or weight.shape[:2] == (1, 1):
-            weight += 0.2 * torch.randn_like(weight)
+def _with_own_weights(model):
+    """The same in every release of torch and transformers, whose own random weights are not.
+
+    Norms and biases are uneven, as fresh ones would hide one that is applied twice or not loaded.
+    """
+    torch.manual_seed(0)  # for what the test goes on to draw
+    for name, weight in model.named_parameters():
+        name = name.replace("parametrizations.weight.original0", "weight_g")
+        name = name.replace("parametrizations.weight.original1", "weight_v")
+        noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(weight.shape)
+        if weight.dim() == 1 or name.endswith("weight_g"):
+            values = (not name.endswith("bias")) + 0.2 * noise
+        else:
+            values = noise / math.sqrt(weight[0].numel())
+        weight.copy_(torch.from_numpy(values))
     return model.eval()

@@ -59,6 +59,17 @@ class PretrainedOptions(Settings):
         return layers, min(frozen, layers[-1])
 
 
+def _in_full_precision(norm: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """A GPU's autocast does this for a norm. A CPU's passes bfloat16 on, which torch 1 refuses."""
+    return inputs[0].float()
+
+
+def _with_contiguous_gradient(activation: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+    """On a CPU, torch 1's GELU passes back wrong values for a gradient that is transposed."""
+    if output.requires_grad:
+        output.register_hook(Tensor.contiguous)
+
+
 class LinearHead(Model):
     subsampling = 1
 
@@ -91,6 +102,11 @@ class ModelWithEncoder(Model):
         self.layers, self.frozen = options.states(encoder.depth)
         encoder.truncate(self.layers[-1])
         encoder.freeze(self.frozen)
+        for module in encoder.modules():
+            if isinstance(module, nn.LayerNorm | nn.GroupNorm | nn.BatchNorm1d):
+                module.register_forward_pre_hook(_in_full_precision)
+            elif "GELU" in type(module).__name__ and torch.__version__ < "2":
+                module.register_forward_hook(_with_contiguous_gradient)
         self.register_buffer("mean", torch.zeros(len(self.layers), encoder.width))
         self.register_buffer("std", torch.ones(len(self.layers), encoder.width))
         self.layer_weights = nn.Parameter(torch.zeros(len(self.layers)), len(self.layers) > 1)
@@ -106,7 +122,8 @@ class ModelWithEncoder(Model):
 
     def open_cache(self, folder: Path, writes: bool) -> StateCache | None:
         """One to set as `cache`, once the weights are in place. None if nothing is frozen."""
-        return StateCache(folder, self._state_names, writes) if self.cached_states else None
+        used = self.cached_states
+        return StateCache(folder, self._state_names, used, writes) if used else None
 
     @cached_property
     def _state_names(self) -> list[str]:
