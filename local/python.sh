@@ -3,6 +3,7 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=${VENV:-$root/.venv}/bin/python
+unset PYTHONDONTWRITEBYTECODE  # venv.sh leaves each module to be compiled on its first use
 "$root/local/venv.sh"
 if [[ " $* " =~ [\ =](--pretrained|mini-pretrained)[\ =] ]] &&
   ! "$python" -c 'import importlib.metadata as m; m.version("transformers")' 2>/dev/null; then

@@ -15,10 +15,10 @@ _GPU_JOBS = ("kernels", "loss", "ctc", "step", "demo")
 @click.option(
     "--fix",
     is_flag=True,
-    help="Install what is missing, and k2 for this torch. If there is none, but torch "
-    f"{install.PINNED_TORCH} fits this Python and GPU, that torch and its k2 replace this one.",
+    help="Install what is missing, and k2 if there is one for this torch. "
+    "A torch that works is never replaced by an older one.",
 )
-@click.option("--no-k2", is_flag=True, help="With --fix: install no k2, so a sound torch stays.")
+@click.option("--no-k2", is_flag=True, help="With --fix: install no k2.")
 def command(fix: bool, no_k2: bool) -> None:
     """Check Python, torch, k2 and the GPU against each other. The status is 1 if they do not fit.
 

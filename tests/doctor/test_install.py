@@ -9,14 +9,18 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+from packaging.requirements import Requirement
 from packaging.tags import sys_tags
+from packaging.version import Version
 
+from local.torch_for_k2 import older_torch
 from snowfall_like.diagnostics.doctor import install
 from snowfall_like.diagnostics.doctor.findings import Findings, Gpu, advice
 
 H100, A100 = Gpu("H100", (9, 0), 580), Gpu("A100", (8, 0), 580)
 TAG = str(next(iter(sys_tags())))
 NEWEST = "2.9.0"
+RELEASES = "1.13.1", "2.1.0", "2.7.1", "2.8.0", NEWEST
 # What a torch from PyPI is built with: its CUDA and its architectures.
 BUILDS = {"1.13.1": ("11.7", ["sm_80"]), "2.8.0+cpu": (None, [])}
 
@@ -46,11 +50,9 @@ def index(tmp_path, monkeypatch):
 
 
 class Machine:
-    has_pinned_k2 = True
-
-    def __init__(self, python, torch, k2=None, gpus=(), bad_k2=(), bad_torch=None, numpy=True):
+    def __init__(self, python, torch, k2=None, gpus=(), bad_k2=(), numpy=True):
         self.python, self.torch, self.k2, self.gpus = python, torch, k2, list(gpus)
-        self.bad_k2, self.bad_torch, self.numpy, self.calls = bad_k2, bad_torch, numpy, []
+        self.bad_k2, self.numpy, self.calls = bad_k2, numpy, []
 
     def pip(self, *words, check=True, program=None):
         if "--target" in words:
@@ -59,9 +61,9 @@ class Machine:
         call = self.calls[-1].replace("%2B", "+")
         if words[0] == "download":
             folder = Path(words[-1]).parent
-            return self.has_pinned_k2 and bool(write_wheel(folder, "1.23.4", "py3.11-none-any"))
-        if torch := re.search(r" torch(?:[=<]=([\d.]+)|!=| )", call):
-            self.torch, self.numpy = torch[1] or NEWEST, True
+            return bool(write_wheel(folder, "1.23.4", "py3.11-none-any"))
+        if torch := re.search(r" (torch\S*)", call):
+            self.torch, self.numpy = [*Requirement(torch[1]).specifier.filter(RELEASES)][-1], True
         elif k2 := re.search(r"k2(?:-|==)([^- ]+)", call.rpartition("/")[2]):
             self.k2 = k2[1]
         else:
@@ -73,7 +75,6 @@ class Machine:
         built_for = self.k2 and (self.k2.partition("torch")[2] or "1.13.1")
         k2 = self.k2 and self.torch.startswith(built_for) and self.k2 not in self.bad_k2
         on_gpu = any("sm_{}{}".format(*gpu.capability or "80") in built for gpu in self.gpus)
-        on_gpu = on_gpu and self.torch != self.bad_torch
         parts = {"torch": self.torch, "numpy": self.numpy, "numba": True, "k2": k2 and self.k2}
         parts |= {"cuda": on_gpu, "kernels": on_gpu}
         working = {part: state for part, state in parts.items() if state and self.torch}
@@ -88,7 +89,6 @@ def fix(index, monkeypatch):
         machine = Machine(*arguments, **keywords)
         monkeypatch.setattr(install, "_pip", machine.pip)
         monkeypatch.setattr(install, "examine", machine.examine)
-        monkeypatch.setattr(install, "_has_shared_library", lambda python: True)
         assert advice(install.repair(machine.examine(), with_k2), repaired=True) is None
         return machine
 
@@ -115,20 +115,11 @@ def test_a_cpu_wheel_serves_only_where_there_is_no_gpu(index, fix):
 
 
 @pytest.mark.parametrize(("python", "digest"), [("3.10", "14045897"), ("3.11", "5b5f709b")])
-@pytest.mark.parametrize(("torch", "gpus"), [("2.8.0", []), ("2.8.0", [A100]), (None, [])])
-def test_without_a_wheel_the_pinned_stack_comes_where_it_fits(fix, python, digest, torch, gpus):
-    machine = fix(python, torch, gpus=gpus)
-    first, second, third = machine.calls
+def test_torch_1_13_gets_the_k2_of_pypi(fix, python, digest):
+    machine = fix(python, "1.13.1")
+    first, second = machine.calls
     assert first.startswith("download") and f"k2==1.23.4 --hash=sha256:{digest}" in first
-    assert second.startswith("install torch==1.13.1 numpy<2")
-    assert "--no-deps" in third and machine.k2 == "1.23.4"
-
-
-@pytest.mark.parametrize(("torch", "left"), [("2.8.0", "2.8.0"), (None, NEWEST)])
-def test_torch_is_not_lowered_for_a_k2_that_cannot_be_had(fix, monkeypatch, torch, left):
-    monkeypatch.setattr(Machine, "has_pinned_k2", False)
-    machine = fix("3.11", torch)
-    assert (machine.torch, machine.k2) == (left, None)
+    assert "--no-deps" in second and (machine.torch, machine.k2) == ("1.13.1", "1.23.4")
 
 
 def test_the_pinned_wheel_comes_from_an_index_whatever_pip_thinks_of_its_name(
@@ -152,20 +143,33 @@ def test_the_pinned_wheel_comes_from_an_index_whatever_pip_thinks_of_its_name(
         monkeypatch.setenv(f"PIP_{name}", value)
     monkeypatch.setattr(install, "OLD_PIP", ensurepip.version())
     monkeypatch.setattr(install, "PINNED_WHEELS", {"3.10": digests[wheels[0]]})
-    monkeypatch.setattr(install, "_has_shared_library", lambda python: True)
-    monkeypatch.setattr(install, "_install_beside", lambda torch: None)
     monkeypatch.setattr(install, "examine", Machine("3.10", "1.13.1", "1.23.4").examine)
-    install.repair(Machine("3.10", "2.8.0").examine())
+    install.repair(Machine("3.10", "1.13.1").examine())
     assert "for py3.10" in (tmp_path / "site/k2/__init__.py").read_text()
     assert not (tmp_path / "site/pip").exists()
 
 
-@pytest.mark.parametrize(
-    ("python", "gpus"),
-    [("3.13", []), ("3.11", [H100]), ("3.11", [A100, H100]), ("3.11", [Gpu("old", None, 470)])],
-)
-def test_where_it_does_not_fit_nothing_is_touched(fix, python, gpus):
+@pytest.mark.parametrize("python", ["3.11", "3.13"])
+@pytest.mark.parametrize("gpus", [[], [A100], [H100]])
+def test_a_working_torch_is_not_lowered_for_k2(index, fix, python, gpus):
+    index("1.24.4+cuda12.8.torch2.7.1", "1.24.4+cpu.torch2.7.1")
     assert fix(python, "2.8.0", gpus=gpus).calls == []
+
+
+@pytest.mark.parametrize(("with_k2", "chosen"), [("2.7.1", NEWEST), ("2.8.0", "2.8.0")])
+def test_a_cpu_build_gives_way_to_no_older_release(index, fix, with_k2, chosen):
+    index(f"1.24.4+cuda12.8.torch{with_k2}")
+    assert fix("3.11", "2.8.0+cpu", gpus=[A100]).torch == chosen
+
+
+def test_make_takes_the_newest_torch_with_k2_up_to_its_pin(index):
+    pins = "torch==2.7.0 ; python_version < '3'\ntorch==2.9.0 ; python_version >= '3'\ntqdm==4\n"
+    index("1.24.4+cpu.torch1.13.1", "1.24.4+cpu.torch2.10.0")
+    assert older_torch(pins) is None
+    index("1.24.4+cpu.torch2.7.1", "1.24.4+cpu.torch2.8.0")
+    assert older_torch(pins) == Version("2.8.0")
+    index("1.24.4+cpu.torch2.9.0")
+    assert older_torch(pins) is None
 
 
 def test_a_k2_that_works_stays_and_none_comes_if_none_is_wanted(index, fix):
@@ -176,7 +180,7 @@ def test_a_k2_that_works_stays_and_none_comes_if_none_is_wanted(index, fix):
 
 
 def test_a_new_environment_gets_the_newest_torch_that_has_a_k2(index, fix):
-    assert fix("3.13", None).torch == NEWEST
+    assert fix("3.11", None).torch == NEWEST
     index("1.24.4+cuda12.8.torch2.7.1", "1.24.4+cuda12.8.torch2.8.0")
     machine = fix("3.11", None, gpus=[H100])
     assert (machine.torch, machine.k2) == ("2.8.0", "1.24.4+cuda12.8.torch2.8.0")
@@ -190,8 +194,8 @@ def test_a_torch_that_cannot_use_the_gpu_is_replaced(fix, torch, k2):
 
 def test_what_turns_out_not_to_work_is_taken_back(index, fix):
     index(wheel := "1.24.4+cuda12.8.torch2.8.0")
-    machine = fix("3.11", "2.8.0", gpus=[A100], bad_k2=[wheel], bad_torch="1.13.1")
-    assert "torch==1.13.1" in "".join(machine.calls)
+    machine = fix("3.11", "2.8.0", gpus=[A100], bad_k2=[wheel])
+    assert quote(wheel) in machine.calls[0]
     assert (machine.torch, machine.k2) == ("2.8.0", None)
 
 

@@ -1,1 +1,1 @@
-"""Checking an installation, and the one rule by which `make` and `doctor --fix` build one."""
+"""Checking an installation, and mending it."""

@@ -1,11 +1,8 @@
-"""The install rule.
+"""What `doctor --fix` installs. A torch that works is never replaced by an older one.
 
-1. k2 for the installed torch, from k2's own wheel index.
-2. Else the pinned stack from PyPI, if it fits this Python and every GPU.
-3. Else no k2.
+k2 is taken for the installed torch: from k2's own wheel index, or from PyPI for torch 1.13.1.
 """
 
-import ctypes
 import http.client
 import importlib.metadata
 import importlib.util
@@ -26,7 +23,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.diagnostics.doctor.findings import FIX, OLDEST_DRIVER, Findings, examine
+from snowfall_like.diagnostics.doctor.findings import FIX, Findings, examine
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +37,8 @@ PINNED_WHEELS = {
 }
 # Their names end in `py3.11-none-any.whl`, which today's pip refuses and this one takes.
 OLD_PIP = "23.2.1"
-# The pinned torch is built with CUDA 11.7, and has code from Maxwell to Ampere, which Ada runs too.
-_PINNED_CUDA, _PINNED_CAPABILITIES = 11, ((5, 0), (8, 9))
+# No torch before this one is chosen for the sake of k2: they cannot read a pickle safely.
+_OLDEST_CHOSEN = Version("2.6")
 _INDEX_SECONDS = 20
 
 
@@ -58,25 +55,30 @@ def repair(findings: Findings, with_k2: bool = True) -> Findings:
     needs_new_torch = fault is not None and fault.way_out == FIX
     if findings.runs_on_cpu and not fault and ("k2" in findings.working or not with_k2):
         return findings
-    wheels = index_wheels() if with_k2 else []
     if needs_new_torch or "torch" not in findings.working:
-        # Where the rule would end at the pinned stack, no other torch is fetched first.
-        if with_k2 and not wheels:
-            return _install_pinned(findings) or _install_torch(findings, wheels)
-        findings = _install_torch(findings, wheels)
+        findings = _install_torch(findings, with_k2)
     elif not findings.runs_on_cpu:
         _install_beside(findings.working["torch"])
         findings = examine()
     if not with_k2 or ("k2" in findings.working and not findings.gpu_fault):
         return findings
-    if wheel := _wheel_for(findings, wheels):
-        installed = _pip("install", "--no-deps", "--force-reinstall", wheel.url, check=False)
-        if installed and "k2" in (findings := examine()).working:
+    with tempfile.TemporaryDirectory() as folder:
+        wheel = _wheel_for(findings, index_wheels())
+        source = wheel.url if wheel else _fetch_pinned_k2(findings, Path(folder))
+        if not source or not _pip("install", "--no-deps", "--force-reinstall", source, check=False):
             return findings
-        if installed:
-            logger.warning(f"that k2 does not work here ({findings.broken['k2']})")
-            findings = _remove_k2()
-    return _install_pinned(findings) or findings
+    findings = examine()
+    # Where only Python's shared library is missing, k2 stays and `advice` names the cure.
+    if "k2" in findings.working or "libpython" in findings.broken["k2"]:
+        return findings
+    logger.warning(f"that k2 does not work here ({findings.broken['k2']})")
+    return _remove_k2()
+
+
+def newest_torch_with_k2(at_most: Version | None = None) -> Version | None:
+    """Among the recent releases of torch that k2's index has a wheel for on this machine."""
+    recent = {wheel.torch for wheel in index_wheels() if wheel.torch >= _OLDEST_CHOSEN}
+    return max((torch for torch in recent if at_most is None or torch <= at_most), default=None)
 
 
 def index_wheels() -> list[Wheel]:
@@ -112,71 +114,42 @@ def _wheel_for(findings: Findings, wheels: list[Wheel]) -> Wheel | None:
     return None
 
 
-def pinned_fits(findings: Findings) -> bool:
-    """A GPU whose kind is not known counts as one that the pinned torch could not use."""
-    oldest, newest = _PINNED_CAPABILITIES
-    return (
-        findings.python in PINNED_WHEELS
-        and findings.system == "Linux x86_64"
-        and _has_shared_library(findings.python)
-        and all(
-            gpu.capability
-            and oldest <= gpu.capability <= newest
-            and (gpu.driver or 0) >= OLDEST_DRIVER[_PINNED_CUDA]
-            for gpu in findings.gpus
-        )
-    )
-
-
-def _has_shared_library(python: str) -> bool:
-    try:
-        ctypes.CDLL(f"libpython{python}.so.1.0")
-    except OSError:
-        logger.info(f"k2 {PINNED_K2} needs libpython{python}.so.1.0, which this Python lacks")
-        return False
-    return True
-
-
-def _install_torch(before: Findings, wheels: list[Wheel]) -> Findings:
-    """The newest torch that k2 has a wheel for, or the newest of all."""
-    bounds = [f"<={max(wheels).torch}"] if wheels else []
-    if not before.lacks("torch"):
+def _install_torch(before: Findings, with_k2: bool) -> Findings:
+    """Another torch: the newest that k2 has a wheel for, or else the newest of all."""
+    newest = newest_torch_with_k2() if with_k2 else None
+    bounds = []
+    if "torch" in before.working:
+        present = Version(before.working["torch"])
+        release = Version(present.public)
+        bounds += [f">={release}", f"!={present}"]
+        # A build such as +cpu can give way to another build of the same release.
+        if newest and (newest < release or newest == present):
+            newest = None
+    elif not before.lacks("torch"):
         bounds.append(f"!={_installed('torch') or 0}")
+    bounds += [f"<={newest}"] if newest else []
     _pip("install", "--upgrade", "torch" + ",".join(bounds), *_requirements())
     after = examine()
     return _remove_k2() if "k2" in before.working and "k2" not in after.working else after
 
 
-def _install_pinned(before: Findings) -> Findings | None:
-    """None, with nothing touched, if the stack does not fit or its k2 cannot be had."""
-    if not pinned_fits(before):
+def _fetch_pinned_k2(findings: Findings, folder: Path) -> str | None:
+    """PyPI's wheel, if it fits, under a name that any pip takes. The environment keeps its pip."""
+    torch = findings.working.get("torch", "").partition("+")[0]
+    if (torch, findings.system) != (PINNED_TORCH, "Linux x86_64"):
         return None
-    with tempfile.TemporaryDirectory() as folder:
-        if not (wheel := _fetch_pinned_k2(before.python, Path(folder))):
-            logger.warning(f"k2 {PINNED_K2} could not be fetched, so its torch is left out too")
-            return None
-        _install_beside(PINNED_TORCH)
-        _pip("install", "--no-deps", "--force-reinstall", str(wheel), check=False)
-    after = examine()
-    if "cuda" in before.working and after.gpu_fault and not before.gpu_fault:
-        logger.warning(f"torch {PINNED_TORCH} cannot use this GPU, so the earlier one is put back")
-        _install_beside(before.working["torch"])
-        return _remove_k2()
-    return after
-
-
-def _fetch_pinned_k2(python: str, folder: Path) -> Path | None:
-    """Its wheel, under a name that any pip takes. The environment keeps its own pip."""
+    if findings.python not in PINNED_WHEELS:
+        return None
     pip = None
     if Version(_installed("pip") or "0") > Version(OLD_PIP):
         if not _pip("install", "--target", str(folder / "old"), f"pip=={OLD_PIP}", check=False):
             return None
         pip = folder / "old" / "pip"
     pin = folder / "k2.txt"
-    pin.write_text(f"k2=={PINNED_K2} --hash=sha256:{PINNED_WHEELS[python]}\n")
+    pin.write_text(f"k2=={PINNED_K2} --hash=sha256:{PINNED_WHEELS[findings.python]}\n")
     _pip("download", "--no-deps", "--dest", str(folder), "-r", str(pin), check=False, program=pip)
     wheel = next(folder.glob("k2-*.whl"), None)
-    return wheel and wheel.rename(folder / f"k2-{PINNED_K2}-py3-none-any.whl")
+    return str(wheel.rename(folder / f"k2-{PINNED_K2}-py3-none-any.whl")) if wheel else None
 
 
 def _install_beside(torch: str) -> None:
