@@ -7,6 +7,7 @@ import zipfile
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import pytest
 import torch
 
 from local import gpu_wheels
@@ -28,9 +29,13 @@ class Event:
         return 1e3 * (later.time - self.time)
 
 
-def test_the_jobs_run_as_on_a_gpu(tmp_path, monkeypatch):
+@pytest.fixture
+def small_workload(monkeypatch):
     for name, value in dict(_WORDS=100, _SENTENCES=20, _SENTENCE_WORDS=(2, 3)).items():
         monkeypatch.setattr(workload, name, value)
+
+
+def test_the_jobs_run_as_on_a_gpu(tmp_path, monkeypatch, small_workload):
     for name in gpu_wheels.UNUSED:
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.setattr(engine, "_on_gpu", lambda *_: "cpu")
@@ -51,7 +56,32 @@ def test_the_jobs_run_as_on_a_gpu(tmp_path, monkeypatch):
     assert gpu_check.FAILED not in {row.verdict for row in rows}, rows
     assert "times CTC" in found["MMI, 2 peaked utterances"].result
     assert 0 < int(found["the loss's share of it"].result.rstrip("%")) < 100
-    assert found["the GPU is busy"].verdict == "met"
+    # The pretend profiler's one kernel takes an hour, against steps of far less.
+    assert int(found["the GPU is busy"].result.rstrip("%")) > 1000
+
+
+@pytest.mark.parametrize(
+    ("loss_share", "busy_share", "verdicts"),
+    [(0.25, 0.89, ["met", "missed"]), (0.26, 0.9, ["missed", "met"])],
+)
+def test_a_steps_aims_are_met_up_to_their_thresholds(
+    tmp_path, monkeypatch, small_workload, loss_share, busy_share, verdicts
+):
+    figures = {"seconds": 1, "loss_share": loss_share, "busy_share": busy_share}
+    monkeypatch.setattr(gpu_check, "time_steps", lambda *_: figures)
+    with PretendDevice():
+        rows = gpu_check.GpuCheck(CUDA, tmp_path, gpu_check.REHEARSAL).run(("step",))
+    assert [row.verdict for row in rows[-2:]] == verdicts, rows
+
+
+def test_the_busy_share_is_the_kernels_time_over_the_steps():
+    kinds = torch.autograd.DeviceType
+    spans = [(kinds.CUDA, 0, 4e5), (kinds.CUDA, 2e5, 6e5), (kinds.CPU, 0, 2e6)]  # microseconds
+    events = [
+        SimpleNamespace(device_type=kind, time_range=SimpleNamespace(start=start, end=end))
+        for kind, start, end in spans
+    ]
+    assert step.busy_share(events, seconds=2) == pytest.approx(0.3)
 
 
 def test_a_wrong_result_or_a_crash_is_a_row_and_a_status(cli, monkeypatch):

@@ -1,13 +1,20 @@
-"""Every decoder that is installed is set up so that it finds the words, with the LM's help."""
+"""Every decoder is set up so that it finds the words, with the LM's help."""
 
 import numpy as np
+import pytest
 
+from snowfall_like.diagnostics.bench import peers
 from snowfall_like.diagnostics.bench.peers import TOKENS, Utterance, compare_decoders, peer_table
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
 
 
-def test_each_decoder_mends_a_doubtful_letter_by_the_lm(tmp_path):
+@pytest.mark.parametrize("name", peers.CONTENDERS)
+def test_each_decoder_mends_a_doubtful_letter_by_the_lm(name, tmp_path, monkeypatch):
+    contender = peers.CONTENDERS[name]
+    for module in contender.modules:
+        pytest.importorskip(module, reason=f"needs {module}, of the extra `peers`")
+    monkeypatch.setattr(peers, "CONTENDERS", {name: contender})
     text = ["THE", "CAT", "SAT", "DOWN"]
     write_arpa(train_ngram([text] * 9 + [["MAT"]], 3), tmp_path / "lm.arpa.gz")
     columns = [column for letter in "THE|CAT|MAT|DOWN|" for column in (TOKENS.index(letter), 0)]
@@ -15,5 +22,6 @@ def test_each_decoder_mends_a_doubtful_letter_by_the_lm(tmp_path):
     scores[16, [TOKENS.index("M"), TOKENS.index("S")]] = np.log([0.55, 0.45])
     utterances = {"right": Utterance(scores, text), "wrong": Utterance(scores, [*text[:3], "UP"])}
     results = compare_decoders(tmp_path / "lm.arpa.gz", utterances, 2)
-    assert {row["wer"] for row in results["decoders"].values()} == {12.5}
-    assert "| Decoder, default beams" in peer_table(results)
+    found = {title: row["wer"] for title, row in results["decoders"].items()}
+    assert found == {f"{name}, narrow beams": 12.5, f"{name}, default beams": 12.5}
+    assert f"| {name}, default beams" in peer_table(results)

@@ -1,6 +1,7 @@
 import gzip
 import json
 import lzma
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import lhotse
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from snowfall_like.base.errors import InputError
@@ -245,7 +246,7 @@ def test_a_json_manifest_is_not_taken_for_a_table(run_prepare, root):
 
 @pytest.fixture(scope="module")
 def prepare_files(tmp_path_factory, write_audio, contents):
-    """What is made of a sound entry `ok` followed by `files`, or None after a clear error.
+    """What is made of a sound entry `ok` followed by `files`, or else the `error`.
 
     Whatever follows it, `ok` must come out right.
     """
@@ -259,14 +260,17 @@ def prepare_files(tmp_path_factory, write_audio, contents):
         try:
             summary = prepare(folder, folder / "out", jobs=1)
         except InputError as error:
-            assert Path(error.path).name in files and error.line > 1, error
+            # It must name a line that was added, and not one of the sound entry.
+            name = Path(error.path).name
+            added = len(files[name].splitlines())
+            assert 0 < error.line - SOUND[name].count("\n") <= added, error
             assert not (folder / "out").exists()
-            return None
+            return SimpleNamespace(error=error, file=name)
         found = contents(folder / "out")
         sound = found.pop("ok")
         assert (sound.text, sound.length) == ("FINE", 10)
         np.testing.assert_allclose(sound.features, expected, atol=0.01)
-        return SimpleNamespace(found=found, left_out=sum(summary.left_out.values()))
+        return SimpleNamespace(error=None, found=found, left_out=sum(summary.left_out.values()))
 
     return attempt
 
@@ -335,10 +339,51 @@ def test_any_bytes_give_what_they_say_or_a_clear_error(prepare_files, files, dat
     run = prepare_files(damaged)
     if damaged[name].strip(b"\n") == whole[name].strip(b"\n"):
         assert run.found["a"].text == "X"
-    elif run is not None and damaged[name].strip(b' \t\r\n\f\v,"[]'):
+    elif run.error:
+        # Another file is to blame only if it names an id that the damage took away.
+        ids = [file[name].split()[:1] for file in (whole, damaged)]
+        assert run.file == name or ids[0] != ids[1] or name.endswith(".jsonl"), run.error
+    elif damaged[name].strip(b' \t\r\n\f\v,"[]'):
         assert run.found or run.left_out
         written = normalise_text(b" ".join(damaged.values()).decode())
         assert all(word in written for s in run.found.values() for word in s.text.split())
+
+
+@pytest.mark.parametrize("files", TEXT_SOURCES, ids=lambda files: next(iter(files)))
+@settings(max_examples=10)
+@given(
+    words=st.lists(st.text("abé'ßж語", min_size=1, max_size=4), max_size=3),
+    before=st.sampled_from(["", "\n", "\r\n\n"]),
+    after=st.sampled_from(["", "\n", "\r\n", "\n\n"]),
+)
+def test_other_words_and_line_ends_are_never_refused(prepare_files, files, words, before, after):
+    text = " ".join(["y", *words])
+    lines = {name: re.sub(r"\bx\b", text, line.rstrip("\n")) for name, line in files.items()}
+    run = prepare_files({name: (before + line + after).encode() for name, line in lines.items()})
+    assert not run.error and run.found["a"].text == normalise_text(text)
+
+
+@pytest.mark.parametrize("files", JSON_SOURCES, ids=lambda files: next(iter(files)))
+@pytest.mark.parametrize(
+    ("key", "value", "frames"),
+    [
+        *(("duration", 0.03, 3), ("speaker", "é 1", 5), ("remark", {"any": [None]}, 5)),
+        *(("duration", value, None) for value in ("soon", [], float("nan"))),
+        *(("text", value, None) for value in (["x"], {"x": 1}, "\ud800")),
+    ],
+)
+def test_a_sound_value_is_read_and_a_senseless_one_refused(
+    prepare_files, files, key, value, frames
+):
+    files = json.loads(json.dumps(files))
+    name = list(files)[-1]
+    for entry in files[name], *files[name].get("supervisions", []):
+        entry[key] = value
+    run = prepare_files({name: json.dumps(content).encode() for name, content in files.items()})
+    if frames:
+        assert not run.error and (run.found["a"].text, run.found["a"].length) == ("X", frames)
+    else:
+        assert run.error and (run.file, run.error.line) == (name, 2)
 
 
 def places(value):
@@ -352,14 +397,20 @@ def places(value):
 @pytest.mark.parametrize("files", JSON_SOURCES, ids=lambda files: next(iter(files)))
 @given(data=st.data())
 def test_any_json_value_gives_what_it_says_or_a_clear_error(prepare_files, files, data):
-    files = json.loads(json.dumps(files))
+    whole, files = files, json.loads(json.dumps(files))
     choices = list(places(files))
     container, key = choices[data.draw(st.integers(0, len(choices) - 1))]
+    before = container[key]
     value = container[key] = data.draw(VALUES)
     run = prepare_files({name: json.dumps(content).encode() for name, content in files.items()})
     if key == "text" and value in PIECES and value != "\x00":
         assert run.found["a"].text == normalise_text(value)
-    elif run is not None and [] not in files.values():
+    elif run.error:
+        assert repr(value) != repr(before), run.error
+        changed = [name for name in files if repr(files[name]) != repr(whole[name])]
+        # A supervision is to blame when its recording has gone.
+        assert [run.file] == changed or key in ("id", "recordings.jsonl"), run.error
+    elif [] not in files.values():
         assert len(run.found) == 1 or (run.left_out and not run.found)
         for found in run.found.values():
             assert found.text == "X" or key == "text"

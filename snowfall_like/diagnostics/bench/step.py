@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -112,9 +112,13 @@ def _watch(
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             yield from range(_PROFILED_STEPS)
             wait_for(device)
-        events = [e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
-        busy = covered([(e.time_range.start, e.time_range.end) for e in events]) / 1e6
-        figures["busy_share"] = busy / _PROFILED_STEPS / seconds
+        figures["busy_share"] = busy_share(profile.events(), _PROFILED_STEPS * seconds)
+
+
+def busy_share(events: Iterable[Any], seconds: float) -> float:
+    """The share of `seconds` in which one of the profiler's `events` ran on the GPU."""
+    ranges = [e.time_range for e in events if e.device_type == torch.autograd.DeviceType.CUDA]
+    return covered([(each.start, each.end) for each in ranges]) / 1e6 / seconds
 
 
 def covered(spans: list[tuple[float, float]]) -> float:
