@@ -1,5 +1,4 @@
 import json
-import re
 import runpy
 import shlex
 import subprocess
@@ -10,27 +9,15 @@ import pytest
 
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
-
-ROOT = Path(__file__).resolve().parents[2]
-
-
-def blocks(language):
-    page = (ROOT / "docs" / "examples.md").read_text()
-    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
-
-
-def test_the_worked_examples_run_and_their_assertions_hold(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("examples.py").write_text("\n".join(blocks("python")))
-    found = runpy.run_path("examples.py")
-    assert found["chain_log_probs"].shape == (4, 21, 2 * found["size"])
+from tests.examples.manual import ROOT, TODAY, blocks, pages
 
 
 def test_the_worked_model_trains(cli, demo_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    Path("worked_models.py").write_text(blocks("python")[-1])
-    (command,) = blocks("sh")
+    page = pages(TODAY)["docs/examples.md"]
+    Path("worked_models.py").write_text(blocks(page, "python")[-1])
+    (command,) = blocks(page, "sh")
     _, *words = shlex.split(command.replace("\\\n", ""))
     cli(*(word.replace("out/demo", str(demo_run)) for word in words))
     stored = json.loads(Path("stacked/model.json").read_text())
