@@ -71,7 +71,7 @@ def test_a_steps_aims_are_met_up_to_their_thresholds(
     monkeypatch.setattr(gpu_check, "time_steps", lambda *_: figures)
     with PretendDevice():
         rows = gpu_check.GpuCheck(CUDA, tmp_path, gpu_check.REHEARSAL).run(("step",))
-    assert [row.verdict for row in rows[-2:]] == verdicts, rows
+    assert [row.verdict for row in rows if row.verdict] == verdicts, rows
 
 
 def test_the_busy_share_is_the_kernels_time_over_the_steps():

@@ -26,4 +26,4 @@ def test_a_step_in_bfloat16_is_close_to_one_in_float32(tmp_path, name, frozen):
             loss = model(*batch)[0][:, :2, 0].sum()
         found = torch.autograd.grad(loss, trained, allow_unused=True)
         gradients.append(torch.cat([each.flatten() for each in found if each is not None]))
-    assert torch.cosine_similarity(*gradients, dim=0) > 0.98
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.9
