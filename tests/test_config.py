@@ -181,6 +181,7 @@ def test_a_file_beats_what_it_includes_and_a_later_include_an_earlier(files):
     ("other", "message"),
     [
         ("name: a\noptimizer:\n  step: 1", r"other.yaml:3: unknown setting 'optimizer.step'"),
+        ("name: a\noptimizer:\n  lr: fast", r"other.yaml:3: optimizer.lr must be a number"),
         ("name: a\ninclude: top.yaml", r"other.yaml:2: .* circle"),
         ("include: lost.yaml", r"other.yaml:1: cannot include 'lost.yaml'"),
         ("include: {a: 1}", "include must name a config"),
@@ -190,6 +191,11 @@ def test_a_fault_in_an_included_file_is_shown_there(files, other, message):
     top = files(top="include: other.yaml", other=other)
     with pytest.raises(InputError, match=message):
         build(Run, read_settings(top), path=top)
+
+
+def test_a_wrong_override_is_not_blamed_on_the_files_line(read):
+    with pytest.raises(InputError, match=r"run\.yaml: optimizer\.lr must be a number"):
+        read("name: a\noptimizer: {lr: 1}", "optimizer.lr=fast")
 
 
 def test_only_a_written_null_drops_an_included_section(files):

@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from os.path import expanduser, isfile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -93,7 +94,9 @@ def build(
         try:
             values[key] = checked(kind, key, value, prefix, partial(build, section=name, path=path))
         except InputError as error:
-            raise (error if error.path else InputError(str(error), path)) from None
+            if error.path:
+                raise
+            raise InputError(str(error), *_place_of(name, path, value)) from None
     for name, field in fields.items():
         if name not in values and field.default is field.default_factory is dataclasses.MISSING:
             raise InputError(f"the setting '{prefix}{name}' is missing; add it", path)
@@ -153,12 +156,16 @@ def shipped_configs() -> dict[str, Path]:
     return {path.relative_to(SHIPPED).with_suffix("").as_posix(): path for path in paths}
 
 
-def _place_of(name: str, path: StrPath | None) -> tuple[StrPath | None, int | None]:
-    """The file and line of the dotted key `name`. It has no line if an override gave it."""
+def _place_of(
+    name: str, path: StrPath | None, value: object = ...
+) -> tuple[StrPath | None, int | None]:
+    """The file and line that set the dotted key `name`, to `value`. An override has no line."""
     with suppress(InputError):  # stored settings come from files that are not YAML
-        for file, _ in reversed(_layers(path)) if path and isfile(path) else []:
-            if line := _line_of(name, file):
-                return file, line
+        for file, own in reversed(_layers(path)) if path and isfile(path) else []:
+            with suppress(LookupError, TypeError):
+                written: Any = reduce(getitem, name.split("."), own)
+                if value is ... or written == value:
+                    return file, _line_of(name, file)
     return path, None
 
 
