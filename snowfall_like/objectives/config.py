@@ -7,6 +7,7 @@ from annotated_types import Ge, Gt, Lt
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import NonNegative, NonNegativeInt, Positive, PositiveInt, Settings
+from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.engines.paths import Beams
 
 Beam = Annotated[float, Gt(0)]  # it may be infinite
@@ -24,10 +25,10 @@ class LossConfig(Settings):
     mbr_weight: NonNegative = 1.0  # at 0 the risk is not computed
     # Pruning. The fused engine sums numerator and denominator in full and needs no `lattice_beam`.
     lattice_beam: Beam = 10.0
-    search_beam: Beam = 20.0
-    output_beam: Beam = 7.0
-    min_active: NonNegativeInt = 30
-    max_active: int = 10_000
+    search_beam: Beam = SearchConfig.search_beam
+    output_beam: Beam = SearchConfig.output_beam
+    min_active: NonNegativeInt = SearchConfig.min_active
+    max_active: int = SearchConfig.max_active
     # MMI
     boost: NonNegative = 0.0
     denominator: Literal["bigram", "decoding"] = "bigram"  # "decoding" is known to be unstable
