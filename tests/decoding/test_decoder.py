@@ -9,7 +9,7 @@ import torch
 from snowfall_like import Decoder, InputError, Lang, Lexicon
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
-from snowfall_like.objectives.bigram import TokenBigram
+from snowfall_like.objectives.loss import TokenBigram
 from tests.decoding.test_decode_command import SAID, TOKENS, spoken
 
 ONE, TWO = SAID["one"], SAID["two"]
