@@ -71,18 +71,19 @@ def intersect(
 ) -> Paths:
     """The paths through (N, T, V) `log_probs` of one graph, or of a graph for each utterance.
 
-    `weights` adds a learned score to each arc, graph after graph, and gets a gradient. The sums are
-    exact, unless `beam` drops the states that fall so far below their frame's best.
+    `lengths` has each utterance's frames, and `engine` is "fused", "k2" or "auto". `weights` adds
+    a learned score to each arc, graph after graph, and gets a gradient. The sums are exact, unless
+    `beam` drops the states that fall so far below their frame's best.
     """
-    log_probs = torch.as_tensor(log_probs)
-    sizes = checked_lengths(log_probs, lengths)
+    scores, sizes = checked_batch(torch.as_tensor(log_probs), lengths)
+    device = scores.device
     listed = list(graphs) if isinstance(graphs, Sequence) else [graphs]
     if len(listed) not in (1, len(sizes)):
         raise InputError(f"log_probs has {len(sizes)} utterances, with {len(listed)} graphs")
     for graph in set(listed):
         if isinstance(graph, TokenGraph):
             raise InputError("a TokenGraph reads tokens, not frames; give Topology().expand(graph)")
-        check_graph(graph, log_probs.shape[2])
+        check_graph(graph, scores.shape[2])
     if beam is not None and not beam > 0:
         raise InputError(f"beam must be above 0, not {beam}")
     if weights is not None:
@@ -93,10 +94,6 @@ def intersect(
             replace(graph, cells=np.arange(end - graph.num_arcs, end), final_cells=None)
             for graph, end in zip(listed, ends, strict=True)
         ]
-    scores = log_probs if log_probs.dtype == torch.float64 else log_probs.float()
-    if scores.shape[1] == 0:
-        scores = torch.nn.functional.pad(scores, (0, 0, 0, 1))
-    device = scores.device
     given = to_device(torch.tensor(sizes, dtype=torch.int64), device)
     within = torch.arange(scores.shape[1], device=device) < given[:, None]
     broken = (~(scores < torch.inf).all(2) & within).any(1)
@@ -113,9 +110,10 @@ def intersect(
     return _Checked(paths, broken | (given == 0), apart)
 
 
-def checked_lengths(
+def checked_batch(
     log_probs: Tensor, lengths: Tensor | Sequence[int], texts: Sequence[str] | None = None
-) -> list[int]:
+) -> tuple[Tensor, list[int]]:
+    """The scores in at least single precision and with at least one frame, and their lengths."""
     if log_probs.dim() != 3 or not log_probs.is_floating_point():
         raise ValueError(
             f"log_probs must be (N, T, V) floats, not {tuple(log_probs.shape)} {log_probs.dtype}"
@@ -135,7 +133,8 @@ def checked_lengths(
             raise ValueError(
                 f"utterance {n} has length {length}, and log_probs has {frames} frames"
             )
-    return sizes
+    scores = log_probs if log_probs.dtype == torch.float64 else log_probs.float()
+    return scores if frames else torch.nn.functional.pad(scores, (0, 0, 0, 1)), sizes
 
 
 def check_graph(graph: Graph, columns: int) -> None:

@@ -128,6 +128,7 @@ class Graph:
         return np.repeat(np.arange(self.num_states, dtype=np.int32), np.diff(self.arc_starts))
 
     def save(self, path: StrPath) -> None:
+        """Write the arrays to `path` as safetensors, for `load`."""
         arrays = {name: np.atleast_1d(getattr(self, name)) for name in ("num_tokens", *_TYPES)}
         write_arrays(path, arrays, FORMAT_VERSION)
 

@@ -52,7 +52,7 @@ class TokenGraph:
 
     @classmethod
     def from_ngrams(cls, arpa: StrPath | NgramModel, tokens: Sequence[str]) -> "TokenGraph":
-        """An n-gram model whose words are `tokens`, of which the first is the blank.
+        """From an ARPA file or model whose words are `tokens`, of which the first is the blank.
 
         A state is a history, and has an arc for each token, with the back-off worked in. So every
         token sequence has one path, and that path has the model's probability.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.engines.intersect import checked_lengths
+from snowfall_like.engines.intersect import checked_batch
 
 
 @dataclass(frozen=True)
@@ -60,15 +60,12 @@ class UsableBatch:
         columns: Sequence[int] | None,
     ) -> "UsableBatch":
         """`columns` has each token's place in `log_probs`, if that has another order."""
-        sizes = checked_lengths(log_probs, lengths, texts)
+        scores, sizes = checked_batch(log_probs, lengths, texts)
         if log_probs.shape[2] != tokens:
             message = f"log_probs has {log_probs.shape[2]} tokens and the lexicon has {tokens}"
             raise ValueError(f"{message}, blank included")
-        scores = log_probs if log_probs.dtype == torch.float64 else log_probs.float()
         if columns:
             scores = scores.index_select(2, to_device(torch.tensor(columns), scores.device))
-        if scores.shape[1] == 0:
-            scores = torch.nn.functional.pad(scores, (0, 0, 0, 1))
         given = to_device(torch.tensor(sizes, dtype=torch.int64), scores.device)
         usable, used = given > 0, [max(size, 1) for size in sizes]
         # On a CPU one sum shows that all is well. A GPU would have to wait for the answer.

@@ -20,6 +20,7 @@ from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
 from snowfall_like.models.encoders.encoder_file import write_encoder
 from snowfall_like.models.registry import MODELS, TRUST_VARIABLE
+from snowfall_like.objectives.competitors import PrunedLm
 from snowfall_like.objectives.loss import MmiMbrLoss
 from snowfall_like.recipes.demo_speech.corpus import write_corpus
 from snowfall_like.recipes.recipe_config import read_recipe
@@ -122,6 +123,23 @@ def test_a_shipped_config_takes_a_users_change_of_one_setting(inputs, name, chan
     task = build_task(config, PreparedSet(inputs / "train"), LangDir(inputs / "lang"))
     loss = task(first_batch(inputs), 1.0)
     assert loss.total.isfinite() and loss.kept.any() and "mbr" in loss.metrics
+
+
+@pytest.mark.parametrize(
+    ("setting", "uses_lm"),
+    [("loss.risk=mwer", True), ("objective.lm_ngrams=0", False), ("loss.mbr_weight=0", False)],
+)
+def test_competitors_come_from_the_langs_lm(inputs, setting, uses_lm):
+    grammar = task_for(inputs, *SMALL, setting).criterion.compiler.grammar
+    assert isinstance(grammar, PrunedLm) == uses_lm
+
+
+def test_a_lang_for_another_models_columns_trains_ours_in_the_order_of_its_tokens(inputs):
+    plain = LangDir(inputs / "lang")
+    Lang.build(plain.lexicon, plain.lm, tokens=[*plain.tokens[1:], "<blk>"]).save(inputs / "moved")
+    batch = first_batch(inputs)
+    losses = [task_for(inputs, *SMALL, lang=name)(batch, 0.3) for name in ("lang", "moved")]
+    torch.testing.assert_close(*(loss.total for loss in losses))
 
 
 def test_the_risks_weight_ramps():
