@@ -1,6 +1,10 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import packaging
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -27,3 +31,10 @@ def test_all_that_make_asks_for_is_pinned_within_its_range(name, python, extras)
     for wanted in applying(project["dependencies"] + asked, python):
         pin = pins.get(canonicalize_name(wanted.name))
         assert pin and pin in wanted.specifier, f"{wanted} is not pinned; run `make pins`"
+
+
+def test_torch_is_chosen_with_nothing_installed_but_packaging(tmp_path):
+    (tmp_path / "packaging").symlink_to(Path(packaging.__file__).parent)
+    command = [sys.executable, "-S", "-m", "local.torch_for_k2", "constraints/main.txt"]
+    settings = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert subprocess.check_output(command, cwd=ROOT, env=settings, text=True) == "\n"

@@ -47,7 +47,7 @@ def given(demo_run, tmp_path, monkeypatch):
         "lengths": torch.tensor([30, 24]),
         "logits": torch.randn(2, 30, len(letters)),
         "processor": SimpleNamespace(tokenizer=SimpleNamespace(get_vocab=lambda: letters)),
-        "features": torch.randn(2, 30, 80),
+        "features": torch.randn(2, 30, 24),  # as wide as the stored encoder's
         "model": build_model(ModelConfig("tdnn", {"width": 16, "causal": True}), 5).eval(),
         "chunks": torch.randn(1, 30, 80).split(8, dim=1),
         "consume": print,

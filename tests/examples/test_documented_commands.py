@@ -6,10 +6,10 @@ import click
 import pytest
 
 from snowfall_like import InputError, Recognizer
-from snowfall_like.base.config import read_settings
+from snowfall_like.base.config import build, read_settings
 from snowfall_like.cli import main
 from snowfall_like.recipes.demo import CONFIG
-from snowfall_like.recipes.recipe import Recipe
+from snowfall_like.recipes.recipe_config import RecipeConfig
 from snowfall_like.training.acoustic import TrainConfig
 from snowfall_like.training.pretrain.config import read_pretrain_config
 from snowfall_like.training.text_lm.task import TextLmConfig
@@ -34,6 +34,11 @@ def parse(words, is_whole):
     return " ".join(names)
 
 
+def read_recipe(settings):
+    TrainConfig.read(CONFIG, settings)
+    build(RecipeConfig, read_settings(CONFIG, settings)["recipe"])
+
+
 @pytest.fixture
 def check(cli, demo_run, tmp_path):
     def decode(settings):
@@ -47,10 +52,7 @@ def check(cli, demo_run, tmp_path):
         "pretrain": lambda settings: read_pretrain_config(None, settings),
         "lm train-neural": lambda settings: TextLmConfig.read(None, settings),
         "decode": decode,
-        **dict.fromkeys(
-            ["demo", "recipe custom", "recipe librispeech"],
-            lambda settings: Recipe.read(tmp_path / "out", CONFIG, settings, shipped=True),
-        ),
+        **dict.fromkeys(["demo", "recipe custom", "recipe librispeech"], read_recipe),
         **dict.fromkeys(
             ["transcribe", "align", "find"],
             lambda settings: Recognizer.load(demo_run / "exp", **read_settings(None, settings)),
