@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin
 
 import click
 
@@ -37,6 +39,25 @@ unit_option = click.option(
 def together(*options: Callable[..., Any]) -> Callable[..., Any]:
     """Several options as one decorator."""
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def options_of(kind: Any) -> Callable[..., Any]:
+    """An option for each field of the dataclass `kind` that `base.flags.flag` made."""
+    return together(*(_option(field) for field in dataclasses.fields(kind) if field.metadata))
+
+
+def _option(field: dataclasses.Field[Any]) -> Callable[..., Any]:
+    name, origin = field.name.replace("_", "-"), get_origin(field.type)
+    value: Any = field.type
+    if origin in (Union, UnionType, tuple):
+        value = next(member for member in get_args(value) if member is not NoneType)
+    if value is bool:
+        names = f"--{name}/--no-{name}" if origin else f"--{name}"
+        return click.option(names, is_flag=True, default=field.default, **field.metadata)
+    if get_origin(value) is Literal:
+        value = click.Choice(get_args(value))
+    value = PATH if value is Path else value
+    return click.option(f"--{name}", type=value, multiple=origin is tuple, **field.metadata)
 
 
 recognizer_options = together(

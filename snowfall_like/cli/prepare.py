@@ -5,25 +5,24 @@ from typing import Any
 
 import click
 
-from snowfall_like.cli.options import FILE, PATH, encoding_option, keep_text_option, load_recognizer
+from snowfall_like.cli.options import (
+    FILE,
+    PATH,
+    encoding_option,
+    keep_text_option,
+    load_recognizer,
+    options_of,
+)
+from snowfall_like.recipes.preparation import PrepareOptions, prepare_set
 
 
 @click.command()
 @click.argument("source", type=PATH)
 @click.option("--out", required=True, type=PATH, help="Folder to write.")
-@click.option("--speed-perturb", is_flag=True, help="Add copies at 0.9 and 1.1 times the speed.")
+@options_of(PrepareOptions)
 @keep_text_option
 @click.option(
-    "--allow-commands", is_flag=True, help="Run shell commands that SOURCE gives as audio."
-)
-@click.option(
     "--allow-untranscribed", is_flag=True, help="Keep audio without a transcript, to pre-train on."
-)
-@click.option(
-    "--front-end",
-    default="fbank",
-    metavar="NAME",
-    help="What to store: fbank, waveform, or '{name: fbank, options: {dim: 40}}'.",
 )
 @click.option("--utterances", type=FILE, help="Keep only the ids that begin this file's lines.")
 @click.option(
@@ -41,7 +40,7 @@ def command(
     source: Path,
     out: Path,
     jobs: int | None,
-    front_end: str,
+    allow_untranscribed: bool,
     utterances: Path | None,
     align_with: Path | None,
     aligning: tuple[str, ...],
@@ -58,19 +57,15 @@ def command(
     if aligning and not align_with:
         raise click.UsageError("--set is for --align-with")
 
-    from snowfall_like.base.config import read_settings
-    from snowfall_like.data.front_end import build_front_end
-    from snowfall_like.data.prepare import PrepareConfig, prepare
     from snowfall_like.data.utterance import UNREADABLE
 
-    given = read_settings(None, [f"front_end={front_end}"])["front_end"]
-    stored = build_front_end({"name": given} if isinstance(given, str) else given, trust_code=True)
-    config, cutter = PrepareConfig(**settings, front_end=stored), None
+    cutter = None
     if align_with:
         from snowfall_like.recognition.cut_corpus import Cutter
 
         cutter = Cutter(load_recognizer(align_with, [*aligning, "loose=true"]))
-    summary = prepare(source, out, config, jobs, utterances, cutter)
+    arguments = source, out, PrepareOptions(**settings), allow_untranscribed
+    summary = prepare_set(*arguments, jobs=jobs, only=utterances, cut=cutter)
     click.echo(f"{summary}\n{cutter}" if cutter else summary)
     if UNREADABLE in summary.left_out:
         raise SystemExit(1)

@@ -10,7 +10,6 @@ from snowfall_like.base.config import SHIPPED
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.cli.options import DEVICE, UNIT, together
 from snowfall_like.recipes.recipe import Recipe
-from snowfall_like.recipes.runner import run_stages
 
 SOURCE = click.Path(path_type=Path, exists=True, resolve_path=True)
 FOLDER = click.Path(path_type=Path, file_okay=False)
@@ -42,7 +41,10 @@ def _last_stage(recipe: Recipe, config: Path, stage: int, stop_stage: int | None
 
 @click.group()
 def command() -> None:
-    """Run every stage from a corpus to a WER. The same command again carries on after a stop."""
+    """Run every stage from a corpus to a WER. The same command again carries on after a stop.
+
+    The exit status is 3 if the model has learnt nothing.
+    """
 
 
 @command.command()
@@ -88,7 +90,7 @@ def librispeech(
     overrides += _as_settings({"unit": unit})
     recipe = Recipe.read(out, path, overrides, config in LIBRISPEECH_CONFIGS, device)
     last = _last_stage(recipe, path, stage, stop_stage)
-    run_stages(librispeech_stages(recipe, corpus, lm_text), recipe.out, stage, last)
+    recipe.run(librispeech_stages(recipe, corpus, lm_text), stage, last)
 
 
 @command.command()
@@ -146,7 +148,7 @@ def custom(
     path = config or start.config
     recipe = Recipe.read(out, path, (*start.settings, *overrides), config is None, device)
     last = _last_stage(recipe, path, stage, stop_stage)
-    run_stages(custom_stages(recipe, start, **sources), recipe.out, stage, last)
+    recipe.run(custom_stages(recipe, start, **sources), stage, last)
 
 
 @click.command()
@@ -159,6 +161,7 @@ def demo(
 
     The stages are 0 generate, 1 prepare, 2 lang, 3 train, 4 decode and 5 score.
     """
-    from snowfall_like.recipes.demo import demo_stages
+    from snowfall_like.recipes.demo import CONFIG, demo_stages
 
-    run_stages(demo_stages(out, overrides, device), out, stage, stop_stage)
+    recipe = Recipe.read(out, CONFIG, overrides, shipped=True, device=device)
+    recipe.run(demo_stages(recipe), stage, stop_stage)

@@ -10,7 +10,7 @@ import platform
 import time
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,7 +39,8 @@ from snowfall_like.engines.gpu import gpu_paths
 from snowfall_like.lang.lang_dir import from_ngrams
 from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.objectives.loss import MmiMbrLoss
-from snowfall_like.recipes.demo import demo_stages
+from snowfall_like.recipes.demo import CONFIG, demo_stages
+from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.recipes.runner import run_stages
 from snowfall_like.scoring.markdown import markdown_table
 from snowfall_like.training.acoustic import TrainConfig, build_task
@@ -160,8 +161,8 @@ class GpuCheck:
 
     def demo(self) -> Iterator[Row]:
         out = self.folder / "demo"
-        stages = demo_stages(out, device=self.device.type)
-        run_stages([replace(stage, prints_results=False) for stage in stages], out)
+        stages = demo_stages(Recipe.read(out, CONFIG, (), shipped=True, device=self.device.type))
+        run_stages([stage for stage in stages if not stage.prints_results], out)
         wer = json.loads((out / "decode" / "wer.json").read_text())["wer"]
         check = "WER of the demo, on generated speech"
         yield _test(check, f"{wer:.2f}%", f"at most {_MOST_WER:g}%", wer <= _MOST_WER)

@@ -6,7 +6,6 @@ set only reports. Where a recipe has one set, they are the two halves of its spe
 
 import json
 import os
-import sys
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -17,12 +16,12 @@ from typing import NamedTuple
 import yaml
 
 from snowfall_like.base.config import merged
-from snowfall_like.base.console import console
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import write_text
+from snowfall_like.recipes import steps
 from snowfall_like.recipes.process import die_with_parent
-from snowfall_like.recipes.recipe import Recipe, cli, program
-from snowfall_like.recipes.runner import Command, Stage, run_stages
+from snowfall_like.recipes.recipe import Recipe
+from snowfall_like.recipes.runner import Stage, Step, run_stages
 from snowfall_like.recognition.model_files import WEIGHTS
 from snowfall_like.scoring.bootstrap import Comparison, compare
 from snowfall_like.scoring.markdown import markdown_table
@@ -50,25 +49,18 @@ def comparison_stage(recipe: Recipe, tuning: str, reporting: str) -> Stage:
     if start is None:
         message = "recipe.comparison repeats recipe.fine_tune, or the training after --init"
         raise InputError(f"{message}; give one of those, or set it to null")
-    config = recipe.out / "comparison" / "config.yaml"
-    arguments: Command = [
-        recipe.out,
-        config,
-        start,
-        tuning,
-        reporting,
-        *filter(None, [recipe.device]),
-    ]
+    call = partial(compare_objectives, recipe, Plan(start, tuning, reporting))
     return Stage(
         "compare",
-        [recipe.split_speakers(tuning), [*program("comparison"), *arguments]],
+        [recipe.split_speakers(tuning), Step(call, ["comparison"], "comparing objectives")],
         inputs=[start / WEIGHTS],
-        files={config: recipe.as_yaml()},
+        by_products=[recipe.out / "speakers", recipe.out / "comparison"],
         prints_results=True,
     )
 
 
-def compare_objectives(recipe: Recipe, plan: Plan) -> str:
+def compare_objectives(recipe: Recipe, plan: Plan) -> None:
+    """Run every arm that has changed, and print and store the table."""
     settings = recipe.config.comparison
     assert settings is not None
     first, *others = settings.seeds
@@ -79,7 +71,9 @@ def compare_objectives(recipe: Recipe, plan: Plan) -> str:
     repeats = _run_all(
         recipe, plan, [(name, seed) for seed in others for name in (control, winner)]
     )
-    return as_text([*tried, *repeats], control, winner, recipe.config.unit)
+    table = as_text([*tried, *repeats], control, winner, recipe.config.unit)
+    write_text(recipe.out / "comparison" / "results.md", table + "\n")
+    print(table)
 
 
 def _run_all(recipe: Recipe, plan: Plan, arms: list[tuple[str, int]]) -> list[Arm]:
@@ -101,21 +95,26 @@ def _run_arm(recipe: Recipe, plan: Plan, arm: tuple[str, int]) -> Arm:
     text = yaml.safe_dump(merged(own, {"training": {"seed": seed}}))
     train = Stage(
         "train",
-        [recipe.train_command(config, plan.tuning, exp, init=plan.start)],
+        [recipe.train_step(config, plan.tuning, exp, init=plan.start)],
         inputs=[plan.start / WEIGHTS],
         outputs=[exp],
         settings={"config": text},
         files={config: text},
         resumes=True,
     )
-    halves = {"tuning": ["--save-best", *recipe.grid_options()], "reporting": []}
-    decodes = []
-    for half, options in halves.items():
-        speakers: Command = ["--speakers", recipe.out / "speakers" / f"{half}.txt"]
-        data = recipe.data(getattr(plan, half))
-        words: Command = [*(speakers if plan.tuning == plan.reporting else []), *options]
+    halves, decodes = {"tuning": recipe.config.decode, "reporting": None}, []
+    for half, grid in halves.items():
+        speakers = recipe.out / "speakers" / f"{half}.txt"
         decodes.append(
-            cli("decode", exp, data, "--out", folder / half, *words, *recipe.search_options())
+            steps.decode(
+                exp,
+                recipe.data(getattr(plan, half)),
+                out=folder / half,
+                speakers=speakers if plan.tuning == plan.reporting else None,
+                tune=grid,
+                settings=recipe.config.decode.options,
+                **recipe.run_options,
+            )
         )
     results = [folder / half / "wer.json" for half in halves]
     run_stages([train, Stage("decode", decodes, outputs=results)], folder)
@@ -153,17 +152,3 @@ def as_text(arms: Sequence[Arm], control: str, winner: str, unit: Unit = "word")
 def _change(result: Comparison) -> list[str]:
     relative = "" if result.relative is None else f"{result.relative:+.1f}%"
     return [f"{result.difference:+.2f}", "{:+.2f} to {:+.2f}".format(*result.interval), relative]
-
-
-def main(
-    out: str, config: str, start: str, tuning: str, reporting: str, device: str | None = None
-) -> None:
-    recipe = Recipe.read(Path(out), Path(config), (), True, device)
-    table = compare_objectives(recipe, Plan(Path(start), tuning, reporting))
-    write_text(Path(config).with_name("results.md"), table + "\n")
-    print(table)
-
-
-if __name__ == "__main__":
-    with console():
-        main(*sys.argv[1:])

@@ -2,14 +2,17 @@
 
 import dataclasses
 import json
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from snowfall_like.base.config import SHIPPED
 from snowfall_like.base.errors import InputError
 from snowfall_like.models.encoders.hub import HubModel
+from snowfall_like.recipes import steps
 from snowfall_like.recipes.comparison import comparison_stage
-from snowfall_like.recipes.recipe import Recipe, Rescoring, cli
+from snowfall_like.recipes.fingerprint import corpus_fingerprint
+from snowfall_like.recipes.recipe import Recipe, Rescoring
 from snowfall_like.recipes.runner import Stage
 from snowfall_like.recognition.model_files import DESCRIPTION
 
@@ -69,23 +72,25 @@ def custom_stages(
             raise InputError(f"recipe.{name} is trained on --lm-text; give it, or set it to null")
     recipe, download = dataclasses.replace(recipe, init=start.init), Stage("download")
     if start.imported and start.init:
-        command = cli("import", start.imported, "--out", start.init)
+        step = steps.import_model(start.imported, start.init)
         inputs = [Path(start.imported)] if Path(start.imported).exists() else []
-        download = Stage("download", [command], inputs, [start.init])
+        download = Stage("download", [step], inputs, [start.init])
     if not (lexicon or recipe.config.lang.units or start.init):
         recipe = recipe.with_lang(units="letters")
     sources = {"train": train, "valid": valid or train} | ({"test": test} if test else {})
+    behind = partial(corpus_fingerprint, sources.values(), recipe.config.prepare.encoding)
     tests = ["test" if test else "valid"]
     neural_lm = recipe.neural_lm(lm_text)
     lms = Rescoring(recipe.rescore_lm, *neural_lm.outputs)
     return [
         download,
-        recipe.prepare(sources, hold_out=valid is None),
+        dataclasses.replace(recipe.prepare(sources, hold_out=valid is None), behind=behind),
         recipe.lang(lexicon, lm_text, arpa),
         neural_lm,
         *([recipe.before("valid", tests[0], lms)] if start.init else []),
         recipe.train("valid"),
         recipe.fine_tune("valid"),
+        recipe.pronunciations(),
         recipe.decode("valid", tests, lms),
         recipe.score(tests),
         comparison_stage(recipe, "valid", tests[0]),

@@ -1,16 +1,13 @@
 """Fetch files from OpenSLR: resumed where they broke off, checked, and unpacked if archives."""
 
-import http.client
-import shutil
+import socket
 import tarfile
-import urllib.error
 import urllib.request
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import URLError
 
-import click
-from tqdm import tqdm
-
-from snowfall_like.base.console import console
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.base.storage import atomic_path, digest
 
@@ -33,99 +30,62 @@ FILES = {
 }
 ATTEMPTS = 5
 TIMEOUT_SECONDS = 60
-BLOCK_BYTES = 2**20
+
+
+def download(names: Iterable[str], mirror: str, out: Path) -> None:
+    """Leave each file in `out`, or for an archive its folder in `out`/LibriSpeech."""
+    for name in names:
+        if name not in FILES:
+            raise InputError(f"{name!r} is not part of LibriSpeech; {suggest(name, FILES)}")
+        resource, md5 = FILES[name]
+        folder = out / "LibriSpeech" / name.removesuffix(".tar.gz")
+        if not folder.is_dir():
+            fetch(f"{mirror.rstrip('/')}/{resource}/{name}", out / name, md5)
+            if name.endswith(".tar.gz"):
+                unpack(out / name, folder)
+                (out / name).unlink()
 
 
 def fetch(url: str, target: Path, md5: str) -> None:
     """Download `url`. `target` appears only when it is whole and has the right checksum."""
+    from lhotse.utils import resumable_download
+
     if target.exists():
         return
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(target.name + ".part")
-    for attempt in range(1, ATTEMPTS + 1):
-        try:
-            _append_rest(url, partial)
-            break
-        except (
-            urllib.error.URLError,
-            ValueError,  # not an address at all
-            http.client.HTTPException,
-            ConnectionError,
-            TimeoutError,
-        ) as error:
-            # Only a transfer that broke off is worth repeating at once.
-            if attempt == ATTEMPTS or isinstance(error, urllib.error.URLError | ValueError):
-                raise InputError(
-                    f"cannot download {url} ({error}); run again to carry on, choose another "
-                    "--mirror, or give what is on disk with --corpus and --lm-text"
-                ) from None
+    partial, timeout = target.with_name(target.name + ".part"), socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)  # lhotse would wait for ever
+    try:
+        # It also takes a transfer that broke off for a whole one, which only the size can tell.
+        with urllib.request.urlopen(url) as response:
+            size = response.length
+        for _ in range(ATTEMPTS):
+            resumable_download(url, partial, completed_file_size=size)
+            if partial.stat().st_size >= (size or 0):
+                break
+        else:
+            raise ConnectionError("the server closed the connection early")
+    except (URLError, ValueError, HTTPException, ConnectionError, TimeoutError) as error:
+        raise InputError(
+            f"cannot download {url} ({error}); run again to carry on, set another "
+            "recipe.corpus.mirror, or give what is on disk with --corpus and --lm-text"
+        ) from None
+    finally:
+        socket.setdefaulttimeout(timeout)
     if digest([partial], algorithm="md5") != md5:
         partial.unlink()
-        raise InputError(f"{url} has the wrong checksum; run again, or choose another --mirror")
+        message = f"{url} has the wrong checksum; run again, or set another recipe.corpus.mirror"
+        raise InputError(message)
     partial.rename(target)
-
-
-def _append_rest(url: str, partial: Path) -> None:
-    have = partial.stat().st_size if partial.exists() else 0
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
-    try:
-        response = urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        if have and error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return
-        raise
-    if response.status != http.HTTPStatus.PARTIAL_CONTENT:
-        have = 0
-    total = None if response.length is None else have + response.length
-    bar = tqdm(
-        desc=partial.stem, initial=have, total=total, unit="B", unit_scale=True, disable=None
-    )
-    with response, bar, open(partial, "ab" if have else "wb") as file:
-        while block := response.read(BLOCK_BYTES):
-            bar.update(file.write(block))
-    if response.length:
-        raise ConnectionError("the server closed the connection early")
 
 
 def unpack(archive: Path, target: Path) -> None:
     """Write the archive's LibriSpeech/NAME folder to `target`, whose name is NAME."""
-    prefix = PurePosixPath("LibriSpeech", target.name)
-    with atomic_path(target) as scratch, tarfile.open(archive, "r|gz") as members:
-        scratch.mkdir()
-        for member in members:
-            name = PurePosixPath(member.name)
-            if member.isfile() and name.is_relative_to(prefix) and ".." not in name.parts:
-                path = scratch / name.relative_to(prefix)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                content = members.extractfile(member)
-                assert content is not None  # it is a plain file
-                with open(path, "wb") as file:
-                    shutil.copyfileobj(content, file)
+    from lhotse.utils import safe_extract
 
-
-def download(name: str, mirror: str, out: Path) -> None:
-    """Leave the file in `out`, or for an archive its folder in `out`/LibriSpeech."""
-    if name not in FILES:
-        raise InputError(f"{name!r} is not part of LibriSpeech; {suggest(name, FILES)}")
-    resource, md5 = FILES[name]
-    folder = out / "LibriSpeech" / name.removesuffix(".tar.gz")
-    if folder.is_dir():
-        return
-    fetch(f"{mirror.rstrip('/')}/{resource}/{name}", out / name, md5)
-    if name.endswith(".tar.gz"):
-        unpack(out / name, folder)
-        (out / name).unlink()
-
-
-@click.command(help=__doc__)
-@click.argument("names", nargs=-1, required=True)
-@click.option("--mirror", required=True, help="Address of the folder of numbered resources.")
-@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path))
-def main(names: tuple[str, ...], mirror: str, out: Path) -> None:
-    with console():
-        for name in names:
-            download(name, mirror, out)
-
-
-if __name__ == "__main__":
-    main()
+    prefix = f"LibriSpeech/{target.name}/"
+    with atomic_path(target) as scratch, tarfile.open(archive) as packed:
+        files = [each for each in packed if each.isfile() and each.name.startswith(prefix)]
+        for file in files:
+            file.name = file.name.removeprefix(prefix)
+        safe_extract(packed, scratch, files)

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from snowfall_like.base.errors import InputError
@@ -23,6 +24,39 @@ def fingerprint(path: Path, ignore: Path) -> str:
     return digest.hexdigest()
 
 
+def corpus_fingerprint(sources: Iterable[Path], encoding: str | None) -> str:
+    """The digest of the utterances that these corpora list, with their audio's sizes and dates.
+
+    A manifest's own bytes say nothing of its audio, or of the `text` beside a `wav.scp`.
+    """
+    from snowfall_like.data.sources import read_corpus
+    from snowfall_like.data.sources.reading import Reading
+    from snowfall_like.data.utterance import LeftOut
+
+    left_out, total = LeftOut(), 0
+    left_out.is_quiet = True
+    for source in dict.fromkeys(sources):
+        for found in read_corpus(source, Reading(left_out, None, encoding)):
+            files = [track.source for track in found.audio.tracks if not track.is_command]
+            # Any word of a command may be a file that it reads.
+            files += [word for command in found.audio.commands for word in _paths_in(command)]
+            stamps = [_stamp(Path(file)) for file in files if os.path.isfile(file)]
+            described = ascii((found.id, found.start, found.duration, stamps))
+            described += ascii([tuple(segment) for segment in found.segments])
+            # A sum, since the utterances come in no particular order.
+            total += int(hashlib.sha256(described.encode()).hexdigest(), 16)
+    return f"{total:x}"
+
+
+def _paths_in(command: str) -> list[str]:
+    return ["".join(found) for found in re.findall(r"""'(.*?)'|"(.*?)"|([^\s'"|<>=;]+)""", command)]
+
+
+def _stamp(file: Path) -> bytes:
+    status = file.stat()
+    return f"{status.st_size} {status.st_mtime_ns}".encode()
+
+
 def _files(folder: Path, ignore: Path) -> Iterator[Path]:
     visited = {ignore.resolve()}
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -37,9 +71,8 @@ def _files(folder: Path, ignore: Path) -> Iterator[Path]:
 
 def _describe(file: Path) -> bytes:
     try:
-        status = file.stat()
-        if file.suffix.lower() in _AUDIO_SUFFIXES or not 0 < status.st_size <= _MAX_READ_BYTES:
-            return f"{status.st_size} {status.st_mtime_ns}".encode()
+        if file.suffix.lower() in _AUDIO_SUFFIXES or not 0 < file.stat().st_size <= _MAX_READ_BYTES:
+            return _stamp(file)
         return hashlib.sha256(file.read_bytes()).digest()
     except OSError:
         # The stage that reads the file says what is wrong with it.

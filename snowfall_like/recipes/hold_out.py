@@ -1,18 +1,16 @@
-"""Split one corpus into utterances to train on and, from other speakers, some to validate on."""
+"""Splits by speaker: of a corpus to train and validate on, and of a set to tune and report on."""
 
 import hashlib
 import logging
 import math
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from snowfall_like.base.console import console
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import write_text
 
-logger = logging.getLogger(__spec__.name)
+logger = logging.getLogger(__name__)
 
 # Whole speakers may come to this many times the share that was asked for.
 _OVERSHOOT = 2.5
@@ -49,17 +47,27 @@ def _shuffled(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
 
 
-def main(source: str, folder: str, share: str, most: str, encoding: str) -> None:
+def write_held_out(source: Path, folder: Path, share: float, most: int, encoding: str) -> None:
+    """List the ids of the corpus `source` in train.txt and valid.txt."""
     from snowfall_like.data.prepare import list_utterances
 
-    speakers = dict(list_utterances(Path(source), encoding))
-    valid = held_out(speakers, float(share), int(most))
+    speakers = dict(list_utterances(source, encoding))
+    valid = held_out(speakers, share, most)
     # `prepare` reads the lists in the corpus's encoding, unless a byte order mark overrules it.
     mark = "" if encoding == "utf-8" else "\ufeff"
     for name, ids in ("train.txt", speakers.keys() - valid), ("valid.txt", valid):
-        write_text(Path(folder, name), mark + "".join(f"{one}\n" for one in sorted(ids)))
+        write_text(folder / name, mark + "".join(f"{one}\n" for one in sorted(ids)))
 
 
-if __name__ == "__main__":
-    with console():
-        main(*sys.argv[1:])
+def write_halves(prepared: Path, folder: Path) -> None:
+    """tuning.txt gets the first, third, ... speaker in sorted order, reporting.txt the others.
+
+    A set of one speaker is split by its utterances' ids.
+    """
+    from snowfall_like.data.prepared import PreparedSet
+
+    speakers = {name: speaker for name, speaker, _ in PreparedSet(prepared).supervisions()}
+    names = sorted(set(speakers.values()))
+    names = names if names[1:] else sorted(speakers)
+    for file, half in ("tuning.txt", names[::2]), ("reporting.txt", names[1::2]):
+        write_text(folder / file, "".join(f"{name}\n" for name in half))

@@ -1,12 +1,11 @@
-"""Check the settings of a recipe's later stages. A program, to keep torch out of the runner."""
+"""Check the settings of a recipe's later stages. It needs torch, so it runs as a step does."""
 
-import dataclasses
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 from snowfall_like.base.config import build, merged
-from snowfall_like.base.console import console
+from snowfall_like.base.flags import given
+from snowfall_like.base.textio import StrPath
 from snowfall_like.decoding.decode_config import check_method, check_settings
 from snowfall_like.lm.kneser_ney import NgramConfig
 from snowfall_like.models.encoders import sources
@@ -16,7 +15,7 @@ from snowfall_like.training.acoustic import TrainConfig
 from snowfall_like.training.text_lm.task import TextLmConfig
 
 
-def check(path: str, overrides: Sequence[str] = ()) -> None:
+def check(path: StrPath, overrides: Sequence[str] = ()) -> None:
     recipe, settings = read_recipe(path, overrides)
     if model := build(TrainConfig, settings, path=path).model:
         model.with_defaults()
@@ -28,9 +27,9 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
         for name, own in comparison.arm_settings(final).items():
             build(TrainConfig, own, section=f"recipe.comparison.arms.{name}", path=path)
     for name, lm in ("lm", recipe.lm), ("rescore_lm", recipe.rescore_lm):
-        given = {k: v for k, v in dataclasses.asdict(lm).items() if v is not None} if lm else {}
-        given.pop("add_words", None)
-        build(NgramConfig, given, section=f"recipe.{name}", path=path)
+        ngrams = given(lm) if lm else {}
+        ngrams.pop("add_words", None)
+        build(NgramConfig, ngrams, section=f"recipe.{name}", path=path)
     if recipe.neural_lm is not None:
         build(TextLmConfig, recipe.neural_lm, section="recipe.neural_lm", path=path)
     check_settings(recipe.decode.options, path, "recipe.decode.options")
@@ -38,14 +37,9 @@ def check(path: str, overrides: Sequence[str] = ()) -> None:
         check_method(method)
 
 
-def _check_encoder(settings: dict[str, Any], path: str) -> None:
+def _check_encoder(settings: dict[str, Any], path: StrPath) -> None:
     # Without a name, these are changes to the encoder of --init.
     named = settings | {"name": settings.get("name") or "of --init"}
     options = build(PretrainedOptions, named, section="model.encoder", path=path)
     if settings.get("name"):
         sources.check(str(options.name))
-
-
-if __name__ == "__main__":
-    with console():
-        check(sys.argv[1], sys.argv[2:])

@@ -1,30 +1,28 @@
-"""The stages that every recipe shares, as `snowfall-like` commands."""
+"""The stages that every recipe shares."""
 
 import dataclasses
 import json
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from statistics import median_low
 from typing import Any, NamedTuple
 
 import yaml
 
 from snowfall_like.base.config import merged
 from snowfall_like.base.errors import InputError
-from snowfall_like.recipes.process import run_python
+from snowfall_like.base.flags import given
+from snowfall_like.base.storage import atomic_path, link_or_copy
+from snowfall_like.recipes import steps
+from snowfall_like.recipes.adaptation import print_report, write_start
+from snowfall_like.recipes.hold_out import write_halves, write_held_out
+from snowfall_like.recipes.process import Call
 from snowfall_like.recipes.recipe_config import RecipeConfig, read_recipe
-from snowfall_like.recipes.runner import Command, Stage, Unrecorded
+from snowfall_like.recipes.results import print_result
+from snowfall_like.recipes.runner import Stage, Step, Words, has_run, run_stages
 from snowfall_like.recognition.model_files import LANG, WEIGHTS
-
-
-def cli(*words: str | Path | float) -> Command:
-    return ["-m", "snowfall_like", *words]
-
-
-def program(module: str) -> list[str]:
-    """A step that only recipes need, and that is therefore no command."""
-    return ["-m", f"snowfall_like.recipes.{module}"]
 
 
 class Rescoring(NamedTuple):
@@ -37,10 +35,6 @@ class Rescoring(NamedTuple):
         optional = ("neural-rescore", self.neural), ("lattice-rescore", self.ngrams)
         return [*(method for method, lm in optional if lm), "best-path"]
 
-    def options(self) -> list[str | Path]:
-        optional = ("--rescore-lm", self.ngrams), ("--neural-lm", self.neural)
-        return [word for flag, lm in optional if lm for word in (flag, lm)]
-
     def files(self) -> list[Path]:
         return list(
             filter(None, (self.ngrams, self.neural and self.neural / "weights.safetensors"))
@@ -50,10 +44,12 @@ class Rescoring(NamedTuple):
 @dataclass(frozen=True)
 class Recipe:
     out: Path
+    path: Path  # of the config
     config: RecipeConfig
     train_settings: Mapping[str, Any]
     device: str | None = None  # in place of `training.device`
     init: Path | None = None  # a trained model to adapt
+    check: Call | None = None  # of the settings that only torch's side can check
 
     @classmethod
     def read(
@@ -66,12 +62,16 @@ class Recipe:
     ) -> "Recipe":
         """`shipped` says that `path` is one of our configs, which the tests have checked."""
         config, settings = read_recipe(path, overrides)
-        if overrides or not shipped or (_encoder(settings) or {}).get("name"):
-            # Now, so that a slip costs seconds and not the earlier stages or a finished model.
-            check = [*program("preflight"), str(path), *overrides]
-            if status := run_python(check, show_results=False).status:
-                raise SystemExit(status)
-        return cls(out.resolve(), config, settings, device)
+        is_new = overrides or not shipped or (_encoder(settings) or {}).get("name")
+        check = partial(_check, path, overrides) if is_new else None
+        return cls(out.resolve(), path, config, settings, device, check=check)
+
+    def run(self, stages: Sequence[Stage], first: int, last: int | None) -> None:
+        if any(self.path.resolve() == path.resolve() for stage in stages for path in stage.files):
+            message = "is where the recipe writes its own settings"
+            raise InputError(f"{message}; rename it, or choose another --out", self.path)
+        # The check comes first, so that a slip costs seconds and not the earlier stages.
+        run_stages(stages, self.out, first, last, self.check)
 
     def with_lang(self, **settings: Any) -> "Recipe":
         lang = dataclasses.replace(self.config.lang, **settings)
@@ -85,61 +85,65 @@ class Recipe:
 
         With `hold_out`, "train" and "valid" have one corpus, which is split between them.
         """
-        commands: list[Command] = []
-        lists = {name: self.out / "held-out" / f"{name}.txt" for name in ("train", "valid")}
+        work, lists = [], self.out / "held-out"
         if hold_out:
             amount, encoding = self.config.hold_out, self.config.prepare.encoding or "utf-8"
-            where = sources["train"], lists["train"].parent
-            commands += [
-                [*program("hold_out"), *where, amount.share, amount.max_utterances, encoding]
-            ]
+            split = sources["train"], lists, amount.share, amount.max_utterances, encoding
+            purpose = f"choosing the validation set, in {lists}"
+            work.append(Step(partial(write_held_out, *split), ["hold_out", *split], purpose))
         for name, source in sources.items():
-            settings = self.config.prepare
+            options = self.config.prepare
             if name != "train":
-                settings = dataclasses.replace(settings, speed_perturb=False)
-            options: list[str | Path] = ["--out", self.data(name), *_flags(settings)]
-            options += ["--utterances", lists[name]] if hold_out and name in lists else []
-            commands.append(cli("prepare", source, *options))
+                options = dataclasses.replace(options, speed_perturb=False)
+            only = lists / f"{name}.txt" if hold_out and name != "test" else None
+            work.append(steps.prepare(source, self.data(name), options, only))
         outputs = [self.data(name) for name in sources]
-        return Stage("prepare", commands, [*sources.values()], outputs, may_skip_input=True)
+        return Stage("prepare", work, [*sources.values()], outputs, by_products=[lists] * hold_out)
 
     def lang(self, lexicon: Path | None, lm_text: Path | None, arpa: Path | None = None) -> Stage:
         """Without `lm_text` or `arpa`, the language model comes from the training transcripts."""
-        commands, outputs = [], [self.out / "lang"]
+        work, outputs = [], [self.out / "lang"]
         inputs = [self._summary("train"), *filter(None, (lexicon, lm_text, arpa))]
-        # A change of `keep_text` repeats `prepare`, and with it this stage.
-        keep = [Unrecorded("--keep-text")] if self.config.prepare.keep_text else []
-        encoding = ["--encoding", self.config.lm_encoding] if self.config.lm_encoding else []
-        options = [*_flags(self.config.lang), *keep]
-        options += ["--no-stress"] if self.config.lang.stress is False else []
+        further: dict[str, Any] = {"keep_text": True} if self.config.prepare.keep_text else {}
         if lm_text:
             arpa = self.out / "lm" / "first-pass.arpa.gz"
             for path, lm in (arpa, self.config.lm), (self.rescore_lm, self.config.rescore_lm):
                 if path and lm:
-                    commands.append(
-                        cli("lm", "train", lm_text, "--out", path, *_flags(lm), *keep, *encoding)
-                    )
+                    work.append(steps.ngram_lm(lm_text, path, lm, self._reading))
                     outputs.append(path)
                     inputs += filter(Path.is_file, [Path(lm.add_words or "")])
         elif arpa:
-            options += encoding
-            if encoding and lexicon and not self.config.lang.lexicon_encoding:
-                options += ["--lexicon-encoding", "utf-8"]
+            further = self._reading
+            if "encoding" in further and lexicon and not self.config.lang.lexicon_encoding:
+                further["lexicon_encoding"] = "utf-8"
         else:
-            if self.config.lm.min_count or self.config.lm.prune or self.config.lm.add_words:
+            further |= given(self.config.lm)
+            if further.keys() & {"min_count", "prune", "add_words"}:
                 message = "recipe.lm.add_words, recipe.lm.min_count and recipe.lm.prune"
                 raise InputError(f"{message} need --lm-text; give it")
-            options += _flags(self.config.lm)
+        if self.config.lang.open_vocabulary is None and not lexicon and self._spells():
+            further["open_vocabulary"] = True
         inputs += [self.init / LANG] if self.init else []
-        paths = {
-            "--like": self.init,
-            "--lexicon": lexicon,
-            "--arpa": arpa,
-            "--transcripts": self.data("train"),
-        }
-        files = [word for flag, path in paths.items() if path for word in (flag, path)]
-        commands.append(cli("lang", "--out", self.out / "lang", *files, *options))
-        return Stage("lang", commands, inputs, outputs, self._cuts("train"))
+        files = {"like": self.init, "lexicon": lexicon, "arpa": arpa}
+        options = {**files, "transcripts": self.data("train"), **given(self.config.lang)}
+        work.append(steps.lang(self.out / "lang", options, further))
+        return Stage("lang", work, inputs, outputs, self._cuts("train"))
+
+    def _spells(self) -> bool:
+        """Whether the tokens are letters or pieces. `import` opens its own model's vocabulary."""
+        if self.init is None or not self.init.exists():
+            return self.config.lang.units in ("letters", "bpe")
+        from snowfall_like.lang.lang_dir import Lang
+        from snowfall_like.lang.token_table import TokenTable, spelling_table
+
+        lang = Lang.load(self.init / LANG)
+        return TokenTable.in_order(lang.tokens).marks_words and bool(spelling_table(lang.lexicon))
+
+    @property
+    def _reading(self) -> dict[str, Any]:
+        """How the LM's text, or its ARPA file, is read."""
+        options = {"keep_text": self.config.prepare.keep_text, "encoding": self.config.lm_encoding}
+        return {name: value for name, value in options.items() if value}
 
     @property
     def rescore_lm(self) -> Path | None:
@@ -147,16 +151,13 @@ class Recipe:
         return self.out / "lm" / "rescore.arpa.gz" if self.config.rescore_lm else None
 
     def neural_lm(self, lm_text: Path | None) -> Stage:
-        """It has no commands unless there are both text and settings."""
+        """It has no steps unless there are both text and settings."""
         if lm_text is None or self.config.neural_lm is None:
             return Stage("neural-lm", shares_number=True)
         folder, config = self.out / "lm" / "neural", self.out / "lm" / "neural.yaml"
-        options: list[str | Path] = ["--config", config, "--out", folder, *self._device_setting()]
-        options += ["--keep-text"] if self.config.prepare.keep_text else []
-        options += ["--encoding", self.config.lm_encoding] if self.config.lm_encoding else []
         return Stage(
             "neural-lm",
-            [cli("lm", "train-neural", lm_text, *options)],
+            [steps.neural_lm(lm_text, config, folder, self.device, self._reading)],
             inputs=[lm_text],
             outputs=[folder],
             settings={key: self.config.neural_lm.get(key) for key in ("model", "batch_tokens")},
@@ -204,7 +205,7 @@ class Recipe:
         config = self.out / config_name
         return Stage(
             name,
-            [self.train_command(config, valid, exp, init)],
+            [self.train_step(config, valid, exp, init)],
             inputs=[self._summary("train"), self._summary(valid), self.out / "lang"],
             outputs=[exp],
             editable=self._cuts("train", valid),
@@ -214,51 +215,47 @@ class Recipe:
             shares_number=init is not None,
         )
 
-    def train_command(self, config: Path, valid: str, exp: Path, init: Path | None) -> Command:
-        sets = "--train", self.data("train"), "--valid", self.data(valid)
-        folders = "--lang", self.out / "lang", "--out", exp
-        start: Command = ["--init", init] if init else []
-        return cli("train", "--config", config, *sets, *folders, *start, *self._device_setting())
+    def train_step(self, config: Path, valid: str, exp: Path, init: Path | None) -> Step:
+        sets = {"train": self.data("train"), "valid": self.data(valid)}
+        return steps.train(config, self.device, **sets, lang=self.out / "lang", out=exp, init=init)
 
-    def _device_setting(self) -> list[str]:
-        return [Unrecorded(f"training.device={self.device}")] if self.device else []
+    def pronunciations(self) -> Stage:
+        """Give the model's graph pronunciation probabilities, or take those of an earlier run away.
 
-    def split_speakers(self, name: str) -> Command:
-        return [*program("speakers"), self.data(name), self.out / "speakers"]
+        `decode` shares this stage's number.
+        """
+        name, exp, lang = "pronunciations", self.out / "exp", self.out / "lang"
+        if self.config.pronunciation_probabilities:
+            device = self.run_options["device"] or "auto"
+            call = partial(_estimate_pronunciations, exp, lang, self.data("train"), device)
+            step = Step(call, [name], f"counting pronunciations, for {exp / LANG}")
+        elif has_run(name, self.out):
+            purpose = f"putting {lang} back in {exp}"
+            step = Step(partial(_give_lang, exp, lang), [name, "none"], purpose, is_light=True)
+        else:
+            return Stage(name)
+        inputs = [exp / WEIGHTS, self._summary("train")]
+        return Stage(name, [step], inputs, [], self._cuts("train"))
 
-    def grid_options(self) -> list[str]:
-        """The sweep's grid. Its middle steers the search that makes the lattices."""
-        scales, penalties = self.config.decode.lm_scales, self.config.decode.word_penalties
-        return [
-            "--lm-scale=" + ",".join(map(str, scales)),
-            "--word-penalty=" + ",".join(map(str, penalties)),
-            f"lm_scale={median_low(scales)}",
-            f"word_penalty={median_low(penalties)}",
-        ]
+    def split_speakers(self, name: str) -> Step:
+        paths = self.data(name), self.out / "speakers"
+        purpose = f"choosing the half of {name} to tune on, in {paths[1]}"
+        return Step(partial(write_halves, *paths), ["speakers", *paths], purpose)
 
-    def search_options(self) -> list[str]:
-        """What every `decode` is given."""
-        options = [
-            f"{key}={json.dumps(value)}" for key, value in self.config.decode.options.items()
-        ]
-        return [*options, *self._run_options()]
-
-    def _run_options(self) -> list[str]:
-        options, data = self._unit_options(), self.final_settings.get("data") or {}
-        if _encoder(self.final_settings) is not None and data.get("cache_encoder", True):
-            options.append(Unrecorded("cache_encoder=true"))
-        if device := self.device or (self.final_settings.get("training") or {}).get("device"):
-            options.append(Unrecorded(f"--device={device}"))
-        return options
-
-    def as_yaml(self) -> str:
-        """A config that reads back as this recipe."""
-        return yaml.safe_dump(
-            {"recipe": dataclasses.asdict(self.config), **self.train_settings}, sort_keys=False
-        )
+    @property
+    def run_options(self) -> dict[str, Any]:
+        """What every `decode` is given. None of it changes the words."""
+        data, training = (self.final_settings.get(name) or {} for name in ("data", "training"))
+        has_encoder = _encoder(self.final_settings) is not None
+        return {
+            "unit": self.config.unit,
+            "cache_encoder": has_encoder and data.get("cache_encoder", True),
+            "device": self.device or training.get("device"),
+        }
 
     def decode(self, valid: str, tests: Sequence[str], lms: Rescoring) -> Stage:
-        return self._decoding("decode", self.out / "exp", self.out, valid, tests, lms)
+        stage = self._decoding("decode", self.out / "exp", self.out, valid, tests, lms)
+        return dataclasses.replace(stage, shares_number=True)
 
     def before(self, valid: str, test: str, lms: Rescoring) -> Stage:
         """Decode with the model to adapt: as it came, and then with this recipe's LM.
@@ -267,25 +264,26 @@ class Recipe:
         """
         assert self.init and self.start
         out, encoder = self.out / "before", _encoder(self.train_settings) or {}
-        frozen = [json.dumps(encoder["frozen"])] if "frozen" in encoder else []
-        as_given: list[str | Path] = ["--lang", self.init / LANG, "--out", out / "as-given"]
+        folders, frozen = (self.init, self.out / "lang", self.start), encoder.get("frozen")
+        start = Step(
+            partial(write_start, *folders, frozen),
+            ["adaptation", "start", *folders, *([json.dumps(frozen)] * ("frozen" in encoder))],
+            f"giving the model to adapt this recipe's lang folder, in {self.start}",
+        )
+        as_given = steps.decode(
+            self.start,
+            self.data(test),
+            lang=self.init / LANG,
+            out=out / "as-given",
+            **self.run_options,
+        )
         tuned = self._decoding("before", self.start, out, valid, [test], lms)
         return dataclasses.replace(
             tuned,
-            commands=[
-                [
-                    *program("adaptation"),
-                    "start",
-                    self.init,
-                    self.out / "lang",
-                    self.start,
-                    *frozen,
-                ],
-                cli("decode", self.start, self.data(test), *as_given, *self._run_options()),
-                *tuned.commands,
-            ],
+            steps=[start, as_given, *tuned.steps],
             inputs=[self.init / WEIGHTS, self.out / "lang", *tuned.inputs[1:]],
             outputs=[self.start, *tuned.outputs],
+            by_products=[out, *tuned.by_products],
         )
 
     def _decoding(
@@ -297,41 +295,52 @@ class Recipe:
         tests: Sequence[str],
         lms: Rescoring,
     ) -> Stage:
-        """Tune on `valid` and store the weights, then decode `tests`.
+        """Tune on `valid`, store the outcome with the model, and decode `tests` as it then stands.
 
         If `valid` is the only one of `tests`, only every second speaker of it is used for tuning.
         """
-        methods = self.config.decode.methods or lms.methods()
-        options: list[str | Path] = ["--method", ",".join(methods), *lms.options()]
-        options += self.search_options()
-        tuning: list[str | Path] = ["--out", out / "tuning", "--save-best"]
-        tuning += self.grid_options()
-        commands: list[Command] = []
-        if valid in tests:
-            commands.append(self.split_speakers(valid))
-        if list(tests) == [valid]:
-            tuning += ["--speakers", self.out / "speakers" / "tuning.txt"]
-        commands.append(cli("decode", exp, self.data(valid), *tuning, *options))
+        settings, halves = self.config.decode, self.out / "speakers"
+        search = {
+            "methods": settings.methods or lms.methods(),
+            "rescore_lm": lms.ngrams,
+            "neural_lm": lms.neural,
+            "settings": settings.options,
+            **self.run_options,
+        }
+        half = halves / "tuning.txt" if list(tests) == [valid] else None
+        tuning = {"out": out / "tuning", "tune": settings, "speakers": half}
+        work = [self.split_speakers(valid)] if valid in tests else []
+        work.append(steps.decode(exp, self.data(valid), **tuning, **search))
+        # The first method is stored. Further ones are decoded only for a user who listed them.
+        stored = {"methods": settings.methods if settings.methods[1:] else (), **self.run_options}
         folders = _decode_folders(out, tests)
         for test, folder in zip(tests, folders, strict=True):
-            commands.append(cli("decode", exp, self.data(test), "--out", folder, *options))
-        inputs = [exp / WEIGHTS, *map(self._summary, [valid, *tests])]
-        inputs += lms.files()
-        outputs = [folder / "hyp.txt" for folder in folders]
-        return Stage(name, commands, inputs, outputs, self._cuts(valid, *tests))
-
-    def score(self, tests: Sequence[str]) -> Stage:
-        folders = _decode_folders(self.out, tests)
-        pairs = [(folder / "ref.txt", folder / "hyp.txt") for folder in folders]
-        commands = [cli("score", *pair, *self._unit_options()) for pair in pairs]
-        if self.init:
-            commands.insert(0, [*program("adaptation"), "report", self.out, self.config.unit])
+            decode = partial(steps.decode, exp, self.data(test), out=folder)
+            work.append(decode(**stored)._replace(recorded=decode(**search).words))
+        inputs = [exp / WEIGHTS, *map(self._summary, [valid, *tests]), *lms.files()]
+        named = [Path(value) for value in settings.options.values() if isinstance(value, str)]
         return Stage(
-            "score", commands, [path for pair in pairs for path in pair], prints_results=True
+            name,
+            work,
+            inputs,
+            outputs=[folder / "hyp.txt" for folder in folders],
+            editable=[*self._cuts(valid, *tests), *filter(Path.is_file, named)],
+            by_products=[out / "tuning", out / "decode", *([halves] * (valid in tests))],
         )
 
-    def _unit_options(self) -> list[str]:
-        return [] if self.config.unit == "word" else ["--unit", self.config.unit]
+    def score(self, tests: Sequence[str]) -> Stage:
+        """The last of `tests` gives the headline."""
+        work, inputs, unit = [], [], self.config.unit
+        if self.init:
+            call, purpose = partial(print_report, self.out, unit), "before and after adapting"
+            work.append(Step(call, ["adaptation"], purpose, is_light=True))
+        for name, folder in zip(tests, _decode_folders(self.out, tests), strict=True):
+            pair = [folder / "ref.txt", folder / "hyp.txt"]
+            call = partial(print_result, self.out, folder, name, name == tests[-1])
+            words: Words = ["score", *pair, *(["--unit", unit] if unit != "word" else [])]
+            work.append(Step(call, words, is_light=True))
+            inputs += pair
+        return Stage("score", work, inputs, prints_results=True)
 
     def _cuts(self, *names: str) -> list[Path]:
         return [self.data(name) / "cuts.jsonl.gz" for name in names]
@@ -350,11 +359,20 @@ def _encoder(settings: Mapping[str, Any]) -> Mapping[str, Any] | None:
     return encoder if isinstance(encoder, Mapping) else None
 
 
-def _flags(settings: Any) -> list[str]:
-    """A dataclass's fields as the command-line options of the same names."""
-    flags = []
-    for name, value in dataclasses.asdict(settings).items():
-        flag = "--" + name.replace("_", "-")
-        if value is not None and value is not False:
-            flags += [flag] if value is True else [flag, str(value)]
-    return flags
+def _give_lang(exp: Path, lang: Path) -> None:
+    with atomic_path(exp / LANG) as scratch:
+        shutil.copytree(lang, scratch, copy_function=link_or_copy)
+
+
+def _check(path: Path, overrides: Sequence[str]) -> None:
+    from snowfall_like.recipes.preflight import check
+
+    check(path, overrides)
+
+
+def _estimate_pronunciations(exp: Path, lang: Path, train: Path, device: str) -> None:
+    from snowfall_like.recipes.pronunciations import estimate_pronunciations
+
+    if not (exp / LANG).exists():  # a kill came between the two renames that replace it
+        _give_lang(exp, lang)
+    estimate_pronunciations(exp, train, device)

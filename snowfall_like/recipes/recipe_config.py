@@ -11,6 +11,8 @@ from snowfall_like.base.config import build, merged, read_settings
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import Finite, NonNegative, PositiveInt
 from snowfall_like.base.textio import StrPath
+from snowfall_like.recipes.preparation import PrepareOptions
+from snowfall_like.recognition.lang_options import LangOptions, LmOptions
 
 
 @dataclass(frozen=True)
@@ -26,43 +28,11 @@ class CorpusSettings:
 
 
 @dataclass(frozen=True)
-class PrepareSettings:
-    speed_perturb: bool = False  # of the training set only
-    keep_text: bool = False
-    allow_commands: bool = False
-    front_end: str | None = None
-    encoding: str | None = None
-
-
-@dataclass(frozen=True)
 class HoldOutSettings:
     """How much of --train becomes the validation set, when none is given."""
 
     share: Annotated[float, Gt(0), Le(0.5)] = 0.1
     max_utterances: PositiveInt = 2000
-
-
-@dataclass(frozen=True)
-class LangSettings:
-    """Options of `lang`. Those left unset keep that command's defaults."""
-
-    units: Literal["phones", "letters", "bpe"] | None = None
-    bpe_size: int | None = None
-    topology: Literal["standard", "modified"] | None = None
-    g2p: bool = False
-    stress: bool | None = None
-    lexicon_encoding: str | None = None
-
-
-@dataclass(frozen=True)
-class LmSettings:
-    """Options of `lm train`. Those left unset keep that command's defaults."""
-
-    order: int | None = None
-    min_count: int | None = None
-    prune: float | None = None
-    max_ngrams: int | None = None
-    add_words: str | None = None
 
 
 @dataclass(frozen=True)
@@ -106,13 +76,15 @@ class ComparisonSettings:
 @dataclass(frozen=True)
 class RecipeConfig:
     corpus: CorpusSettings = field(default_factory=CorpusSettings)
-    prepare: PrepareSettings = field(default_factory=PrepareSettings)
+    prepare: PrepareOptions = field(default_factory=PrepareOptions)
     hold_out: HoldOutSettings = field(default_factory=HoldOutSettings)
-    lang: LangSettings = field(default_factory=LangSettings)
-    lm: LmSettings = field(default_factory=LmSettings)
-    rescore_lm: LmSettings | None = None
+    lang: LangOptions = field(default_factory=LangOptions)
+    lm: LmOptions = field(default_factory=LmOptions)
+    rescore_lm: LmOptions | None = None
     neural_lm: dict[str, Any] | None = None  # the settings of `lm train-neural`
     lm_encoding: str | None = None  # of the LM text, or of the ARPA file
+    # Whether to count how the training set says each word, for the model's decoding graph.
+    pronunciation_probabilities: bool = False
     decode: DecodeSettings = field(default_factory=DecodeSettings)
     unit: Literal["word", "char"] = "word"  # that errors are counted in
     # Changes to the sections of `train` for a second run, which starts from the first one's model.

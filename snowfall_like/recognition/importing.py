@@ -18,7 +18,8 @@ from snowfall_like.models.encoders.hub import HubModel
 from snowfall_like.models.registry import LINEAR, ModelConfig, build_model
 from snowfall_like.models.tensors import load_weights
 from snowfall_like.recognition import model_folder
-from snowfall_like.recognition.lang_sources import LangSources, make_lang
+from snowfall_like.recognition.lang_options import LangSources
+from snowfall_like.recognition.lang_sources import make_lang
 from snowfall_like.recognition.model_files import DECODING_FILES
 from snowfall_like.recognition.stored_decoding import save_decoding
 

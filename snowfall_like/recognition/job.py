@@ -111,7 +111,8 @@ def decode(job: DecodeJob) -> tuple[list[Result], list[str]]:
         assert experiment and prepared
         recognizer = Recognizer.of(experiment, settings, device)
         decoder, others = recognizer.decoder, asdict(recognizer.scorer.config)
-        utterances = model_scores(recognizer.scorer, prepared, set(speakers.values()))
+        spoken = model_scores(recognizer.scorer, prepared, set(speakers.values()))
+        utterances = (each for each in spoken if each.id in speakers)
         ids, skipped, model = [*speakers], [], digest([experiment.folder / WEIGHTS])
     methods = methods or [decoder.config.method]
     if references is None and (job.grid.has_choice or "oracle" in methods or job.save_best):
@@ -170,8 +171,10 @@ def _labels(
         references = {name: text.split() for name, _, text in rows}
     left_out = set()
     if job.speakers:
-        chosen = read_speaker_list(job.speakers, set(speakers.values()), job.encoding)
-        left_out = {name for name, speaker in speakers.items() if speaker not in chosen}
+        chosen = read_speaker_list(job.speakers, {*speakers.values(), *speakers}, job.encoding)
+        # An utterance's id counts only where it names no speaker.
+        ids = chosen.difference(speakers.values())
+        left_out = {name for name, who in speakers.items() if who not in chosen} - ids
     for name in left_out:
         del speakers[name]
         (references or {}).pop(name, None)

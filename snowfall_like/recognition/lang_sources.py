@@ -1,28 +1,30 @@
-"""From a user's files to a lang folder: choosing the lexicon and the language model."""
+"""From a user's files to a lang folder: choosing the lexicon, and making the language model."""
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import filterfalse, islice
 from pathlib import Path
-from typing import Literal
 
 from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.graphs.topology import TopologyName
+from snowfall_like.base.flags import given
 from snowfall_like.lang.lang_dir import LangDir, check_output, from_ngrams
 from snowfall_like.lang.lexicon import Lexicon, is_real_word
+from snowfall_like.lang.lexicon_file import read_words
 from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.new_words import guesser
+from snowfall_like.lang.normalise import normalise_text
 from snowfall_like.lang.open_vocabulary import SPELT
 from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
 from snowfall_like.lang.token_table import TokenTable, spelling_table, token_table
-from snowfall_like.lm.arpa import read_arpa
+from snowfall_like.lm.arpa import read_arpa, write_arpa
 from snowfall_like.lm.kneser_ney import NgramConfig, train_ngram
 from snowfall_like.lm.ngram_model import NgramModel
 from snowfall_like.lm.tags import is_tag
+from snowfall_like.recognition.lang_options import BPE_SIZE, MAX_NGRAMS, LangSources, LmOptions
 from snowfall_like.recognition.model_files import DESCRIPTION, LANG
 
 logger = logging.getLogger(__name__)
@@ -31,56 +33,48 @@ logger = logging.getLogger(__name__)
 _BPE_SENTENCES = 1_000_000
 
 
-@dataclass(frozen=True)
-class LangSources:
-    """The options of `snowfall-like lang`."""
+def make_lm(
+    text: Sequence[Path],
+    out: Path,
+    options: LmOptions,
+    vocabulary: Path | None = None,
+    keep_text: bool = False,
+    encoding: str | None = None,
+) -> None:
+    """Estimate a model from the files `text`, and write it to the ARPA file `out`."""
+    settings = given(options)
+    add_words = settings.pop("add_words", None)
+    listed = None if add_words is None or add_words.lower() == "cmudict" else Path(add_words)
+    for source in (*text, *filter(None, (vocabulary, listed))):
+        if not source.exists():
+            raise InputError("no such file; check the path", source)
+        if out.exists() and out.samefile(source):
+            raise InputError("--out would overwrite this input; choose another file", source)
+    words = read_words(vocabulary, encoding) if vocabulary else None
+    if listed:
+        settings["added"] = read_words(listed, encoding)
+    elif add_words:  # its entries such as A.M. and X-RAY are never words of a normalised text
+        settings["added"] = [w for w in Lexicon.cmudict().words if normalise_text(w) == w]
+    lines = read_sentences(text, words or (), keep_text=keep_text, encoding=encoding)
+    sentences = tqdm(lines, unit=" sentences", disable=None, leave=False)
+    model = train_ngram(sentences, vocabulary=words, **settings)
+    write_arpa(model, out)
+    sizes = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(model.counts, 1))
+    logger.info("wrote %s: %s", out, sizes)
 
-    lexicon: Path | None = None
-    arpa: Path | None = None
-    lm_text: tuple[Path, ...] = ()
-    transcripts: Path | None = None
-    tokens: Path | None = None
-    like: Path | None = None
-    units: Literal["phones", "letters", "bpe"] = "phones"
-    bpe_size: int = 500
-    stress: bool | None = None  # by default CMUdict loses its marks, and `lexicon` keeps them
-    g2p: bool = False
-    open_vocabulary: bool = False
-    topology: TopologyName = "standard"
-    order: int = NgramConfig.order
-    max_ngrams: int = 3_000_000
-    language: str | None = None
-    keep_text: bool = False
-    encoding: str | None = None
-    lexicon_encoding: str | None = None
 
-    def __post_init__(self) -> None:
-        spelt = self.units != "phones"
-        if not (self.arpa or self.lm_text or self.transcripts):
-            raise InputError("a language model is needed; give --arpa, --lm-text or --transcripts")
-        lm_options = (self.order, self.max_ngrams) != (LangSources.order, LangSources.max_ngrams)
-        clashes = {
-            "--arpa and --lm-text": self.arpa and self.lm_text,
-            "--arpa and --order or --max-ngrams": self.arpa and lm_options,
-            f"--units {self.units} and --lexicon or --tokens": spelt
-            and (self.lexicon or self.tokens),
-            f"--units {self.units} and --bpe-size": self.units != "bpe"
-            and self.bpe_size != LangSources.bpe_size,
-            "--stress and tokens that spell": self.stress
-            and (spelt or (self.tokens and not self.lexicon)),
-            "--like and --tokens, --units, --stress or --topology": self.like
-            and (self.tokens or spelt or self.stress or self.topology != LangSources.topology),
-            "--language and no --tokens": self.language and not self.tokens,
-        }
-        for options, clash in clashes.items():
-            if clash:
-                raise InputError(f"{options} do not go together; leave one out")
-        NgramConfig(self.order, max_ngrams=self.max_ngrams)
+def describe_lang(lang: LangDir) -> str:
+    sizes = "{tokens:,} tokens, {words:,} words, an HLG of {states:,} states and {arcs:,} arcs"
+    return f"wrote {lang.folder}: {sizes.format(**lang.summary)}"
 
 
 def make_lang(out: Path, sources: LangSources) -> LangDir:
     # The quick checks come before the language model, which can take minutes.
     check_output(out)
+    ngrams = NgramConfig(
+        NgramConfig.order if sources.order is None else sources.order,
+        max_ngrams=MAX_NGRAMS if sources.max_ngrams is None else sources.max_ngrams,
+    )
     table = lexicon = None
     encoding = sources.encoding
     if sources.tokens:
@@ -94,7 +88,7 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
             encoding=sources.lexicon_encoding or encoding,
             stress=sources.stress is not False,
         )
-    elif sources.units == "phones" and not table:
+    elif not sources.is_spelt and not table:
         lexicon = Lexicon.cmudict(bool(sources.stress))
     spoken = Counter(word for words in _transcripts(sources) for word in words)
     if sources.transcripts and not spoken:
@@ -107,7 +101,7 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
             if sources.lm_text
             else _transcripts(sources)
         )
-        model = train_ngram(text, sources.order, max_ngrams=sources.max_ngrams)
+        model = train_ngram(text, ngrams.order, max_ngrams=ngrams.max_ngrams)
 
     if lexicon is not None:
         try:
@@ -121,22 +115,21 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
     elif sources.units == "letters":
         lexicon = letter_lexicon(_vocabulary(spoken, model))
     else:
-        lexicon = bpe_lexicon(
-            _vocabulary(spoken, model), _bpe_texts(sources, model), sources.bpe_size
-        )
+        size = BPE_SIZE if sources.bpe_size is None else sources.bpe_size
+        lexicon = bpe_lexicon(_vocabulary(spoken, model), _bpe_texts(sources, model), size)
     if spoken:
         lexicon.check_coverage(spoken.elements())
+    if spoken and (sources.arpa or sources.lm_text):
         unseen = sum(count for word, count in spoken.items() if word not in model)
         logger.info(
-            "the LM has %.1f%% of the transcripts' %s words",
+            "the LM has %.1f%% of the training transcripts' %s words",
             *(100 - 100 * unseen / spoken.total(), f"{spoken.total():,}"),
         )
     separator, columns = (table.separator, table.columns) if table else (0, None)
     if like:
         separator = LangDir(like / LANG).separator
-    lang = from_ngrams(
-        lexicon, model, sources.topology, separator, columns, sources.open_vocabulary
-    )
+    topology, is_open = sources.topology or "standard", bool(sources.open_vocabulary)
+    lang = from_ngrams(lexicon, model, topology, separator, columns, is_open)
     return lang.save(out)
 
 
@@ -145,7 +138,8 @@ def _like(sources: LangSources, exp: Path) -> tuple[LangSources, TokenTable, Lex
     if not (exp / DESCRIPTION).is_file():
         raise InputError(f"has no {DESCRIPTION}; give a folder that `train` or `import` wrote", exp)
     own = LangDir(exp / LANG)
-    is_open = sources.open_vocabulary or (SPELT in own.words and not sources.lexicon)
+    if (is_open := sources.open_vocabulary) is None:
+        is_open = SPELT in own.words and not sources.lexicon
     changed = replace(sources, like=None, topology=own.topology, open_vocabulary=is_open, g2p=True)
     words = [word for word in own.lexicon.words if word != SPELT]
     lexicon = None if spelling_table(own.lexicon) else own.lexicon.restricted(words)

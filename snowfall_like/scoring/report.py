@@ -10,10 +10,12 @@ from snowfall_like.scoring.charts import line_chart
 from snowfall_like.scoring.run_results import (
     Curves,
     Decoding,
-    find_metrics,
-    read_curves,
     read_decodings,
+    read_run_curves,
+    read_tuning,
+    read_vocabulary,
 )
+from snowfall_like.scoring.verdict import failure
 from snowfall_like.scoring.wer import GAP, Score, align_words, measure, operation
 
 _TITLES = {
@@ -62,13 +64,12 @@ summary { cursor: pointer; font-size: 1.2rem; font-weight: 600; margin-top: 1.2r
 
 def render_report(out: Path, unit: str | None = None) -> str:
     """The page for a recipe's folder, or for an experiment's or a decoding's alone."""
-    metrics, decodings = find_metrics(out), read_decodings(out, unit)
-    if metrics is None and not decodings:
+    curves, decodings = read_run_curves(out), read_decodings(out, unit)
+    if not curves and not decodings:
         message = "has neither exp/metrics.jsonl nor a wer.json in decode/"
         raise InputError(f"{message}; give the --out folder of a recipe or of the demo", out)
-    curves = read_curves(metrics) if metrics else {}
     name = escape(out.resolve().name)
-    body = [f"<h1>{name}</h1>", f"<p>{_headline(curves, decodings)}</p>"]
+    body = [f"<h1>{name}</h1>", _headline(out, curves, decodings)]
     if decodings:
         rows = [[_name_and_settings(d), *_score_cells(d.total)] for d in decodings]
         body += [
@@ -93,15 +94,22 @@ def render_report(out: Path, unit: str | None = None) -> str:
     )
 
 
-def _headline(curves: Curves, decodings: list[Decoding]) -> str:
-    parts = []
+def _headline(out: Path, curves: Curves, decodings: list[Decoding]) -> str:
+    """The first result that the decoder was not tuned on, and whether it is worth anything."""
+    parts, problem = [], None
     if decodings:
-        main = decodings[0]
+        tuning, vocabulary = read_tuning(out), read_vocabulary(out)
+        whole = main = next((d for d in decodings if not d.includes(tuning)), decodings[0])
+        if tuning and whole.includes(tuning):
+            main = whole.without(tuning) or whole
         parts.append(f"<b>{main.total.wer:.2f}% {main.measure}</b> in {escape(main.name)}.")
+        parts += [f"{remark}." for remark in main.remarks(vocabulary)]
+        problem = failure(whole, curves, vocabulary)
     if "minutes" in curves:
         step, minutes = max(max(points) for points in curves["minutes"].values())
         parts.append(f"Trained for {step:,.0f} steps in {minutes:.1f} minutes.")
-    return " ".join(parts)
+    alarm = f'<p class="key D" role="alert"><b>{escape(problem)}</b></p>' if problem else ""
+    return f"{alarm}<p>{' '.join(parts)}</p>"
 
 
 def _charts(curves: Curves) -> str:

@@ -15,7 +15,7 @@ from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import TRUST_VARIABLE, ModelConfig, build_model
 from snowfall_like.recognition.export.onnx_model import write_onnx
-from snowfall_like.recognition.export.sherpa import without_hidden_words
+from snowfall_like.recognition.export.sherpa import _closed, without_hidden_words
 from snowfall_like.recognition.model_folder import Experiment, write_experiment
 
 pytest.importorskip("onnx")
@@ -174,3 +174,11 @@ def test_a_folder_with_other_files_is_not_replaced(cli, demo_run, tmp_path):
     (tmp_path / "tokens.txt").write_text("mine")
     assert "tokens.txt" in cli("export", demo_run / "exp", "--out", tmp_path, status=2).stderr
     assert (tmp_path / "tokens.txt").read_text() == "mine"
+
+
+def test_an_open_vocabulary_is_closed_for_sherpa_onnx(tmp_path):
+    parts = ["<blk>", "▁", "A", "B"], ["AB BA", "A B"]
+    closed = _closed(Lang.build(*parts, open_vocabulary=True).save(tmp_path / "lang"))
+    plain = Lang.build(*parts)
+    assert closed.words == plain.words
+    np.testing.assert_array_equal(closed.search_graph().words, plain.search_graph().words)

@@ -6,7 +6,7 @@ import pytest
 
 from snowfall_like.recognition.model_folder import Experiment, StoredModel
 from tests.pretrained.tiny import whisper
-from tests.recipes.conftest import python  # noqa: F401
+from tests.recipes.conftest import SCORED, python  # noqa: F401
 from tests.training.toy import metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
@@ -20,7 +20,7 @@ SMALL = [
 
 @pytest.fixture
 def custom(python, speech, tmp_path):  # noqa: F811
-    def run(*more, status=0):
+    def run(*more, status=SCORED):
         sets = "--train", speech / "corpus/train", "--valid", speech / "corpus/valid"
         return python(CUSTOM, *sets, "--out", tmp_path / "out", *SMALL, *more, status=status)
 
@@ -41,10 +41,10 @@ def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech
     ]
     assert [result["method"] for result in results] == ["lexicon-free", "best-path", "best-path"]
     assert [row[1] for row in rows(printed)[:3]] == [f"{r['wer']:.2f}" for r in results]
-    assert printed.splitlines()[-1].startswith("%WER")
+    assert printed.splitlines()[5].startswith("%WER")
     before, after = (StoredModel.read(out / name) for name in ("pretrained", "exp"))
     assert after.description.tokens == before.description.tokens and after.bigram is not None
-    assert re.findall(r"\((\w+)\): finished in", custom(*arguments).err) == ["score"]
+    assert re.findall(r"\((\w+)\): (?:finished in|stopped)", custom(*arguments).err) == ["score"]
 
     table = custom(*arguments, "--stage", 6).out
     *arms, pooled = rows(table)
@@ -70,7 +70,7 @@ def test_another_encoder_or_other_tokens_get_a_new_head(custom, hub_model, speec
     else:
         lexicon = "--lexicon", speech / "corpus/lexicon.txt"
         printed, token = custom("--pretrained", hub_model[0], *lexicon).out, "DH"
-    assert re.fullmatch("%WER .*\n", printed)
+    assert printed.startswith("%WER ")
     loaded = Experiment.load(tmp_path / "out/exp")
     assert token in loaded.lang.tokens and loaded.model_config.name == "tdnn"
     assert loaded.model.frozen == loaded.model.encoder.depth

@@ -1,18 +1,22 @@
 import os
+import pickle
 import runpy
 import shlex
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 
-from snowfall_like.recipes import download, recipe, runner
+from snowfall_like.recipes import process
 from snowfall_like.recipes.demo_speech import write_corpus
-from snowfall_like.recipes.process import Outcome
+from snowfall_like.recipes.results import NOTHING_LEARNT
+
+# After a few steps of training, a model is seldom better than a guess, and the recipe says so.
+SCORED = (0, NOTHING_LEARNT)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -28,7 +32,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(content) - start))
         self.end_headers()
-        self.wfile.write(content[start:][: server.cut_after])
+        with suppress(ConnectionError):  # the client may want only the size
+            self.wfile.write(content[start:][: server.cut_after])
 
     def log_message(self, *arguments):
         pass
@@ -55,34 +60,26 @@ def small_corpus(tmp_path_factory):
 
 @pytest.fixture
 def python(monkeypatch, capsys):
-    """Runs `python -m MODULE ...`, and the commands of its stages, in this process.
+    """Runs `python -m MODULE ...`, and the steps of its stages, in this process.
 
-    That saves importing torch for each. Returns the captured `out` and `err`.
+    That saves importing torch again. Returns the captured `out` and `err`.
     """
 
-    def run_here(arguments, show_results=True):
-        _, module, *words = map(str, arguments)
-        stdout = sys.stdout if show_results else sys.stderr
-        with patch("sys.argv", [module, *words]), patch("sys.stdout", stdout):
-            try:
-                if module == download.__name__:
-                    download.main(words)  # the copy whose checksums a test may have replaced
-                else:
-                    runpy.run_module(module, run_name="__main__")
-            except SystemExit as stop:
-                return Outcome(stop.code, 0)
-        return Outcome(0, 0)
-
     def run(program, *arguments, status=0):
-        outcome, captured = run_here(["-m", *program.split(), *arguments]), capsys.readouterr()
-        assert outcome.status == status, captured.err
+        module, *words = *program.split(), *map(str, arguments)
+        with patch("sys.argv", [module, *words]):
+            outcome = process.run_here(lambda: runpy.run_module(module, run_name="__main__"))
+        captured = capsys.readouterr()._replace(out=outcome.printed)
+        assert outcome.status in (status if isinstance(status, tuple) else [status]), captured.err
         return captured
 
-    monkeypatch.setattr(runner, "run_python", run_here)
-    monkeypatch.setattr(recipe, "run_python", run_here)
+    def run_step(server, call):
+        return process.run_here(pickle.loads(pickle.dumps(call)))
+
+    monkeypatch.setattr(process.ForkServer, "run", run_step)
     # OpenMP can hang in a fork of a process that has used it, as this one has and a stage has not.
     serial = nullcontext(SimpleNamespace(map=map))
-    monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", lambda *_: serial)
+    monkeypatch.setattr("snowfall_like.recipes.comparison.ProcessPoolExecutor", lambda *_: serial)
     return run
 
 

@@ -1,47 +1,50 @@
 """The commands that the recipes give, without running them."""
 
 import json
+import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 from snowfall_like.base.config import read_settings, shipped_configs
-from snowfall_like.recipes import recipe, runner
+from snowfall_like.recipes import process, recipe, runner
 from snowfall_like.recipes.librispeech import librispeech_stages
 from snowfall_like.recipes.process import Outcome
-from snowfall_like.recipes.runner import Stage, run_stages
 
 EGS = Path(__file__).resolve().parents[2] / "egs"
+RECORDED = json.loads(Path(__file__).with_name("recorded-0.1.0.json").read_text())
 
 
 @pytest.fixture
-def given(monkeypatch):
-    """The commands that were started. Each only leaves the files that later stages look for."""
-    commands = []
+def pretend(monkeypatch):
+    """No step runs. Each only leaves the files that later stages look for."""
 
-    def record(words, show_results):
-        commands.append(words[2:])
-        if "--out" in words:
-            out = Path(words[words.index("--out") + 1])
-            out.mkdir(parents=True, exist_ok=True)
-            for name in "prepared.json", "cuts.jsonl.gz", "model.safetensors", "ref.txt", "hyp.txt":
-                (out / name).write_text("-")
-        return Outcome(0, 0)
+    def execute(stage, title, out, *more):
+        for path in stage.outputs:
+            folder = path.parent if path.suffix else path
+            folder.mkdir(parents=True, exist_ok=True)
+            names = "prepared.json", "cuts.jsonl.gz", "model.safetensors", "weights.safetensors"
+            for name in *names, "ref.txt", *([path.name] * bool(path.suffix)):
+                (folder / name).write_text("-")
+        real(stage, title, out, *more)
 
-    monkeypatch.setattr(runner, "run_python", record)
-    monkeypatch.setattr(recipe, "run_python", lambda *_, **__: Outcome(0, 0))
-    return commands
+    real = runner._execute
+    monkeypatch.setattr(runner, "_execute", execute)
+    monkeypatch.setattr(runner, "run_here", lambda call: Outcome(0))
+    monkeypatch.setattr(process.ForkServer, "run", lambda self, call: Outcome(0))
 
 
 @pytest.fixture
-def custom(cli, given, tmp_path):
+def custom(cli, pretend, tmp_path):
     corpus = tmp_path / "corpus.csv"
-    corpus.write_text("-")
+    corpus.write_text("audio,text\na.wav,ONE\n")
 
     def run(*more):
-        given.clear()
         sets = "--train", corpus, "--valid", corpus, "--test", corpus
-        cli("recipe", "custom", *sets, "--out", tmp_path / "out", *more)
+        log = cli("recipe", "custom", *sets, "--out", tmp_path / "out", *more).stderr
+        given = [*map(shlex.split, re.findall(r"\): snowfall-like (.*)", log))]
         return lambda name: [command for command in given if command[0] == name]
 
     return run
@@ -60,10 +63,10 @@ def test_the_device_flag_wins_and_changing_it_repeats_nothing(custom):
     assert commands("score") and not commands("train") and not commands("decode")
 
 
-def test_a_stage_recorded_under_a_programs_old_name_is_not_repeated(given, tmp_path):
-    for module in "local.download", "snowfall_like.recipes.download":
-        run_stages([Stage("download", [["-m", module, "dev-clean"]])], tmp_path)
-    assert given == [["dev-clean"]]
+def test_letters_spell_unknown_words_unless_that_is_turned_off(custom):
+    assert "--open-vocabulary" in custom()("lang")[0]
+    assert "--open-vocabulary" not in custom("recipe.lang.open_vocabulary=false")("lang")[0]
+    assert "--open-vocabulary" not in custom("recipe.lang.units=phones")("lang")[0]
 
 
 @pytest.mark.parametrize("name", ["librispeech/mini-long", "librispeech/960h", "custom/default"])
@@ -95,7 +98,7 @@ def test_records_of_version_1_repeat_nothing(custom, tmp_path):
     custom()
     for path in (tmp_path / "out/stages").iterdir():
         record = json.loads(path.read_text()) | {"format_version": 1}
-        del record["editable"]
+        del record["editable"], record["behind"], record["written"]
         path.write_text(json.dumps(record))
     commands = custom()
     assert not commands("lang") and not commands("train") and not commands("decode")
@@ -108,5 +111,30 @@ def test_the_official_lexicon_loses_its_stress_unless_the_run_has_it(tmp_path, t
     (tmp_path / "lang").mkdir()
     (tmp_path / "lang/tokens.txt").write_text(tokens)
     mini = recipe.Recipe.read(tmp_path, shipped_configs()["librispeech/mini"], [], True)
-    (command,) = librispeech_stages(mini, None, None)[2].commands
-    assert ("--no-stress" in command) == dropped
+    (step,) = librispeech_stages(mini, None, None)[2].steps
+    assert ("--no-stress" in step.words) == dropped
+
+
+@pytest.mark.parametrize("case", RECORDED, ids=range(len(RECORDED)))
+def test_stages_are_recorded_as_release_0_1_0_did(cli, tmp_path, monkeypatch, case):
+    """Or an upgrade would repeat a user's finished stages. Never regenerate that file."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(EGS.parent / "tests/compatibility/v2/exp", "init")
+    for name in "a", "b", "lexicon", "text", "empty.yaml":
+        Path(name).write_text("{}")
+    stages, out = [], tmp_path / "out"
+    monkeypatch.setattr(recipe, "run_stages", lambda given, *_: stages.extend(given))
+    cli("recipe", *shlex.split(case), "--config", "empty.yaml", "--out", out)
+
+    def text(words):
+        return " ".join(runner._portable(w, out) for w in words).replace(str(tmp_path), "HERE")
+
+    assert RECORDED[case] == {
+        stage.name: {
+            "steps": [text(runner._recorded(step, out)) for step in stage.steps],
+            "inputs": text(stage.inputs),
+            "editable": text(stage.editable),
+        }
+        for stage in stages
+        if stage.steps and not stage.prints_results
+    }

@@ -1,10 +1,12 @@
 """The demo, and the other models on its corpus."""
 
 import json
+import shutil
 
 import jiwer
 import pytest
 
+from snowfall_like import Recognizer
 from snowfall_like.recipes.demo import CONFIG
 from tests.training.toy import metrics
 
@@ -23,6 +25,38 @@ def test_the_demo_recognises_new_voices_after_mmi_and_mbr(demo_run):
     assert json.loads((demo_run / "decode/wer.json").read_text())["wer"] == pytest.approx(wer)
     last = metrics(demo_run / "exp", "train")[-1]
     assert last["mmi"] > 0 and last["mbr"] > 0 and last["dropped"] == 0
+
+
+def test_a_copy_of_the_model_gives_the_scored_words(demo_run, python, tmp_path):
+    out = shutil.copytree(demo_run, tmp_path / "out")
+    neural = "{model: {width: 16, layers: 1, pieces: 60}, training: {steps: 2}}"
+    # So heavy a weight on so poor an LM changes the words.
+    options = "recipe.decode={lm_scales: [8], options: {neural_weight: 1, search_beam: 60}}"
+    settings = "recipe.rescore_lm.order=3", f"recipe.neural_lm={neural}", options
+    settings += ("recipe.decode.word_penalties=[0]",)
+    python("snowfall_like demo", "--out", out, "--stage", 2, "--stop-stage", 2, *settings)
+    run = python("snowfall_like demo", "--out", out, "--stage", 4, *settings)
+    assert f"decode {out}/exp {out}/data/test --out {out}/decode\n" in run.err
+    scored = (out / "decode/hyp.txt").read_text()
+    assert scored != (demo_run / "decode/hyp.txt").read_text()
+    copy = shutil.copytree(out / "exp", tmp_path / "copy")
+    out.rename(tmp_path / "gone")
+
+    again = python("snowfall_like decode", copy, demo_run / "data/test", "--out", tmp_path / "d")
+    assert run.out.startswith(again.out.strip()) and (tmp_path / "d/hyp.txt").read_text() == scored
+    recognizer = Recognizer.load(copy)
+    config = recognizer.decoder.config
+    assert (config.method, config.search_beam) == ("neural-rescore", 60)
+    changed = set(scored.splitlines()) - set((demo_run / "decode/hyp.txt").read_text().splitlines())
+    for name, _, words in (line.partition(" ") for line in sorted(changed)[:5]):
+        (audio,) = demo_run.glob(f"corpus/test/*/{name}.wav")
+        assert recognizer.transcribe(audio).text == words
+    assert python("snowfall_like transcribe", copy, audio).out.strip().endswith(words)
+
+    python("snowfall_like demo", "--out", tmp_path / "gone", "--stage", 4)  # without the LMs
+    assert (tmp_path / "gone/decode/hyp.txt").read_text() == (
+        demo_run / "decode/hyp.txt"
+    ).read_text()
 
 
 @pytest.mark.parametrize("name", ["transformer", "conformer"])  # the demo itself is the TDNN

@@ -15,10 +15,11 @@ import soundfile
 
 from snowfall_like.cli.recipe import LIBRISPEECH_CONFIGS as CONFIGS
 from snowfall_like.data.prepared import PreparedSet
-from snowfall_like.recipes import download
+from snowfall_like.recipes import download, preflight
 from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.training.acoustic import TrainConfig
 from tests.pretrained.tiny import whisper
+from tests.recipes.conftest import SCORED
 from tests.training.toy import metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
@@ -83,8 +84,9 @@ def test_each_config_goes_from_the_download_to_a_wer(python, mirror, tree, tmp_p
     if "pretrained" in name:
         whisper(tmp_path / "hub")
         encoder = [f"model.encoder.name={tmp_path / 'hub'}", "model.encoder.layers=all"]
-    python("snowfall_like.recipes.preflight", CONFIGS[name], *encoder)  # at its full size
-    result = python(LIBRISPEECH, "--config", name, "--out", out, mirror, *FEW_STEPS, *encoder)
+    preflight.check(CONFIGS[name], encoder)  # at its full size
+    settings = mirror, *FEW_STEPS, *encoder
+    result = python(LIBRISPEECH, "--config", name, "--out", out, *settings, status=SCORED)
 
     parts = Recipe.read(out, CONFIGS[name], encoder, shipped=True).config.corpus
     trained_on = PreparedSet(out / "data/train").supervisions(perturbed=False)
@@ -98,6 +100,9 @@ def test_each_config_goes_from_the_download_to_a_wer(python, mirror, tree, tmp_p
     folders = {parts.dev: out / "decode"} | {part: out / "decode" / part for part in parts.test}
     for line, (part, folder) in zip(lines, folders.items(), strict=True):
         said, heard = spoken(tree, part), transcripts(folder / "hyp.txt")
+        if not parts.test:
+            (reported,) = (out / "speakers/reporting.txt").read_text().split()
+            said = {id_: text for id_, text in said.items() if id_.startswith(f"{reported}-")}
         wer = jiwer.wer(list(said.values()), [heard[id_] for id_ in said])
         assert line.startswith(f"%WER {100 * wer:.2f} ")
 
@@ -105,7 +110,7 @@ def test_each_config_goes_from_the_download_to_a_wer(python, mirror, tree, tmp_p
 def test_what_is_on_disk_is_not_downloaded(python, server, tree, small_corpus, tmp_path):
     sources = "--corpus", tree.parent, "--lm-text", small_corpus / "lm_text.txt"
     mirror = f"recipe.corpus.mirror={server.url}"
-    python(LIBRISPEECH, *sources, "--out", tmp_path, mirror, *FEW_STEPS)
+    python(LIBRISPEECH, *sources, "--out", tmp_path, mirror, *FEW_STEPS, status=SCORED)
     assert not server.requests
     assert "ZEBRA" in (tmp_path / "lang/lexicon.txt").read_text().upper()  # CMUdict
     assert transcripts(tmp_path / "decode/ref.txt") == spoken(tree, "dev-clean-2")
@@ -117,7 +122,8 @@ def test_what_is_on_disk_is_not_downloaded(python, server, tree, small_corpus, t
 def test_arms_share_their_start_and_their_batches(python, mirror, tmp_path):
     arms = "{arms: {mmi: {loss: {mbr_weight: 0}}, smbr: {loss: {risk: smbr}}}, controls: [mmi]}"
     out, settings = tmp_path / "out", [mirror, *FEW_STEPS, f"recipe.comparison={arms}"]
-    table = python(LIBRISPEECH, "--out", out, "--stop-stage", 6, *settings).out
+    python(LIBRISPEECH, "--out", out, "--stop-stage", 3, *settings)
+    table = python(LIBRISPEECH, "--out", out, "--stage", 6, *settings).out
     assert table.count("smbr (winner)") == 3 and table.count("mmi (control)") == 2
 
     control, risk, reseeded = (
@@ -129,7 +135,8 @@ def test_arms_share_their_start_and_their_batches(python, mirror, tmp_path):
     assert "mbr" in risk[0] and "mbr" not in control[0]
 
     # Another risk repeats the fine-tuning, but not the run that it starts from.
-    python(LIBRISPEECH, "--out", out, *settings, "recipe.fine_tune.loss.mbr_weight=0.123")
+    settings += ["recipe.fine_tune.loss.mbr_weight=0.123", "--stop-stage", "3"]
+    python(LIBRISPEECH, "--out", out, *settings)
     assert (out / "exp.old1").is_dir() and not (out / "base.old1").exists()
 
 

@@ -5,26 +5,40 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
+from pathlib import Path
 
 import pytest
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.recipes import process
 from snowfall_like.recipes.fingerprint import fingerprint
-from snowfall_like.recipes.runner import Stage, run_stages
+from snowfall_like.recipes.runner import Stage, Step, run_stages
 
-# Notes its name in OUT/calls, makes OUT/NAME, and fails while OUT/fail-NAME exists.
-STEP = """
-import pathlib, sys
-made = pathlib.Path(sys.argv[1])
-print(made.name, file=open(made.parent / "calls", "a"))
-made.mkdir(exist_ok=True)
-(made / "result").touch()
-sys.exit(2 if (made.parent / f"fail-{made.name}").exists() else 0)
-"""
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(autouse=True)
+def without_torch(monkeypatch):
+    monkeypatch.setattr(process, "PRELOADED", ())
+
+
+def make(made):
+    """Notes its name in OUT/calls, makes OUT/NAME, and fails while OUT/fail-NAME exists."""
+    with open(made.parent / "calls", "a") as calls:
+        print(made.name, file=calls)
+    made.mkdir(exist_ok=True)
+    (made / "result").touch()
+    if (made.parent / f"fail-{made.name}").exists():
+        raise InputError("it failed")
+
+
+def step(made):
+    return Step(partial(make, made), ["make", made], is_light=True)
 
 
 def stage(out, name, **options):
-    return Stage(name, [["-Sc", STEP, out / name]], outputs=[out / name], **options)
+    return Stage(name, [step(out / name)], outputs=[out / name], **options)
 
 
 def run(out, stages, *span):
@@ -99,7 +113,7 @@ def test_a_moved_folder_stays_finished(tmp_path, source):
 
 def test_an_unfinished_stage_carries_on_with_new_files(tmp_path, source):
     def stages(rate):
-        commands = [["-Sc", STEP, tmp_path / name] for name in "ab"]
+        commands = [step(tmp_path / name) for name in "ab"]
         files = {tmp_path / "conf": rate}
         return [Stage("s", commands, outputs=[tmp_path / "b"], files=files, resumes=True)]
 
@@ -120,50 +134,65 @@ def test_a_users_folder_is_left_alone(tmp_path):
     assert [path.name for path in (tmp_path / "a").iterdir()] == ["mine"]
 
 
-def test_each_stage_has_its_own_time_and_memory(tmp_path):
-    # In a small process, since a child's peak starts from its parent's size.
-    script = """
-import logging, pathlib, sys
-from snowfall_like.recipes.runner import Stage, run_stages
-logging.basicConfig(level=logging.INFO)
-large = Stage("large", [["-Sc", "import time; b'x' * 200_000_000; time.sleep(0.1)"]])
-run_stages([large, Stage("small", [["-Sc", "print('noise')"]])], pathlib.Path(sys.argv[1]))
-"""
-    result = subprocess.run(
-        [sys.executable, "-c", script, tmp_path], capture_output=True, text=True
-    )
-    large, small = (
-        json.loads((tmp_path / f"stages/{n}.json").read_text()) for n in ("large", "small")
-    )
-    assert large["peak_bytes"] > 200e6 > 100e6 > small["peak_bytes"]
+def test_a_stage_may_write_where_another_one_did_and_keeps_that_model(tmp_path):
+    first = Stage("first", [step(tmp_path / "a")], outputs=[tmp_path / "a"], resumes=True)
+    assert run(tmp_path, [first]) == "a"
+    moved = Stage("first", [step(tmp_path / "b")], outputs=[tmp_path / "b"], resumes=True)
+    assert run(tmp_path, [moved, stage(tmp_path, "a", resumes=True)]) == "ba"
+    assert (tmp_path / "a.old1/result").exists()
+
+
+def be_large():
+    assert b"x" * 300_000_000
+    time.sleep(0.1)
+
+
+def test_each_stage_has_its_own_time_and_memory(tmp_path, capfd):
+    calls = {"large": be_large, "small": partial(print, "noise")}
+    stages = [Stage(name, [Step(call, [name])]) for name, call in calls.items()]
+    result = Stage("result", [Step(partial(print, "news"), ["news"])], prints_results=True)
+    run_stages([*stages, result], tmp_path)
+    large, small = (json.loads((tmp_path / f"stages/{n}.json").read_text()) for n in calls)
+    assert large["peak_bytes"] > 300e6 > 200e6 > small["peak_bytes"]
     assert large["seconds"] >= 0.1
-    assert "peak memory 0.2" in result.stderr
-    assert "noise" in result.stderr and not result.stdout
+    printed = capfd.readouterr()
+    assert "noise" in printed.err and printed.out == "news\n"
 
 
-RUNNER = '''
-import pathlib, sys
-from snowfall_like.recipes.runner import Stage, run_stages
-STEP = """
-import fcntl, pathlib, signal, sys, time
-out = pathlib.Path(sys.argv[1])
-if not (out / "started").exists():
-    alive = open(out / "alive", "w")
-    fcntl.flock(alive, fcntl.LOCK_EX)
-    signal.signal(signal.SIGTERM, lambda *_: ((out / "saved").touch(), sys.exit(0)))
-    (out / "started").touch()
-    time.sleep(600)
-(out / "finished").touch()
+@pytest.mark.parametrize(
+    ("call", "status", "message"),
+    [(partial(int, "x"), 1, "ValueError"), (partial(signal.raise_signal, signal.SIGKILL), 137, "")],
+)
+def test_a_crash_ends_the_run_with_its_status(tmp_path, capfd, call, status, message):
+    with pytest.raises(SystemExit, match=str(status)):
+        run_stages([Stage("s", [Step(call, ["crash"])]), stage(tmp_path, "a")], tmp_path)
+    assert message in capfd.readouterr().err and not (tmp_path / "a").exists()
+
+
+def be_slow(out):
+    if not (out / "started").exists():
+        with open(out / "alive", "w") as alive:
+            fcntl.flock(alive, fcntl.LOCK_EX)
+            for number in signal.SIGTERM, signal.SIGINT:
+                signal.signal(number, lambda *_: ((out / "saved").touch(), sys.exit(0)))
+            (out / "started").touch()
+            time.sleep(600)
+    (out / "finished").touch()
+
+
+RUNNER = """
+import signal, sys
+from tests.recipes.test_runner import Path, Stage, Step, be_slow, partial, process, run_stages
+signal.signal(signal.SIGINT, signal.default_int_handler)
+process.PRELOADED, out = (), Path(sys.argv[1])
+run_stages([Stage("slow", [Step(partial(be_slow, out), ["slow"])])], out)
 """
-out = pathlib.Path(sys.argv[1])
-run_stages([Stage("slow", [["-Sc", STEP, out]])], out)
-'''
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_second_run_is_refused_and_a_stopped_one_carries_on(tmp_path, number):
     command = [sys.executable, "-c", RUNNER, tmp_path]
-    with subprocess.Popen(command) as runner:
+    with subprocess.Popen(command, cwd=ROOT, start_new_session=True) as runner:
         try:
             while not (tmp_path / "started").exists():
                 assert runner.poll() is None
@@ -171,13 +200,13 @@ def test_a_second_run_is_refused_and_a_stopped_one_carries_on(tmp_path, number):
             with pytest.raises(InputError, match="another run"):
                 run_stages([stage(tmp_path, "a")], tmp_path)
         finally:
-            runner.send_signal(number)
-    assert runner.returncode == (-9 if number == signal.SIGKILL else 143)
-    assert (tmp_path / "saved").exists() == (number == signal.SIGTERM)
+            (os.killpg if number == signal.SIGINT else os.kill)(runner.pid, number)
+    assert runner.returncode == (-9 if number == signal.SIGKILL else 128 + number)
+    assert (tmp_path / "saved").exists() == (number != signal.SIGKILL)
     with open(tmp_path / "alive") as alive:
         fcntl.flock(alive, fcntl.LOCK_EX)  # granted only once the step has died too
     assert not (tmp_path / "finished").exists()
-    subprocess.run(command, check=True)
+    subprocess.run(command, cwd=ROOT, check=True)
     assert (tmp_path / "finished").exists()
 
 

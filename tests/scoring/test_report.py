@@ -59,7 +59,9 @@ def test_the_page_has_the_runs_figures(cli, tmp_path):
     result = cli("report", tmp_path)
     assert result.stdout == f"{tmp_path / 'report.html'}\n" and "metrics.jsonl:3" in result.stderr
     page = Page(tmp_path / "report.html")
-    assert "40.00% WER in decode. Trained for 1,200 steps in 2.5 minutes." in page.text
+    assert re.search(
+        r"40.00% WER in decode. CER [\d.]+%. Trained for 1,200 steps in 2.5 ", page.text
+    )
     assert "MMI loss a framelast: train 2 valid 0.25" in page.text and "MBR" not in page.text
     assert "Frames kept, %last: train 90" in page.text
     assert [row for row in page.rows if row] == [

@@ -10,6 +10,7 @@ recipe:
   # These two are for --lm-text. Without it the official pruned trigrams take their places.
   lm: {order: 3, max_ngrams: 3000000}
   rescore_lm: {order: 4, max_ngrams: 30000000}
+  pronunciation_probabilities: true
   decode:
     lm_scales: [0.6, 0.8, 1.0, 1.25, 1.5, 1.8, 2.1]
 model:

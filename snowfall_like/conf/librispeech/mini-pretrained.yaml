@@ -5,6 +5,7 @@ recipe:
   lang: {g2p: true}
   lm: {order: 3, max_ngrams: 2000000, add_words: cmudict}
   rescore_lm: {order: 4, max_ngrams: 15000000, add_words: cmudict}
+  pronunciation_probabilities: true
   decode:
     lm_scales: [0.6, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8]
     word_penalties: [-1, 0, 0.5, 1, 1.5, 2, 3]

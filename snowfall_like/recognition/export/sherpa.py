@@ -19,6 +19,9 @@ from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import DecodeConfig, take
 from snowfall_like.graphs.graph import Graph
+from snowfall_like.lang.lang_dir import ARPA_FILE, Lang, LangDir, from_ngrams
+from snowfall_like.lang.open_vocabulary import SPELT
+from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.models.interface import Model
 from snowfall_like.recognition.export.onnx_model import write_onnx
 from snowfall_like.recognition.model_folder import Experiment
@@ -55,8 +58,9 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
         raise InputError(
             "has a pretrained encoder, which cannot be exported; use `transcribe`", experiment
         )
-    lang, stored = loaded.search_lang(loaded.decoding), take(DecodeConfig, loaded.decoding)
+    stored = take(DecodeConfig, loaded.decoding)
     config = stored.steered_by(stored.trial("best-path").weights)
+    lang = _closed(loaded.search_lang(loaded.decoding))
     scale = SHERPA_BEAM / beam
     model = loaded.model if scale == 1 else _Scaled(loaded.model, scale).eval()
     if not isinstance(model.front_end, Fbank) or model.front_end != Fbank(model.front_end.dim):
@@ -87,6 +91,14 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
         }
         write_json(folder / SUMMARY, summary, FORMAT_VERSION)
     return difference
+
+
+def _closed(lang: LangDir) -> Lang:
+    """sherpa-onnx reads words off the graph, and would write `<spelt>` for a word that is spelt."""
+    if SPELT not in lang.words:
+        return lang
+    parts = lang.topology, lang.separator, lang.columns
+    return from_ngrams(lang.lexicon, read_arpa(lang.folder / ARPA_FILE), *parts)
 
 
 def without_hidden_words(graph: Graph) -> Graph:
