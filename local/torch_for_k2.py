@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from snowfall_like.diagnostics.doctor.install import newest_torch_with_k2
+from snowfall_like.diagnostics.doctor.k2_index import newest_torch_with_k2
 
 
 def older_torch(pins: str) -> Version | None:

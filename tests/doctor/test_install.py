@@ -14,7 +14,7 @@ from packaging.tags import sys_tags
 from packaging.version import Version
 
 from local.torch_for_k2 import older_torch
-from snowfall_like.diagnostics.doctor import install
+from snowfall_like.diagnostics.doctor import install, k2_index
 from snowfall_like.diagnostics.doctor.findings import Findings, Gpu, advice
 
 H100, A100 = Gpu("H100", (9, 0), 580), Gpu("A100", (8, 0), 580)
@@ -37,7 +37,7 @@ def write_wheel(folder, version, tag):
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):
-    monkeypatch.setenv(install.INDEX_VARIABLE, tmp_path.as_uri())
+    monkeypatch.setenv(k2_index.INDEX_VARIABLE, tmp_path.as_uri())
 
     def publish(*versions, tag=TAG):
         for version in versions:

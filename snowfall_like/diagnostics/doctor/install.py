@@ -3,32 +3,23 @@
 k2 is taken for the installed torch: from k2's own wheel index, or from PyPI for torch 1.13.1.
 """
 
-import http.client
 import importlib.metadata
 import importlib.util
 import logging
-import os
-import re
 import shlex
 import subprocess
 import sys
 import tempfile
-import urllib.request
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import unquote, urljoin
 
-from packaging.tags import sys_tags
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.diagnostics.doctor.findings import FIX, Findings, examine
+from snowfall_like.diagnostics.doctor.k2_index import Wheel, index_wheels, newest_torch_with_k2
 
 logger = logging.getLogger(__name__)
 
-INDEX_VARIABLE = "SNOWFALL_LIKE_K2_INDEX"
-K2_INDEX = "https://k2-fsa.github.io/k2"
 PINNED_K2, PINNED_TORCH = "1.23.4", "1.13.1"
 # The wheels' tags do not tell the Python versions apart, so pip has to be given the hash.
 PINNED_WHEELS = {
@@ -37,16 +28,6 @@ PINNED_WHEELS = {
 }
 # Their names end in `py3.11-none-any.whl`, which today's pip refuses and this one takes.
 OLD_PIP = "23.2.1"
-# No torch before this one is chosen for the sake of k2: they cannot read a pickle safely.
-_OLDEST_CHOSEN = Version("2.6")
-_INDEX_SECONDS = 20
-
-
-class Wheel(NamedTuple):
-    torch: Version
-    version: Version
-    build: str  # "cpu", or such as "cuda12.8"
-    url: str
 
 
 def repair(findings: Findings, with_k2: bool = True) -> Findings:
@@ -73,33 +54,6 @@ def repair(findings: Findings, with_k2: bool = True) -> Findings:
         return findings
     logger.warning(f"that k2 does not work here ({findings.broken['k2']})")
     return _remove_k2()
-
-
-def newest_torch_with_k2(at_most: Version | None = None) -> Version | None:
-    """Among the recent releases of torch that k2's index has a wheel for on this machine."""
-    recent = {wheel.torch for wheel in index_wheels() if wheel.torch >= _OLDEST_CHOSEN}
-    return max((torch for torch in recent if at_most is None or torch <= at_most), default=None)
-
-
-def index_wheels() -> list[Wheel]:
-    """The wheels for this Python and system in k2's index. Empty if it cannot be reached."""
-    index, tags, wheels = os.environ.get(INDEX_VARIABLE, K2_INDEX), set(sys_tags()), []
-    for page in [f"{index.rstrip('/')}/{kind}.html" for kind in ("cpu", "cuda") if index]:
-        try:
-            with urllib.request.urlopen(page, timeout=_INDEX_SECONDS) as response:
-                html = response.read().decode(errors="replace")
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            logger.info(f"cannot read {page} ({error})")
-            continue
-        for link, name in re.findall(r"""href=["']((?:[^"']*/)?(k2-[^"'/]*\.whl)[^"']*)""", html):
-            try:
-                _, version, _, fits = parse_wheel_filename(unquote(name))
-            except InvalidWheelFilename:
-                continue
-            built = re.fullmatch(r"(.+)\.torch(\d+(?:\.\d+)*)", version.local or "")
-            if built and fits & tags:
-                wheels.append(Wheel(Version(built[2]), version, built[1], urljoin(page, link)))
-    return wheels
 
 
 def _wheel_for(findings: Findings, wheels: list[Wheel]) -> Wheel | None:
