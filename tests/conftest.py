@@ -20,7 +20,7 @@ if shutil.which("nvidia-smi") is None:
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a process of its own
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-OLD_TORCH_TESTS = {"test_stored_formats", "test_tracing", "test_loss", "test_optimizer"}
+OLD_TORCH_TESTS = {"test_stored_formats", "test_loss", "test_optimizer"}
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
