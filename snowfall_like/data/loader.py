@@ -162,7 +162,7 @@ def _batch(
     examples: Sequence[Example],
     supervisions: list[list[Supervision]],
 ) -> Batch:
-    return Batch.from_fields(
+    return Batch(
         features=features,
         lengths=torch.from_numpy(np.array(lengths, np.int64)),
         cut_ids=[example.cut_id for example in examples],

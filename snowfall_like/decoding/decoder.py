@@ -30,7 +30,7 @@ from snowfall_like.decoding.search import Search, k2_search
 from snowfall_like.decoding.second_pass import SecondPass, consensus, stages
 from snowfall_like.decoding.segmented_search import SegmentedSearch, Sentence, joined_lattice
 from snowfall_like.decoding.transcript import Phone, Transcript, Word, is_shown
-from snowfall_like.decoding.vocabulary.adapt import AdaptConfig, adapt_lang
+from snowfall_like.decoding.vocabulary.adapt import adapt_lang
 from snowfall_like.decoding.word_times import Span, onset_times, timed_words, word_spans
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.threads import map_threads
@@ -96,12 +96,11 @@ class Decoder:
         self._read, self._bigram = ScoreReader(lang, tokens, blank), _checked_bigram(bigram, lang)
         self.speller = TokenSpeller(lang.tokens, lang.separator)
         if config.grammar:
-            from snowfall_like.decoding.vocabulary.grammar_lang import grammar_lang
+            from snowfall_like.decoding.vocabulary.restricted_lang import restricted_lang
 
-            self.lang = grammar_lang(lang, config)
+            self.lang = restricted_lang(lang, config)
         else:
-            files = AdaptConfig(encoding=config.encoding)
-            self.lang = adapt_lang(lang, config.words, config.boost, config=files)
+            self.lang = adapt_lang(lang, config.words, config.boost, config.encoding)
         self._second_pass = SecondPass(lang, self.lang, config, device)
         self._k2_searches: dict[Graph, Any] = {}
 

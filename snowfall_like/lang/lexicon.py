@@ -38,15 +38,6 @@ class Pronunciation(NamedTuple):
     log_prob: float = 0.0  # natural log
 
 
-class Coverage(NamedTuple):
-    words: int  # running words of the transcripts
-    unknown: Counter[str]
-
-    @property
-    def unknown_rate(self) -> float:
-        return self.unknown.total() / max(self.words, 1)
-
-
 _Table = dict[str, tuple[Pronunciation, ...]]
 
 
@@ -160,11 +151,11 @@ class Lexicon:
         _add(table, matched, self.tokens, None)
         return Lexicon(self.tokens, table, self.unknown, self.columns)
 
-    def check_coverage(self, transcripts: Iterable[str]) -> Coverage:
-        """Log how many words of `transcripts` are unknown. Over half is an error."""
+    def check_coverage(self, transcripts: Iterable[str]) -> float:
+        """Log and return the share of unknown words in `transcripts`. Over half is an error."""
         counts = Counter(word for text in transcripts for word in text.split())
         unknown = Counter({word: count for word, count in counts.items() if word not in self})
-        coverage = Coverage(counts.total(), unknown)
+        share = unknown.total() / max(counts.total(), 1)
         recased = [word for word in counts if word not in self._table and word not in unknown]
         if recased:
             logger.info(
@@ -175,16 +166,16 @@ class Lexicon:
         if unknown:
             commonest = ", ".join(f"{word} ({count})" for word, count in unknown.most_common(10))
             message = (
-                f"{unknown.total():,} of {coverage.words:,} words of the transcripts "
-                f"({coverage.unknown_rate:.1%}) are not in the lexicon; the commonest: {commonest}"
+                f"{unknown.total():,} of {counts.total():,} words of the transcripts "
+                f"({share:.1%}) are not in the lexicon; the commonest: {commonest}"
             )
-            if coverage.unknown_rate > MAX_UNKNOWN_RATE:
+            if share > MAX_UNKNOWN_RATE:
                 raise InputError(f"{message}; give a lexicon for this text, or use letters")
             fate = f"they are read as {self.unknown}"
             if not self._table[self.unknown]:
                 fate = "no token stands for noise, so their utterances are dropped"
             logger.warning("%s; %s", message, fate)
-        return coverage
+        return share
 
     def save(self, folder: StrPath) -> None:
         """Write tokens.txt, lexicon.txt and lexicon.json. Other files in `folder` stay."""

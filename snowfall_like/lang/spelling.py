@@ -50,31 +50,38 @@ def bpe_lexicon(words: Iterable[str], texts: Iterable[str], size: int) -> Lexico
         " ".join(cased.get(word) or cased.get(word.casefold(), "") for word in text.split())
         for text in texts
     )
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        # Each letter is added once, since some may stand only in words that the texts lack.
-        sentence_iterator=iter([*filter(str.strip, known), *letters]),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=size - 1,
-        hard_vocab_limit=False,
-        character_coverage=1.0,
-        normalization_rule_name="identity",
-        split_by_unicode_script=False,
-        max_sentence_length=4 * limits.MAX_LINE_CHARACTERS,
-        unk_piece=_UNKNOWN_PIECE,
-        bos_id=-1,
-        eos_id=-1,
-        num_threads=1,
-        minloglevel=2,
-    )
-    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    # Each letter is added once, since some may stand only in words that the texts lack.
+    sentences = [*filter(str.strip, known), *letters]
+    model = learn_pieces(sentences, size - 1, unk_piece=_UNKNOWN_PIECE, bos_id=-1, eos_id=-1)
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
     pieces = processor.id_to_piece(list(range(processor.get_piece_size())))
     if len(pieces) + 1 < size:
         message = f"the text is too small for {size} BPE tokens"
         raise InputError(f"{message}; ask for at most {len(pieces) + 1}, or give more text")
     spellings = processor.encode(words, out_type=str, num_threads=1) + [_UNKNOWN_PIECE] * len(tags)
     return Lexicon.from_entries(zip(words + tags, spellings, strict=True), [BLANK, *pieces])
+
+
+def learn_pieces(texts: Iterable[str], size: int, **marks: object) -> bytes:
+    """A sentencepiece BPE model of at most `size` pieces. `marks` set its special ones."""
+    import sentencepiece
+
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        split_by_unicode_script=False,
+        max_sentence_length=4 * limits.MAX_LINE_CHARACTERS,
+        num_threads=1,
+        minloglevel=2,
+        **marks,
+    )
+    return model.getvalue()
 
 
 def is_spelled(tokens: Sequence[str]) -> bool:

@@ -8,14 +8,14 @@ import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, filterfalse
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.lm.ngram_model import SENTENCE_END, SENTENCE_START, UNKNOWN
-from snowfall_like.lm.tags import is_tag
+from snowfall_like.lm.tags import is_tag, one_case
 
 logger = logging.getLogger(__name__)
 
@@ -81,8 +81,7 @@ def _new_words(added: Iterable[str], kept: list[str], seen: list[str]) -> Iterab
     new = {word.casefold(): word for word in added if not is_tag(word)}
     for word in kept if new else ():
         new.pop(word.casefold(), None)
-    letters = "".join(filterfalse(is_tag, seen)) if new else ""
-    case = next((case for case in (str.upper, str.lower) if case(letters) == letters), str)
+    case = one_case(seen if new else ())
     written = {word.casefold(): word for word in seen if word.casefold() in new}
     return {written.get(folded) or case(word) for folded, word in new.items()}
 

@@ -1,5 +1,7 @@
 """One-dimensional convolutions over (N, T, C) frames that stream."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -74,26 +76,10 @@ class CausalConv1d(StreamingLayer):
 
 
 class CausalDepthwiseConv1d(CausalConv1d):
-    """Each channel is filtered alone, into `multiplier` neighbouring output channels."""
+    """Each channel is filtered alone, into `multiplier` neighbouring output channels.
 
-    def __init__(
-        self,
-        channels: int,
-        kernel: int,
-        *,
-        multiplier: int = 1,
-        right_context: int = 0,
-        bias: bool = True,
-        stride: int = 1,
-        dilation: int = 1,
-    ) -> None:
-        super().__init__(
-            channels,
-            channels * multiplier,
-            kernel,
-            right_context=right_context,
-            bias=bias,
-            stride=stride,
-            dilation=dilation,
-            groups=channels,
-        )
+    `options` are those of `CausalConv1d`.
+    """
+
+    def __init__(self, channels: int, kernel: int, *, multiplier: int = 1, **options: Any) -> None:
+        super().__init__(channels, channels * multiplier, kernel, groups=channels, **options)

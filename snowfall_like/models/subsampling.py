@@ -1,4 +1,4 @@
-"""The front end: from feature frames to fewer, wider frames."""
+"""The subsampler: from feature frames to fewer, wider frames."""
 
 from typing import cast
 
@@ -10,7 +10,7 @@ from snowfall_like.models.streaming import State, slide
 
 
 class Operators:
-    """The front end's costly steps, which a model may replace with faster ones."""
+    """The subsampler's costly steps, which a model may replace with faster ones."""
 
     @staticmethod
     def convolve_and_relu(conv: nn.Conv2d, inputs: Tensor) -> Tensor:

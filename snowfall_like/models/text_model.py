@@ -1,7 +1,6 @@
 """A small language model over word pieces, and its folder: text_model.json and the weights."""
 
 import dataclasses
-import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from snowfall_like.base import config, limits, storage
+from snowfall_like.base import config, storage
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import PositiveInt, Settings
 from snowfall_like.base.textio import StrPath
+from snowfall_like.lang.spelling import learn_pieces
 from snowfall_like.models.acoustic_model import Dropout
 from snowfall_like.models.streaming import Stack
 from snowfall_like.models.tdnn import TdnnBlock, TdnnOptions, fused_dtype, run_fused
@@ -47,25 +47,10 @@ class Pieces:
 
     @classmethod
     def learn(cls, texts: Sequence[str], size: int) -> "Pieces":
-        import sentencepiece
-
-        texts, stored = [text.lower() for text in texts], io.BytesIO()
+        texts = [text.lower() for text in texts]
         if size < (least := len(set().union(*texts) | {" "}) + 3):
             raise InputError(f"model.pieces must be at least {least}, for the text's letters")
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(texts),
-            model_writer=stored,
-            model_type="bpe",
-            vocab_size=size,
-            hard_vocab_limit=False,
-            character_coverage=1.0,
-            normalization_rule_name="identity",
-            split_by_unicode_script=False,
-            max_sentence_length=4 * limits.MAX_LINE_CHARACTERS,
-            num_threads=1,
-            minloglevel=2,
-        )
-        return cls(stored.getvalue())
+        return cls(learn_pieces(texts, size))
 
     def encode(self, words: Iterable[str]) -> list[int]:
         """With the marks of a sentence's start and end."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from kaldialign import edit_distance
+from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from snowfall_like.engines.paths import Labels, Paths
@@ -59,11 +59,8 @@ def word_errors(
     groups = zip(reference.nbest(1), lists, totals.split(list(map(len, lists))), strict=True)
     values = []
     for spoken, sentences, scores in groups:
-        wanted = [str(word) for words in spoken for word in words]
-        errors = [
-            edit_distance(wanted, [str(word) for word in words])["total"] if wanted else len(words)
-            for words in sentences
-        ]
+        wanted = [word for words in spoken for word in words]
+        errors = [Levenshtein.distance(wanted, words) for words in sentences]
         values.append((scores.softmax(0) * scores.new_tensor(errors)).sum())
     return torch.stack(values)
 

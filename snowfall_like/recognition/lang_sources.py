@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse, islice
 from pathlib import Path
@@ -23,7 +23,7 @@ from snowfall_like.lang.token_table import TokenTable, spelling_table, token_tab
 from snowfall_like.lm.arpa import read_arpa, write_arpa
 from snowfall_like.lm.kneser_ney import NgramConfig, train_ngram
 from snowfall_like.lm.ngram_model import NgramModel
-from snowfall_like.lm.tags import is_tag
+from snowfall_like.lm.tags import is_tag, one_case
 from snowfall_like.recognition.lang_options import BPE_SIZE, MAX_NGRAMS, LangSources, LmOptions
 from snowfall_like.recognition.model_files import DESCRIPTION, LANG
 
@@ -178,14 +178,8 @@ def _with_guesses(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
             # The word stays unknown, and the reports on coverage name it.
             logger.debug("%s", error)
     logger.info("guessed the pronunciations of %s words", f"{len(entries):,}")
-    cases = _one_case(word for word in lexicon.words if is_real_word(word))
+    cases = one_case(word for word in lexicon.words if is_real_word(word))
     return lexicon.extended((cases(word), tokens) for word, tokens in entries)
-
-
-def _one_case(words: Iterable[str]) -> Callable[[str], str]:
-    """What brings a word into the letter case of `words`, if they all have one."""
-    letters = "".join(filterfalse(is_tag, words))
-    return next((case for case in (str.upper, str.lower) if case(letters) == letters), str)
 
 
 def _vocabulary(spoken: Counter[str], model: NgramModel) -> list[str]:
@@ -194,7 +188,7 @@ def _vocabulary(spoken: Counter[str], model: NgramModel) -> list[str]:
     known = list(filter(is_real_word, spoken))
     if not known:
         return written
-    case, letters = _one_case(known), set().union(*filterfalse(is_tag, known))
+    case, letters = one_case(known), set().union(*filterfalse(is_tag, known))
     folded = {word.casefold() for word in known}
     more = (case(word) for word in written if word.casefold() not in folded)
     return [*known, *dict.fromkeys(filter(letters.issuperset, more))]

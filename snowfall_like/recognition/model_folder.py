@@ -119,10 +119,6 @@ class Experiment:
     def topology(self) -> Literal["standard", "modified"]:
         return self.lang.topology
 
-    @property
-    def lang_dir(self) -> Path:
-        return self.folder / LANG
-
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The stored flat settings under those `given`. `lang` is there only if it is another."""
         stored, lang = self.decoding, given.get("lang")

@@ -10,7 +10,8 @@ from snowfall_like import Lang
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search
-from snowfall_like.decoding.vocabulary.adapt import AdaptConfig, adapt_lang, read_phrases
+from snowfall_like.decoding.vocabulary import adapt as adapting
+from snowfall_like.decoding.vocabulary.adapt import adapt_lang, read_phrases
 from snowfall_like.lang.spelling import letter_lexicon
 from snowfall_like.lm.kneser_ney import train_ngram
 
@@ -27,12 +28,13 @@ def base(tmp_path_factory):
 @pytest.fixture
 def adapt(base, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(adapting, "cache_folder", lambda _: Path("cache"))
 
-    def run(config=None, **contents):
+    def run(**contents):
         for name, text in contents.items():
             Path(name).write_text(text)
         files = [name if name in contents else None for name in ("words", "boost")]
-        return adapt_lang(base, *files, cache="cache", config=config)
+        return adapt_lang(base, *files)
 
     return run
 
@@ -59,11 +61,12 @@ def test_a_new_word_is_recognised_in_a_sentence(base, adapt, line, spoken, writt
         assert recognise(adapted, text) == (text, pytest.approx(recognise(base, text)[1], abs=1e-4))
 
 
-def test_a_new_word_has_the_probability_asked_for(adapt):
-    likely, less = (
-        recognise(adapt(AdaptConfig(probability), words="WASTE"), "WE WASTE")[1]
-        for probability in (0.8, 0.4)
-    )
+def test_a_new_word_has_the_probability_asked_for(adapt, monkeypatch):
+    def score(probability, word):
+        monkeypatch.setattr(adapting, "NEW_WORD_PROBABILITY", probability)
+        return recognise(adapt(words=word), f"WE {word}")[1]
+
+    likely, less = score(0.8, "WASTE"), score(0.4, "WEST")  # two words, or the cache would answer
     assert likely - less == pytest.approx(math.log(2), abs=1e-4)
 
 
@@ -86,12 +89,12 @@ def test_a_boosted_phrase_brings_its_unknown_words(adapt):
     assert recognise(adapt(boost="SWEET TEA"), "WE SEE SWEET TEA")[0] == "WE SEE SWEET TEA"
 
 
-def test_graphs_are_kept_by_content_and_the_oldest_go(adapt):
-    config = AdaptConfig(cached_graphs=2)
-    first = adapt(config, words="WASTE\n")
+def test_graphs_are_kept_by_content_and_the_oldest_go(adapt, monkeypatch):
+    monkeypatch.setattr(adapting, "CACHED_GRAPHS", 2)
+    first = adapt(words="WASTE\n")
     inode = first.folder.stat().st_ino
-    assert adapt(config, words="\r\n WASTE").folder.stat().st_ino == inode
-    later = {adapt(config, words=word).folder for word in ("WEST", "EAST")}
+    assert adapt(words="\r\n WASTE").folder.stat().st_ino == inode
+    later = {adapt(words=word).folder for word in ("WEST", "EAST")}
     assert set(Path("cache").iterdir()) == later
 
 
@@ -99,7 +102,7 @@ def test_the_forms_of_a_boost_file(tmp_path):
     (tmp_path / "boost").write_text(
         "# names\nNEW YORK\nROUTE 66\nA  B :3\nC\tD\t0.5\nE\tF\n12:30\n"
     )
-    phrases = read_phrases(tmp_path / "boost", AdaptConfig())
+    phrases = read_phrases(tmp_path / "boost")
     assert {" ".join(phrase.words): phrase.weight for phrase in phrases} == {
         **dict.fromkeys(["NEW YORK", "ROUTE 66", "E F", "12:30"], 2.0),
         **{"A B": 3.0, "C D": 0.5},

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from snowfall_like import Decoder, InputError, Lang
-from snowfall_like.decoding.vocabulary.grammar_file import read_grammar
+from snowfall_like.decoding.vocabulary.grammar_file import read_grammar_file
 from snowfall_like.recipes.demo_speech.language import new_sentences
 from tests.decoding.test_decode_command import TOKENS, spoken
 from tests.decoding.test_recognizer import say
@@ -18,7 +18,7 @@ from tests.decoding.test_recognizer import say
 def sentences(tmp_path, text):
     """The best score of each sentence of one to five words, which are the letters a to d."""
     (tmp_path / "grammar").write_text(text)
-    grammar = read_grammar(tmp_path / "grammar", lambda text, _: [*map(ord, text.split())])
+    grammar = read_grammar_file(tmp_path / "grammar", lambda text, _: [*map(ord, text.split())])
     arcs = [*zip(grammar.sources, grammar.destinations, grammar.words, grammar.scores, strict=True)]
     found, paths = {}, {("", grammar.start, 0.0)}
     for _ in range(5):

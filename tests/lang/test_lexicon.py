@@ -156,14 +156,14 @@ def test_letter_case_is_matched_with_a_note(write, caplog):
     lexicon = Lexicon.read(write("<unk> nsn\nécole e k\nus a s\nUS y u"))
     words = ["ÉCOLE", "<UNK>", "us", "US"]
     assert [lexicon.resolve(word) for word in words] == ["école", "<unk>", "us", "US"]
-    assert not lexicon.check_coverage([" ".join(words)]).unknown
+    assert lexicon.check_coverage([" ".join(words)]) == 0
     assert "2 words" in caplog.text and "'ÉCOLE' to 'école'" in caplog.text
 
 
 def test_unknown_words_are_reported_and_over_half_is_an_error(write, caplog):
     lexicon = Lexicon.read(write(CLEAN))
     texts = ["RED PINK BLUE", "", "BLUE READ RED"]
-    assert lexicon.check_coverage(texts).unknown_rate == 0.5
+    assert lexicon.check_coverage(texts) == 0.5
     assert "3 of 6 words" in caplog.text and "BLUE (2), PINK (1)" in caplog.text
     with pytest.raises(InputError, match=r"4 of 7 words .*57\.1%"):
         lexicon.check_coverage([*texts, "BLUE"])

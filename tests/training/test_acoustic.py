@@ -240,7 +240,7 @@ def test_an_experiment_stands_alone_when_moved(inputs, cli, tmp_path):
     moved = (tmp_path / "exp").rename(tmp_path / "moved")
 
     experiment = Experiment.load(moved)
-    assert LangDir(experiment.lang_dir).search_graph().num_tokens == len(experiment.lexicon.tokens)
+    assert experiment.lang.search_graph().num_tokens == len(experiment.lexicon.tokens)
     for name, value in experiment.model.extractor.encoder.state_dict().items():
         assert torch.equal(value, encoder[f"encoder.{name}"])
     assert experiment.decoding == {} and not experiment.model.training
@@ -283,7 +283,7 @@ def test_another_front_end_holds_from_training_to_decoding(
 
 def test_a_model_without_a_bigram_is_fine_tuned_from_the_transcripts(inputs, trained, tmp_path):
     old = Experiment.load(trained[0])
-    write_experiment(tmp_path, old.model, old.model_config, None, old.lang_dir)
+    write_experiment(tmp_path, old.model, old.model_config, None, old.lang.folder)
     assert Experiment.load(tmp_path).bigram is None
     task = task_for(inputs, init=tmp_path)
     task.start()

@@ -4,18 +4,15 @@ import logging
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from annotated_types import Gt, Le
 
 from snowfall_like import __version__
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.settings import Positive, PositiveInt, Settings
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.base.user_cache import cache_folder, entry_name, forget_oldest, is_cached
 from snowfall_like.graphs.ragged import check_arcs
@@ -30,15 +27,11 @@ logger = logging.getLogger(__name__)
 
 _WEIGHTED = re.compile(r"(.*?)(?:\s+:|\s*\t\s*(?=[-+.\d]+$))\s*(\S+)")
 
-
-@dataclass(frozen=True)
-class AdaptConfig(Settings):
-    # A listed word is at least this likely with no context, and as likely as the average word.
-    new_word_probability: Annotated[float, Gt(0), Le(1)] = 1e-4
-    phrase_weight: Positive = 2.0  # natural log, for each word of a phrase without its own
-    max_phrase_weight: Positive = 100.0
-    cached_graphs: PositiveInt = 8
-    encoding: str | None = None  # of the files
+# A listed word is at least this likely with no context, and as likely as the average word.
+NEW_WORD_PROBABILITY = 1e-4
+# Natural logs, for each word of a phrase: without a weight of its own, and at most.
+_PHRASE_WEIGHT, _MAX_PHRASE_WEIGHT = 2.0, 100.0
+CACHED_GRAPHS = 8
 
 
 class Phrase(NamedTuple):
@@ -48,30 +41,23 @@ class Phrase(NamedTuple):
 
 
 def adapt_lang(
-    lang: Lang,
-    words_file: StrPath | None = None,
-    boost_file: StrPath | None = None,
-    cache: StrPath | None = None,
-    config: AdaptConfig | None = None,
+    lang: Lang, words_file: StrPath | None, boost_file: StrPath | None, encoding: str | None = None
 ) -> Lang:
     """`lang` with the words and phrases of these files. Its tokens and word ids stay.
 
-    For a stored `lang`, the result is built once for each content and kept in `cache`, by default
-    the user's.
+    For a stored `lang`, the result is built once for each content and kept in the user's cache.
     """
     if words_file is None and boost_file is None:
         return lang
-    config = config or AdaptConfig()
-    phrases = [] if boost_file is None else read_phrases(boost_file, config)
+    phrases = [] if boost_file is None else read_phrases(boost_file, encoding)
     if not isinstance(lang, LangDir):
-        return _adapted(lang, words_file, phrases, boost_file, config)
-    rows = () if words_file is None else read_lines(words_file, encoding=config.encoding)
+        return _adapted(lang, words_file, phrases, boost_file, encoding)
+    rows = () if words_file is None else read_lines(words_file, encoding=encoding)
     lines = [line.split() for _, line in rows]
-    key = (__version__, lang.digest, config, words_file is None, lines, [p[:2] for p in phrases])
-    name = entry_name(repr(key))
-    folder = Path(cache or cache_folder("adapted")) / name
+    key = (__version__, lang.digest, words_file is None, lines, [p[:2] for p in phrases])
+    folder = cache_folder("adapted") / entry_name(repr(key))
     if not is_cached(folder, SUMMARY_FILE):
-        adapted = _adapted(lang, words_file, phrases, boost_file, config)
+        adapted = _adapted(lang, words_file, phrases, boost_file, encoding)
         logger.info("adapted the graph; the result is kept in %s", folder)
         try:
             adapted.save(folder)
@@ -80,7 +66,7 @@ def adapt_lang(
             if not (folder / SUMMARY_FILE).is_file():
                 message = f"cannot be written ({error}); set XDG_CACHE_HOME to a folder that can"
                 raise InputError(message, folder) from None
-        forget_oldest(folder.parent, SUMMARY_FILE, config.cached_graphs)
+        forget_oldest(folder.parent, SUMMARY_FILE, CACHED_GRAPHS)
     return LangDir(folder)
 
 
@@ -89,9 +75,9 @@ def _adapted(
     words_file: StrPath | None,
     phrases: list[Phrase],
     boost_file: StrPath | None,
-    config: AdaptConfig,
+    encoding: str | None,
 ) -> Lang:
-    new = NewWords(lang.lexicon, words_file, config.encoding)
+    new = NewWords(lang.lexicon, words_file, encoding)
     phrases = [p._replace(words=[new.add(w, boost_file, p.line) for w in p.words]) for p in phrases]
     ids = {word: index for index, word in enumerate(lang.words)}
     listed = [new.known.resolve(word) for word, *_ in new.listed]
@@ -99,7 +85,7 @@ def _adapted(
     for word in listed:
         ids.setdefault(word, len(ids))
 
-    floor = math.log(max(config.new_word_probability, 1 / len(ids)))
+    floor = math.log(max(NEW_WORD_PROBABILITY, 1 / len(ids)))
     grammar = lang.grammar.with_unigrams(np.unique([ids[word] for word in listed]), floor)
     weights = {tuple(ids[word] for word in phrase.words): phrase.weight for phrase in phrases}
     grammar = _with_boosts(grammar, weights, len(ids))
@@ -107,11 +93,11 @@ def _adapted(
     return Lang(new.lexicon(), list(ids), grammar, lang.lm, *layout)
 
 
-def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
+def read_phrases(path: StrPath, encoding: str | None = None) -> list[Phrase]:
     """A phrase a line, with `:WEIGHT` or a tab and a weight after it if wanted."""
     phrases = []
-    for number, line in read_lines(path, encoding=config.encoding):
-        text, weight = line.strip(), config.phrase_weight
+    for number, line in read_lines(path, encoding=encoding):
+        text, weight = line.strip(), _PHRASE_WEIGHT
         if text.split()[0] in ("#", ";;;"):
             continue
         if match := _WEIGHTED.fullmatch(text):
@@ -120,9 +106,9 @@ def read_phrases(path: StrPath, config: AdaptConfig) -> list[Phrase]:
                 weight = float(match[2])
             except ValueError:
                 weight = math.nan
-            if not 0 < weight <= config.max_phrase_weight:
+            if not 0 < weight <= _MAX_PHRASE_WEIGHT:
                 message = f"the weight {match[2]!r} is not a number above 0 and at most"
-                raise InputError(f"{message} {config.max_phrase_weight:g}; try 2", path, number)
+                raise InputError(f"{message} {_MAX_PHRASE_WEIGHT:g}; try 2", path, number)
         phrases.append(Phrase(text.split(), weight, number))
     if not phrases:
         raise InputError("the file has no phrases; give one a line", path)

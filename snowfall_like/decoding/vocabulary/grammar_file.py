@@ -39,7 +39,7 @@ WordIds = Callable[[str, int], Sequence[int]]
 Item = Tree | Token
 
 
-def read_grammar(path: StrPath, word_ids: WordIds, encoding: str | None = None) -> Grammar:
+def read_grammar_file(path: StrPath, word_ids: WordIds, encoding: str | None = None) -> Grammar:
     lines = list(read_lines(path, encoding=encoding, keep_blank=True))
     text, builder = "\n".join(line for _, line in lines), _Builder(path, word_ids)
     try:

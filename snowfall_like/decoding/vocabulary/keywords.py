@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from snowfall_like.base.textio import StrPath
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.decoding.vocabulary.adapt import AdaptConfig, read_phrases
+from snowfall_like.decoding.vocabulary.adapt import read_phrases
 
 
 class Hit(NamedTuple):
@@ -23,7 +23,7 @@ class Hit(NamedTuple):
 class Keywords:
     def __init__(self, path: StrPath, encoding: str | None = None) -> None:
         self._by_length: defaultdict[int, dict[str, str]] = defaultdict(dict)
-        for words, *_ in read_phrases(path, AdaptConfig(encoding=encoding)):
+        for words, *_ in read_phrases(path, encoding):
             self._by_length[len(words)].setdefault(" ".join(words).casefold(), " ".join(words))
 
     def hits(self, transcript: Transcript) -> Iterator[Hit]:

@@ -9,14 +9,14 @@ import numpy as np
 
 from snowfall_like.decoding.decode_config import DecodeConfig
 from snowfall_like.decoding.vocabulary.adapt import NewWords
-from snowfall_like.decoding.vocabulary.grammar_file import read_grammar
+from snowfall_like.decoding.vocabulary.grammar_file import read_grammar_file
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.normalise import normalise_text
 from snowfall_like.lang.open_vocabulary import spelt_word
 
 
-def grammar_lang(lang: Lang, config: DecodeConfig) -> Lang:
+def restricted_lang(lang: Lang, config: DecodeConfig) -> Lang:
     """With `lang`'s tokens and pronunciations. Its LM and its graph are not read."""
     assert config.grammar is not None
     new, ids = NewWords(lang.lexicon, config.words, config.encoding), {"<eps>": 0}
@@ -29,7 +29,7 @@ def grammar_lang(lang: Lang, config: DecodeConfig) -> Lang:
                 words.append(new.add(word, config.grammar, line))
         return [ids.setdefault(word, len(ids)) for word in words]
 
-    grammar = read_grammar(config.grammar, word_ids, config.encoding)
+    grammar = read_grammar_file(config.grammar, word_ids, config.encoding)
     layout = lang.topology, lang.separator, lang.columns
     small = Lang(new.lexicon(), list(ids), grammar, lang.lm, *layout)
     small._graph = _with_refusal(small.search_graph(), config.reject_cost)
