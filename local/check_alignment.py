@@ -82,27 +82,6 @@ def run(*arguments: object) -> tuple[str, float, float]:
     return printed, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
 
 
-def sphinx_times(utterances: list[Spoken], cache: Path) -> dict[str, list[list[float]]]:
-    """Each word's start and end, for those utterances whose words pocketsphinx knows and aligns."""
-    if not cache.exists():
-        from pocketsphinx import Decoder
-
-        decoder, times = Decoder(lm=None, bestpath=False, loglevel="FATAL"), {}
-        for path, words in utterances:
-            if all(decoder.lookup_word(word.lower()) for word in words):
-                decoder.set_align_text(" ".join(words).lower())
-                decoder.start_utt()
-                decoder.process_raw((load_audio(path) * 32767).astype("<i2").tobytes(), False, True)
-                decoder.end_utt()
-                found = [each for each in decoder.seg() or () if each.word[0] not in "<[("]
-                if len(found) == len(words):
-                    times[path.stem] = [
-                        [w.start_frame / 100, (w.end_frame + 1) / 100] for w in found
-                    ]
-        write_text(cache, json.dumps(times))
-    return json.loads(cache.read_text())
-
-
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -156,30 +135,6 @@ def cut(given: tuple, minutes: float) -> None:
         kept += score_utterance(said[first:after], each.supervisions[0].text.split())
     click.echo(f"given text {score_utterance(said, truth.words).kaldi_line()}")
     click.echo(f"kept text  {kept.kaldi_line()}")
-
-
-@main.command()
-@click.argument("cache", type=_FILE)
-@click.pass_obj
-def times(given: tuple, cache: Path) -> None:
-    """Word times against pocketsphinx's, on every second utterance. CACHE keeps its results."""
-    exp, utterances, source, _ = given
-    theirs = sphinx_times(read_utterances(source)[::2], cache)
-    recognizer, differences = Recognizer.load(exp, max_mismatch=99), []
-    for path, words in (each for each in utterances if each[0].stem in theirs):
-        ours = [[word.start, word.end] for word in recognizer.align(path, " ".join(words)).words]
-        differences.append(np.subtract(ours, theirs[path.stem]))
-    milliseconds = (1000 * np.concatenate(differences)).round()
-    click.echo(f"{len(differences)} utterances, {len(milliseconds)} words")
-    for name, part in (
-        ("starts", milliseconds[:, 0]),
-        ("ends", milliseconds[:, 1]),
-        ("both", milliseconds),
-    ):
-        click.echo(
-            f"{name:6} {np.mean(abs(part) <= 80):.1%} within 80 ms, mean difference "
-            f"{abs(part).mean():.1f} ms, {part.mean():+.1f} ms with its sign"
-        )
 
 
 if __name__ == "__main__":

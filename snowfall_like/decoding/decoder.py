@@ -31,7 +31,14 @@ from snowfall_like.decoding.second_pass import SecondPass, consensus, stages
 from snowfall_like.decoding.segmented_search import SegmentedSearch, Sentence, joined_lattice
 from snowfall_like.decoding.transcript import Phone, Transcript, Word, is_shown
 from snowfall_like.decoding.vocabulary.adapt import adapt_lang
-from snowfall_like.decoding.word_times import Span, onset_times, timed_words, word_spans
+from snowfall_like.decoding.word_times import (
+    Heard,
+    Span,
+    onset_times,
+    timed_words,
+    with_posteriors,
+    word_spans,
+)
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.lang.lang_dir import Lang
@@ -40,8 +47,8 @@ from snowfall_like.lang.open_vocabulary import SPELT
 
 logger = logging.getLogger(__name__)
 
-# The duration of the audio so far. It is asked for late, as blocks may still be on their way.
-Clock = Callable[[], float]
+# The audio so far. It is asked for late, as blocks may still be on their way.
+Clock = Callable[[], Heard]
 
 
 class Decoder:
@@ -225,6 +232,8 @@ class Decoder:
             free = [number for number, word in enumerate(words, 1) if word == SPELT]
             path = best_alignment(sentence.log_probs, [*spellings], lang, self._align_config, free)
         spans = word_spans(path, words, lang)
+        if self.frame_seconds:
+            spans = with_posteriors(spans, path, sentence.log_probs)
         if confidence:
             arguments = lang.search_graph(), self._frame_seconds_for("a confidence"), self.config
             spans = with_confidences(spans, ids, sentence.log_probs, path.tokens, *arguments)
@@ -246,8 +255,8 @@ class Decoder:
         search, shown = SegmentedSearch(self.lang, self.config, step), ""
         self.load(self.config.method)
 
-        def settled_time() -> float:
-            return float(onset_times(search.settled_frames, step, self._align_config))
+        def settled_time() -> Heard:
+            return Heard(float(onset_times(search.settled_frames, step, self._align_config)))
 
         for block in scores:
             if (final := self.transcribe(search.advance(block), settled_time, confidence)).words:
@@ -284,8 +293,8 @@ class Decoder:
                 for span in spans
             )
         else:
-            seconds = clock()
-            words = timed_words(spans, names, self.frame_seconds, seconds, self._align_config)
+            seconds = (heard := clock()).seconds
+            words = timed_words(spans, names, self.frame_seconds, heard, self._align_config)
         # An aligned text keeps all that it has written.
         shown = (word for word in words if word.written is not None or is_shown(word.word))
         return Transcript(tuple(shown), seconds, complete)
@@ -306,7 +315,7 @@ class Decoder:
         return checked
 
     def _clock(self, scores: np.ndarray) -> Clock:
-        return lambda: round(len(scores) * self._frame_seconds_for("a duration"), 6)
+        return lambda: Heard(round(len(scores) * self._frame_seconds_for("a duration"), 6))
 
     def _graph(self, method: str) -> Graph:
         return self._bigram_graph if method == "lexicon-free" else self.lang.search_graph()

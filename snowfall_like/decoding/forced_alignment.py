@@ -10,7 +10,7 @@ import numpy as np
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import AlignConfig, SearchConfig
 from snowfall_like.decoding.search import BestPath, Search
-from snowfall_like.decoding.word_times import Span, word_spans
+from snowfall_like.decoding.word_times import Span, with_posteriors, word_spans
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.lang_dir import Lang
@@ -26,6 +26,7 @@ Spellings = Sequence[Sequence[Pronunciation]]
 # Source, destination, token, score and word. State n is the boundary after the first n words.
 Arc = tuple[int, int, int, float, int]
 _WORDS_NAMED = 20
+_CHANCE = 2.0
 
 
 class TextWord(NamedTuple):
@@ -94,6 +95,7 @@ def force_alignment(
             f"{config.max_mismatch:g}); correct it, use --loose, or raise --max-mismatch"
         )
     spans = word_spans(path, [word.word for word in words], lang)
+    spans = with_posteriors(spans, path, scores[:, :-1], scored=True)
     return [span._replace(written=word.written) for span, word in zip(spans, words, strict=True)]
 
 
@@ -141,6 +143,7 @@ def _worst_stretch(path: BestPath, scores: np.ndarray, size: int) -> tuple[float
 
     A token here is one that the path or the network itself begins, so that missing words count as
     much as spare ones. A whole-file average would hide a missing paragraph in a long recording.
+    A mean over n tokens varies by chance in step with 1 / √n, so a short stretch is given room.
     """
     heard = scores.argmax(axis=1)
     begun = np.cumsum((heard != 0) & (np.diff(heard, prepend=0) != 0))
@@ -154,6 +157,6 @@ def _worst_stretch(path: BestPath, scores: np.ndarray, size: int) -> tuple[float
     firsts = np.flatnonzero(ends <= len(scores))
     ends = ends[firsts]
     tokens = np.maximum(begun[ends] - begun[firsts], forced[ends] - forced[firsts])
-    mismatches = (cost[ends] - cost[firsts]) / np.maximum(tokens, 1)
+    mismatches = (cost[ends] - cost[firsts]) / np.maximum(tokens + _CHANCE * np.sqrt(tokens), 1)
     worst = mismatches.argmax()
     return float(mismatches[worst]), int(firsts[worst]), int(ends[worst])

@@ -23,7 +23,7 @@ from snowfall_like.decoding.decode_config import AlignConfig
 from snowfall_like.decoding.forced_alignment import TextWord, best_alignment, text_words
 from snowfall_like.decoding.search import Search
 from snowfall_like.decoding.transcript import Passage, Transcript
-from snowfall_like.decoding.word_times import Span, timed_words, word_spans
+from snowfall_like.decoding.word_times import Heard, Span, timed_words, with_posteriors, word_spans
 from snowfall_like.lang.lang_dir import Lang, from_ngrams
 from snowfall_like.lang.lexicon import UNKNOWN_WORD
 from snowfall_like.lm.kneser_ney import train_ngram
@@ -44,11 +44,11 @@ def align_loosely(
     text: str,
     lang: Lang,
     frame_seconds: float,
-    seconds: float,
+    heard: Heard,
     config: AlignConfig,
 ) -> Transcript:
     """The words of `text` that are in the (frames, tokens) scores, and what does not match."""
-    words = text_words(text, lang)
+    words, seconds = text_words(text, lang), heard.seconds
     # What is written as one word, such as "well-known", is found whole or not at all.
     heads = [place for place, word in enumerate(words) if word.written] + [len(words)]
     found: dict[int, Span] = {}
@@ -58,13 +58,13 @@ def align_loosely(
         near = [n for n in range(first, after) if min(n - first, after - n - 1) < _REACH_WORDS]
         places = [place for n in near for place in range(heads[n], heads[n + 1])]
         piece = [words[place] for place in places]
-        scaled = scale * scores[start:end]
-        spans, in_gap[start:end] = _align_piece(scaled, piece, lang, frame_seconds, config)
+        own = scores[start:end]
+        spans, in_gap[start:end] = _align_piece(own, scale, piece, lang, frame_seconds, config)
         found |= {places[number]: span.shifted(start) for number, span in spans.items()}
     _check_match(found, words, speech, seconds, config.min_match)
 
     every = sorted([*found.values(), *_stray_spans(speech & in_gap, found)], key=lambda s: s.start)
-    timed = timed_words(every, [*lang.tokens, UNKNOWN_WORD], frame_seconds, seconds, config)
+    timed = timed_words(every, [*lang.tokens, UNKNOWN_WORD], frame_seconds, heard, config)
     spoken = tuple(word for word in timed if word.word)
     ends, starts = [0.0, *(w.end for w in spoken)], [*(w.start for w in spoken), seconds]
     bounds = pairwise([-1, *found, len(words)])
@@ -132,13 +132,15 @@ def common_runs(left: Sequence[str], right: Sequence[str], size: int) -> list[tu
 
 
 def _align_piece(
-    scores: np.ndarray,
+    log_probs: np.ndarray,
+    scale: float,
     words: list[TextWord],
     lang: Lang,
     frame_seconds: float,
     config: AlignConfig,
 ) -> tuple[dict[int, Span], np.ndarray]:
     """The words found, by their places in `words`, and which frames are in a gap."""
+    scores = scale * log_probs
     # Two further tokens. A gap's is as good as the blank in a pause, so it can last for hours.
     silence = scores[:, [0, lang.separator]].max(axis=1)
     # Speech costs by the tokens that the network begins, since models differ in how they hold them.
@@ -163,6 +165,7 @@ def _align_piece(
     )
     names = [*(word.word for word in words), ""]
     spans = word_spans(path, [names[number - 1] for number in path.words], lang)
+    spans = with_posteriors(spans, path, log_probs, scored=True)
     found = {
         number - 1: span._replace(written=words[number - 1].written)
         for number, span in zip(path.words, spans, strict=True)

@@ -12,6 +12,8 @@ class Phone:
     phone: str
     start: Seconds
     end: Seconds
+    # From alignment: the network's probability of this phone against all others, from 0 to 1.
+    score: float | None = None
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,9 @@ class Transcript:
     """The words of one utterance.
 
     `text` is the words with spaces between them. Each of `words` has its `word`, `start`, `end`,
-    `confidence` and `phones`, and each phone its `phone`, `start` and `end`. Those times and
-    `duration` are seconds, or None from a `Decoder` that was given no `frame_seconds`.
+    `confidence` and `phones`, and each phone its `phone`, `start`, `end` and, after alignment,
+    `score`. Those times and `duration` are seconds, or None from a `Decoder` that was given no
+    `frame_seconds`.
     """
 
     words: tuple[Word, ...]

@@ -1,16 +1,27 @@
 """From a path of tokens, one a frame, to the frames and times of its words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from snowfall_like.decoding.boundaries import around_pauses, between_spikes
 from snowfall_like.decoding.decode_config import AlignConfig
 from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.transcript import Phone, Word
 from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.open_vocabulary import SPELT, spelt_word
+
+_SHORTEST_SECONDS = 0.005
+
+
+class Heard(NamedTuple):
+    """What is known of the audio: its length, and perhaps its `boundaries.bands`."""
+
+    seconds: float
+    sound: np.ndarray | None = None
 
 
 class Span(NamedTuple):
@@ -22,6 +33,9 @@ class Span(NamedTuple):
     end: int
     confidence: float | None = None
     written: str | None = None
+    # From `with_posteriors`: each token's first and end frame, counted from `start`, and its score.
+    spikes: tuple[tuple[float, float], ...] = ()
+    scores: tuple[float | None, ...] = ()
 
     @property
     def start(self) -> int:
@@ -59,24 +73,81 @@ def onset_times(frames: ArrayLike, frame_seconds: float, config: AlignConfig) ->
     return (seconds - np.minimum(config.onset_lag_seconds, seconds / 2)).round(3)
 
 
+def with_posteriors(
+    spans: Sequence[Span], path: BestPath, log_probs: np.ndarray, scored: bool = False
+) -> list[Span]:
+    """Move each token towards the neighbouring frame that holds some of its probability.
+
+    If `scored`, a token also gets its share of all but the blank's probability, on the best of its
+    frames. One that (T, V) `log_probs` has no column for fits any sound, and gets neither.
+    """
+    firsts = np.array([onset for span in spans for onset in span.onsets], int)
+    stops = np.flatnonzero(np.append(path.onsets | (path.tokens == 0), True))
+    ends = stops[stops.searchsorted(firsts, "right")]
+    known = path.tokens[firsts] < log_probs.shape[1]
+    tokens = np.where(known, path.tokens[firsts], 0)
+
+    def share(frames: np.ndarray) -> np.ndarray:
+        rows = log_probs[frames.clip(0, len(log_probs) - 1)]
+        relative = np.exp(rows[np.arange(len(rows)), tokens] - rows.max(axis=1))
+        return relative * (known & (frames >= 0) & (frames < len(log_probs)))
+
+    before, own, after = share(firsts - 1), share(firsts), share(ends)
+    shifts = (after - before) / (before + own + after + 1e-6)
+    starts = np.repeat([span.start for span in spans], [len(span.onsets) for span in spans])
+    spikes = map(tuple, (np.stack([firsts, ends], 1) + (shifts - starts)[:, None]).tolist())
+
+    def score(token: int, first: int, end: int) -> float | None:
+        rivals = np.logaddexp.reduce(log_probs[first:end, 1:], axis=1)
+        return float(np.exp((log_probs[first:end, token] - rivals).max())) if token else None
+
+    scores = map(score, tokens, firsts, ends) if scored else iter(())
+    return [
+        span._replace(
+            spikes=tuple(islice(spikes, len(span.onsets))),
+            scores=tuple(islice(scores, len(span.onsets))),
+        )
+        for span in spans
+    ]
+
+
 def timed_words(
     spans: Sequence[Span],
     token_names: Sequence[str],
     frame_seconds: float,
-    limit: float,
+    heard: Heard,
     config: AlignConfig,
 ) -> tuple[Word, ...]:
-    """Words that do not overlap and end by `limit` seconds. A word's phones fill it."""
-    # Each word's onsets, and then its end.
-    frames = [frame for span in spans for frame in (*span.onsets, span.end)]
-    times = np.append(onset_times(frames, frame_seconds, config), limit)
-    ends = np.cumsum([len(span.onsets) + 1 for span in spans], dtype=int) - 1
-    times[ends] = np.minimum(times[ends] + config.hold_seconds, times[ends + 1]).round(3)
-    words, seconds, first = [], times.tolist(), 0
-    for span, end in zip(spans, ends.tolist(), strict=True):
+    """Words that do not overlap and lie within the audio. A word's phones fill it."""
+    if not spans:
+        return ()
+    frames = np.array([(s.start + a, s.start + b) for s in spans for a, b in _spikes(s)])
+    lasts = np.cumsum([len(span.onsets) for span in spans]) - 1
+    firsts = np.append(0, lasts[:-1] + 1)
+    starts = onset_times(frames[:, 0], frame_seconds, config)
+    ends = onset_times(frames[lasts, 1], frame_seconds, config) + config.hold_seconds
+    ends = np.minimum(ends, np.append(starts[firsts[1:]], heard.seconds))
+    if heard.sound is not None and len(heard.sound):
+        spikes = frames * frame_seconds
+        joins = between_spikes(spikes, heard.sound, config.onset_lag_seconds)
+        gaps = np.append(0, spikes[lasts, 1]), np.append(spikes[firsts, 0], heard.seconds)
+        rough = np.append(0, ends), np.append(starts[firsts], heard.seconds)
+        edges = around_pauses(np.stack(gaps, 1), np.stack(rough, 1), joins[lasts[:-1]], heard.sound)
+        starts[1:], starts[firsts], ends = joins, edges[:-1, 1], edges[1:, 0]
+
+    # Each word's phones' starts, and then its end. Every phone keeps a little time.
+    times = np.insert(starts, lasts + 1, ends)
+    least = _SHORTEST_SECONDS * np.insert(np.arange(len(starts)), lasts + 1, lasts + 1)
+    latest = max(heard.seconds - least[-1], 0)
+    times = np.maximum.accumulate((times - least).clip(0, latest)) + least
+    words, seconds = [], iter(np.minimum(times, heard.seconds).round(3).tolist())
+    for span in spans:
+        own = list(islice(seconds, len(span.tokens) + 1))
         names = [token_names[token] for token in span.tokens]
-        phones = tuple(map(Phone, names, seconds[first:end], seconds[first + 1 : end + 1]))
-        edges = seconds[first], seconds[end]
-        words.append(Word(span.word, *edges, span.confidence, phones, span.written))
-        first = end + 1
+        phones = tuple(map(Phone, names, own, own[1:], span.scores or [None] * len(names)))
+        words.append(Word(span.word, own[0], own[-1], span.confidence, phones, span.written))
     return tuple(words)
+
+
+def _spikes(span: Span) -> Iterable[tuple[float, float]]:
+    return span.spikes or pairwise(frame - span.start for frame in (*span.onsets, span.end))

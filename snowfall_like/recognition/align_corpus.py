@@ -5,11 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.data.front_end import Waveform
 from snowfall_like.data.prepared import SUMMARY_FILE, PreparedSet
 from snowfall_like.data.sources import read_source
 from snowfall_like.data.utterance import LeftOut, Segment, Utterance
+from snowfall_like.decoding.boundaries import FILTERBANK, bands
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.recognition.model_scores import model_scores
+from snowfall_like.decoding.word_times import Heard
+from snowfall_like.recognition.model_scores import Scored, model_scores
 from snowfall_like.recognition.recognizer import Recognizer
 
 Job = tuple[str, Callable[[], Transcript]]
@@ -25,11 +28,17 @@ def alignment_jobs(recognizer: Recognizer, source: Path, encoding: str) -> Itera
             for segment in utterance.segments:
                 yield segment.id, partial(_align_segment, recognizer, utterance, segment)
         return
-    for name, scores, seconds, text in model_scores(recognizer.scorer, PreparedSet(source)):
-        yield (
-            name,
-            partial(recognizer.decoder.align_blocks, [scores], text, partial(float, seconds)),
-        )
+    for scored in model_scores(recognizer.scorer, PreparedSet(source)):
+        yield scored.id, partial(_align_scored, recognizer, scored)
+
+
+def _align_scored(recognizer: Recognizer, scored: Scored) -> Transcript:
+    front_end, frames = recognizer.scorer.front_end, scored.features
+    assert frames is not None
+    if front_end == Waveform():
+        front_end, frames = FILTERBANK, FILTERBANK(frames[:, 0])
+    heard = Heard(scored.seconds, bands(frames) if front_end == FILTERBANK else None)
+    return recognizer.decoder.align_blocks([scored.log_probs], scored.text, lambda: heard)
 
 
 def _align_segment(recognizer: Recognizer, utterance: Utterance, segment: Segment) -> Transcript:

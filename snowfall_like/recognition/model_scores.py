@@ -25,6 +25,7 @@ class Scored(NamedTuple):
     log_probs: np.ndarray  # (T, V)
     seconds: float = 0.0  # 0 if not known
     text: str = ""
+    features: np.ndarray | None = None  # what the network read
 
 
 def model_scores(
@@ -37,12 +38,15 @@ def model_scores(
         scorer.model.cache = scorer.model.open_cache(prepared.folder / ENCODER_CACHE, writes)
     batches = evaluation_batches(prepared, speakers=speakers, perturbed=False, front_end=front_end)
     for batch in batches:
-        cuts = zip(batch.features.numpy(), batch.lengths.tolist(), strict=True)
-        outputs = scorer.batch([features[:length] for features, length in cuts])
-        for scores, supervisions in zip(outputs, batch.supervisions, strict=True):
+        padded = zip(batch.features.numpy(), batch.lengths.tolist(), strict=True)
+        cuts = [features[:length] for features, length in padded]
+        for cut, scores, supervisions in zip(
+            cuts, scorer.batch(cuts), batch.supervisions, strict=True
+        ):
             for part in supervisions:
                 rows = scores[part.start // rate :][: part.length // rate]
-                yield Scored(part.id, rows, part.length * front_end.hop_seconds, part.text)
+                own = cut[part.start // rate * rate :][: part.length]
+                yield Scored(part.id, rows, part.length * front_end.hop_seconds, part.text, own)
 
 
 class SavedScores:

@@ -70,7 +70,10 @@ def json_line(transcript: Transcript, aligned: bool = False, **identity: Any) ->
         if word.confidence is not None:
             entry["confidence"] = round(word.confidence, 4)
         if aligned:
-            entry["phones"] = [vars(phone) for phone in word.phones]
+            entry["phones"] = [
+                vars(phone) | {"score": phone.score and round(phone.score, 4)}
+                for phone in word.phones
+            ]
         words.append(entry)
     content = {
         "format_version": FORMAT_VERSION,
@@ -93,7 +96,9 @@ def ctm(transcript: Transcript, name: str, phones: bool = False) -> str:
     name = "_".join(name.split())
     rows = [(word.start, word.end, word.word, word.confidence) for word in transcript.words]
     if phones:
-        rows = [(p.start, p.end, p.phone, None) for word in transcript.words for p in word.phones]
+        rows = [
+            (p.start, p.end, p.phone, p.score) for word in transcript.words for p in word.phones
+        ]
     return "".join(
         f"{name} 1 {start:.3f} {end - start:.3f} {label}"
         + ("\n" if confidence is None else f" {confidence:.4f}\n")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import tee, zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ from snowfall_like.base.device import choose_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE, audio_blocks, mix_down, resample
+from snowfall_like.data.front_end import FrontEnd
+from snowfall_like.decoding.boundaries import FILTERBANK, bands
 from snowfall_like.decoding.decode_config import DECODER_KEYS, AudioConfig, check_keys, take
 from snowfall_like.decoding.decoder import Decoder, warn_of_partial
 from snowfall_like.decoding.frame_scores import as_array
 from snowfall_like.decoding.transcript import Transcript
+from snowfall_like.decoding.word_times import Heard
 from snowfall_like.recognition.audio_scores import AudioScorer
 from snowfall_like.recognition.model_folder import Experiment, check_lang
 
@@ -77,9 +81,10 @@ class Recognizer:
 
         Without `confidence` the words have none, which saves a second search.
         """
-        blocks = _Counted(_blocks(audio, sample_rate))
-        sentences = self.decoder.sentences(self._scores(blocks))
-        transcript = self.decoder.transcribe(sentences, blocks.seconds, confidence)
+        listener = _Listener(self.scorer.front_end)
+        scores = self.scorer.windowed(listener.features(_blocks(audio, sample_rate)))
+        sentences = self.decoder.sentences(scores)
+        transcript = self.decoder.transcribe(sentences, listener.heard, confidence)
         if not transcript.complete:
             warn_of_partial([audio if isinstance(audio, str | os.PathLike) else "the audio"])
         return transcript
@@ -97,35 +102,50 @@ class Recognizer:
                 "this model reads whole utterances and cannot stream; leave out --stream, or "
                 "train one with model.options.causal=true"
             )
-        blocks = _Counted(_samples(chunk) for chunk in chunks)
-        scores = self.scorer.streamed(self.scorer.front_end.stream(blocks))
-        yield from self.decoder.stream(scores, blocks.seconds, confidence)
+        listener = _Listener(self.scorer.front_end, keeps_sound=False)  # a stream may never end
+        scores = self.scorer.streamed(listener.features(map(_samples, chunks)))
+        yield from self.decoder.stream(scores, listener.heard, confidence)
 
     def align(self, audio: Audio, text: str, sample_rate: int = SAMPLE_RATE) -> Transcript:
         """The times of the words of `text` and their phones. InputError if they do not fit."""
         return self._align_samples(_blocks(audio, sample_rate), text)
 
     def _align_samples(self, samples: Iterable[np.ndarray], text: str) -> Transcript:
-        blocks = _Counted(samples)
-        return self.decoder.align_blocks(self._scores(blocks), text, blocks.seconds)
-
-    def _scores(self, samples: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        return self.scorer.windowed(self.scorer.front_end.stream(samples))
+        listener = _Listener(self.scorer.front_end)
+        scores = self.scorer.windowed(listener.features(samples))
+        return self.decoder.align_blocks(scores, text, listener.heard)
 
 
-class _Counted:
-    """Blocks of samples, and how long those that have passed are."""
+class _Listener:
+    """Passes samples on to a front end, and keeps what the words' times need of them."""
 
-    def __init__(self, blocks: Iterable[np.ndarray]) -> None:
-        self._blocks, self._samples = blocks, 0
+    def __init__(self, front_end: FrontEnd, keeps_sound: bool = True) -> None:
+        self._front_end, self._keeps_sound = front_end, keeps_sound
+        self._samples = 0
+        self._sound: list[np.ndarray] = []
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        for block in self._blocks:
-            self._samples += len(block)
-            yield block
+    def features(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        blocks = map(self._count, blocks)
+        if not self._keeps_sound:
+            return self._front_end.stream(blocks)
+        if self._front_end == FILTERBANK:
+            return map(self._keep, FILTERBANK.stream(blocks))
+        blocks, copies = tee(blocks)
+        # The filterbank gives a piece for each block, and one more at the end.
+        in_step = zip_longest(blocks, map(self._keep, FILTERBANK.stream(copies)))
+        return self._front_end.stream(block for block, _ in in_step if block is not None)
 
-    def seconds(self) -> float:
-        return self._samples / SAMPLE_RATE
+    def heard(self) -> Heard:
+        sound = np.concatenate(self._sound) if self._sound else None
+        return Heard(self._samples / SAMPLE_RATE, sound)
+
+    def _count(self, block: np.ndarray) -> np.ndarray:
+        self._samples += len(block)
+        return block
+
+    def _keep(self, frames: np.ndarray) -> np.ndarray:
+        self._sound.append(bands(frames))
+        return frames
 
 
 def _blocks(audio: Audio, sample_rate: int) -> Iterator[np.ndarray]:
