@@ -31,7 +31,7 @@ def command(
     """
     from snowfall_like.training.acoustic import TrainConfig, train_acoustic_model
 
-    train_acoustic_model(TrainConfig.read(config, overrides), train, valid, lang, out, init)
+    train_acoustic_model(TrainConfig.read(config, overrides, train), train, valid, lang, out, init)
 
 
 @click.command()

@@ -13,7 +13,7 @@ from snowfall_like.data.front_end import LOG_FLOOR, Fbank, FrontEnd, Waveform
 
 _NATS_PER_DB = math.log(10) / 10
 _EQUALIZER_KNOTS = 5
-_NEED_MEL_BINS = ("equalizer_db", "frequency_warp")
+_NEED_MEL_BINS = ("equalizer_db", "frequency_warp", "margin_seconds")
 _NEED_FRAMES = ("frequency_masks", "time_masks_per_second", "time_warp_frames", "time_stretch")
 # numba has no float16, so the kernel looks its bits up.
 with np.errstate(invalid="ignore"):
@@ -36,15 +36,16 @@ def augment(
     front_end: FrontEnd,
     config: DataConfig,
     rng: np.random.Generator,
-) -> list[Supervision]:
-    """Fill `out` (T', dim) float32 from `clean` (T, dim); return the moved supervisions.
+) -> tuple[list[Supervision], np.ndarray | slice]:
+    """Fill `out` (T', dim) float32 from `clean` (T, dim).
 
+    Returns the moved supervisions, and the index of the clean frames that `out` shows.
     T' differs from T when the cut is stretched. `config` is what `applicable` gives.
     """
     if isinstance(front_end, Waveform):
         gain = 10 ** (rng.uniform(-config.gain_db, config.gain_db) / 20)
         np.multiply(clean, gain, out=out, dtype=np.float32)
-        return supervisions
+        return supervisions, slice(None)
     frames = _source_frames(len(clean), len(out), config.time_warp_frames, rng)
     if isinstance(front_end, Fbank):
         bins = _source_bins(
@@ -61,7 +62,7 @@ def augment(
         span = (supervision.start, supervision.start + supervision.length)
         start, end = frames.searchsorted(span).tolist()
         moved.append(supervision._replace(start=start, length=end - start))
-    return moved
+    return moved, frames
 
 
 def _source_frames(stored: int, wanted: int, warp: int, rng: np.random.Generator) -> np.ndarray:

@@ -39,8 +39,12 @@ class DataConfig(Settings):
     frequency_warp: _UpToHalf = 0.0
     time_stretch: _UpToHalf = 0.0
 
+    # These hide where a cut begins and ends: background at its ends, and short cuts in one row.
+    margin_seconds: NonNegative = 0.0
+    join_seconds: NonNegative = 0.0
+
     def without_augmentation(self) -> "DataConfig":
         masks = "frequency_masks", "time_masks_per_second", "time_warp_frames"
         changes = "gain_db", "equalizer_db", "frequency_warp", "time_stretch"
-        off: dict[str, Any] = dict.fromkeys((*masks, *changes), 0)
+        off: dict[str, Any] = dict.fromkeys((*masks, *changes, "margin_seconds", "join_seconds"), 0)
         return replace(self, **off)

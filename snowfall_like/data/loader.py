@@ -3,8 +3,9 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -12,8 +13,9 @@ import torch
 from snowfall_like.data.batch import Batch, Supervision
 from snowfall_like.data.buckets import BatchPlan, Permutation
 from snowfall_like.data.data_config import DataConfig
-from snowfall_like.data.front_end import FrontEnd
-from snowfall_like.data.prepared import Example, PreparedSet
+from snowfall_like.data.front_end import Fbank, FrontEnd
+from snowfall_like.data.pauses import find_pauses, with_margins
+from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.workers import prefetched
 
 __all__ = ["DataConfig", "count_training_batches", "evaluation_batches", "training_batches"]
@@ -48,8 +50,9 @@ def training_batches(
     """
     from snowfall_like.data.augment import applicable, augment  # decoding need not wait for numba
 
-    maker = _BatchMaker(prepared, config, front_end or prepared.front_end, pin_memory)
-    plan, fitted = maker.plan, applicable(config, maker.front_end)
+    front_end = front_end or prepared.front_end
+    maker = _BatchMaker(prepared, config, front_end, pin_memory)
+    plan, fitted, hop = maker.plan, applicable(config, front_end), front_end.hop_seconds
     _note_unapplied(config, fitted)
     order = Permutation(len(plan), seed, epoch)
 
@@ -57,20 +60,29 @@ def training_batches(
         turn = step * world_size + rank
         number = order[turn % len(plan)]
         records = plan.records(number, shuffle_keys=(seed, epoch))
-        examples = [prepared.example(record, maker.front_end) for record in records]
+        examples = [prepared.example(record, front_end) for record in records]
         rng = np.random.default_rng([seed % 2**64, epoch, turn])
+        if margin := round(fitted.margin_seconds / hop):
+            examples = [with_margins(example, margin, rng) for example in examples]
         # One tempo for the whole batch, so that stretching adds no padding.
         change = rng.uniform(-fitted.time_stretch, fitted.time_stretch)
-        lengths = [max(1, round(len(example.frames) * (1 + change))) for example in examples]
+        sizes = [max(1, round(len(example.frames) * (1 + change))) for example in examples]
+        rows = _rows(sizes, round(fitted.join_seconds / hop), rng)
+        lengths = [sum(sizes[n] for n in row) for row in rows]
         # A bucket's batches have two widths, for the faster tempos and for the slower.
         features = maker.allocate(number, lengths, 1 + fitted.time_stretch * (change > 0))
-        supervisions = [
-            augment(
-                example.frames, example.supervisions, row[:length], maker.front_end, fitted, rng
-            )
-            for example, length, row in zip(examples, lengths, features.numpy(), strict=True)
-        ]
-        return _batch(features, lengths, examples, supervisions)
+        pauses = torch.zeros(features.shape[:2], dtype=torch.bool, device="cpu")
+        supervisions: list[list[Supervision]] = [[] for _ in rows]
+        for r, row in enumerate(rows):
+            for n, start in zip(row, accumulate((sizes[n] for n in row), initial=0), strict=False):
+                _, clean, own = examples[n]
+                place = r, slice(start, start + sizes[n])
+                own, shown = augment(clean, own, features.numpy()[place], front_end, fitted, rng)
+                supervisions[r] += [s._replace(start=s.start + start) for s in own]
+                if isinstance(front_end, Fbank):
+                    pauses.numpy()[place] = find_pauses(clean, hop)[shown]
+        ids = ["+".join(examples[n].cut_id for n in row) for row in rows]
+        return _batch(features, lengths, ids, supervisions, pauses=pauses)
 
     yield from maker.run(make, range(skip, -(-len(plan) // world_size)))
 
@@ -109,7 +121,8 @@ def evaluation_batches(
         features = maker.allocate(number, lengths)
         for example, row in zip(examples, features.numpy(), strict=True):
             row[: len(example.frames)] = example.frames
-        return _batch(features, lengths, examples, [wanted(e.supervisions) for e in examples])
+        ids = [example.cut_id for example in examples]
+        return _batch(features, lengths, ids, [wanted(e.supervisions) for e in examples])
 
     yield from maker.run(make, range(rank, len(maker.plan), world_size))
 
@@ -156,17 +169,30 @@ def _plan(prepared: PreparedSet, config: DataConfig) -> BatchPlan:
     return BatchPlan(prepared, batch_frames, config.buckets, config.max_hours)
 
 
+def _rows(sizes: list[int], most: int, rng: np.random.Generator) -> list[list[int]]:
+    """Which cuts stand in each row. In half of the batches several do, up to `most` frames."""
+    count = len(sizes)
+    # A row that lacks a cut is padded, so only numbers that share the cuts out nearly evenly.
+    fitting = [k for k in range(2, min(most // max(sizes), count) + 1) if -count % k <= count / 8]
+    if not fitting or rng.random() < 0.5:
+        return [[n] for n in range(count)]
+    rows = -(-count // rng.choice(fitting))
+    return [rng.permutation(np.arange(row, count, rows)).tolist() for row in range(rows)]
+
+
 def _batch(
     features: torch.Tensor,
     lengths: list[int],
-    examples: Sequence[Example],
+    cut_ids: list[str],
     supervisions: list[list[Supervision]],
+    **more: torch.Tensor,
 ) -> Batch:
     return Batch(
         features=features,
         lengths=torch.from_numpy(np.array(lengths, np.int64)),
-        cut_ids=[example.cut_id for example in examples],
+        cut_ids=cut_ids,
         supervisions=supervisions,
+        **more,
     )
 
 

@@ -31,7 +31,7 @@ class EncoderOptions(Settings):
     subsampling: PositiveInt = 4
     front_channels: NonNegativeInt = 32
     front_blocks: NonNegativeInt = 0
-    normalisation: Literal["mean", "global"] = "mean"
+    normalisation: Literal["mean", "level", "global"] = "mean"
     causal: bool = False
     right_context: NonNegativeInt = 0
     statistics_every: NonNegativeInt = 0  # blocks between two `UtteranceStatistics`; 0 is none
@@ -40,6 +40,9 @@ class EncoderOptions(Settings):
         super().__post_init__()
         if self.right_context and not self.causal:
             raise InputError("right_context is the look-ahead of a causal model; set causal: true")
+        if self.statistics_every and self.causal:
+            message = "statistics_every reads the whole utterance, which a causal model cannot"
+            raise InputError(f"{message}; set statistics_every to 0")
 
     def lookaheads(self) -> list[int]:
         """`right_context` shared evenly among the layers, the first ones taking the remainder."""
@@ -47,9 +50,9 @@ class EncoderOptions(Settings):
         return [each + (index < remainder) for index in range(self.layers)]
 
     def stacked(self, blocks: Iterable[StreamingLayer]) -> Stack:
-        """`blocks` with the statistics between them, which a causal model has to do without."""
+        """`blocks` with the statistics between them."""
         layers: list[StreamingLayer] = []
-        every = 0 if self.causal else self.statistics_every
+        every = self.statistics_every
         for done, block in enumerate(blocks):
             if every and done % every == 0 < done:
                 layers.append(UtteranceStatistics(self.width))
@@ -75,7 +78,9 @@ class AcousticModel(Model):
             self.normaliser = FeatureNormaliser(num_features, "global")
         else:
             self.normaliser = FeatureNormaliser(
-                num_features, "running" if self.causal else "utterance"
+                num_features,
+                "running" if self.causal else "utterance",
+                level_only=options.normalisation == "level",
             )
         shape = num_features, options.width, self.subsampling, options.front_channels
         self.front = Subsampler(*shape, self.causal, options.front_blocks)

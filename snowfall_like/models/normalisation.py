@@ -12,22 +12,29 @@ from snowfall_like.models.streaming import State, StreamingLayer, zero_padded
 PRIOR_FRAMES = 100
 # A channel that is constant in training must not be scaled without bound.
 MIN_DEVIATION = 1e-2
+_NO_LEVEL = -1e4
 
 
 class FeatureNormaliser(StreamingLayer):
     """Subtracts a mean and divides by the training set's deviation. Padded frames become zero.
 
     The mean is the training set's (`global`), the utterance's (`utterance`, which cannot stream)
-    or that of the frames so far (`running`).
+    or that of the frames so far (`running`). With `level_only`, one number for all channels is
+    taken from those frames, as the mean spectrum of a word or two is mostly what was said.
     """
 
     num_states = 2
     mean: Tensor
     std: Tensor
 
-    def __init__(self, num_features: int, kind: Literal["global", "utterance", "running"]) -> None:
+    def __init__(
+        self,
+        num_features: int,
+        kind: Literal["global", "utterance", "running"],
+        level_only: bool = False,
+    ) -> None:
         super().__init__()
-        self.kind = kind
+        self.kind, self.level_only = kind, level_only
         self.register_buffer("mean", torch.zeros(num_features))
         self.register_buffer("std", torch.ones(num_features))
 
@@ -40,7 +47,12 @@ class FeatureNormaliser(StreamingLayer):
             return self.stream_step(inputs, paddings, self.zero_state(inputs.shape[0]))[0]
         inputs = zero_padded(inputs.to(self.std.dtype), paddings)
         frames = (~paddings).to(inputs.dtype).sum(1).clamp(min=1.0)
-        mean = inputs.sum(1, keepdim=True) / frames[:, None, None]
+        if self.level_only:
+            # A mean of powers is set by the speech, and hardly moves with the length of the pauses.
+            levels = (inputs - self.mean).mean(2).masked_fill(paddings, _NO_LEVEL)
+            mean = self.mean + (levels.logsumexp(1) - frames.log())[:, None, None]
+        else:
+            mean = inputs.sum(1, keepdim=True) / frames[:, None, None]
         return zero_padded((inputs - mean) / self.std, paddings)
 
     def zero_state(self, batch_size: int) -> State:
@@ -59,5 +71,7 @@ class FeatureNormaliser(StreamingLayer):
         totals = torch.cat([state[0], scaled.double()], dim=1).cumsum(1)
         counts = torch.cat([state[1], (~paddings).double()[:, :, None]], dim=1).cumsum(1)
         mean = (totals / (counts + PRIOR_FRAMES))[:, 1:].to(scaled.dtype)
+        if self.level_only:
+            mean = (mean * self.std).mean(2, keepdim=True) / self.std
         state = totals[:, -1:].clone(), counts[:, -1:].clone()
         return zero_padded(scaled - mean, paddings), paddings, state

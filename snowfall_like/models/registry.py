@@ -57,6 +57,16 @@ class ModelConfig:
         return replace(self, options=asdict(_built_in_options(self)))
 
 
+def as_built(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored `ModelConfig`, less what a release wrote there and left out of the model."""
+    options = stored.get("options")
+    if stored.get("name") not in MODELS or not (
+        isinstance(options, dict) and options.get("causal")
+    ):
+        return stored
+    return stored | {"options": {k: v for k, v in options.items() if k != "statistics_every"}}
+
+
 def build_model(
     config: ModelConfig,
     num_tokens: int,

@@ -12,16 +12,18 @@ from snowfall_like.models.encoders import sources
 from snowfall_like.models.encoders.pretrained import PretrainedOptions
 from snowfall_like.recipes.recipe_config import read_recipe
 from snowfall_like.training.acoustic import TrainConfig
+from snowfall_like.training.sizing import sized
 from snowfall_like.training.text_lm.task import TextLmConfig
 
 
 def check(path: StrPath, overrides: Sequence[str] = ()) -> None:
-    recipe, settings = read_recipe(path, overrides)
+    recipe, unsized = read_recipe(path, overrides)
+    settings = sized(unsized, 0.0)
     if model := build(TrainConfig, settings, path=path).model:
         model.with_defaults()
         if model.encoder is not None:
             _check_encoder(model.encoder, path)
-    final = merged(settings, recipe.fine_tune or {})
+    final = sized(merged(unsized, recipe.fine_tune or {}), 0.0)
     build(TrainConfig, final, section="recipe.fine_tune", path=path)
     if comparison := recipe.comparison:
         for name, own in comparison.arm_settings(final).items():

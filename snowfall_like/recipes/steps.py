@@ -102,7 +102,7 @@ def train(config: Path, device: str | None, **folders: Path | None) -> Step:
 def _train(config: Path, overrides: list[str], **folders: Any) -> None:
     from snowfall_like.training.acoustic import TrainConfig, train_acoustic_model
 
-    train_acoustic_model(TrainConfig.read(config, overrides), **folders)
+    train_acoustic_model(TrainConfig.read(config, overrides, folders["train"]), **folders)
 
 
 def _on_device(device: str | None) -> list[str]:

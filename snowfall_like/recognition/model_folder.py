@@ -26,7 +26,7 @@ from snowfall_like.decoding.decode_config import overridden, without
 from snowfall_like.lang.lang_dir import Lang, LangDir
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.models.interface import Model
-from snowfall_like.models.registry import ModelConfig, build_model
+from snowfall_like.models.registry import ModelConfig, as_built, build_model
 from snowfall_like.models.tensors import load_weights, to_arrays, to_tensors
 from snowfall_like.recognition.model_files import (
     DECODING,
@@ -63,6 +63,8 @@ def read_description(folder: Path) -> ModelDescription:
     content = read_json(folder / DESCRIPTION, DESCRIPTION_VERSION)
     del content["format_version"]
     content.pop("num_features", None)
+    if isinstance(content.get("model"), dict):
+        content["model"] = as_built(content["model"])
     return build(ModelDescription, content, path=folder / DESCRIPTION)
 
 

@@ -1,6 +1,7 @@
 """The `train` job: from a config, prepared sets and a lang folder to an experiment folder."""
 
 import logging
+import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,7 @@ from snowfall_like.training import loop
 from snowfall_like.training.acoustic_task import AcousticTask, ObjectiveConfig
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
+from snowfall_like.training.sizing import sized
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +50,17 @@ class TrainConfig:
     training: TrainingConfig = field(default_factory=TrainingConfig)
 
     @classmethod
-    def read(cls, path: StrPath | None, overrides: Sequence[str] = ()) -> "TrainConfig":
+    def read(
+        cls, path: StrPath | None, overrides: Sequence[str] = (), train: StrPath | None = None
+    ) -> "TrainConfig":
+        """`by_hours` follows the prepared set `train`. Without one it gives its least."""
         settings = read_settings(path, overrides)
         settings.pop("recipe", None)  # the other stages' settings, in a recipe's config
-        return build(cls, settings, path=path)
+        config = build(cls, sized(settings, 0.0), path=path)
+        if train is None or "by_hours" not in settings:
+            return config
+        hours = min(PreparedSet(train).hours, config.data.max_hours or math.inf)
+        return build(cls, sized(settings, hours), path=path)
 
 
 def train_acoustic_model(
@@ -124,7 +133,8 @@ def build_task(
     compiler = GraphCompiler(lexicon, transcripts(), lang.topology, lm=lm, lm_ngrams=ngrams)
     criterion = MmiMbrLoss(compiler, config.loss, engine=config.objective.engine)
     origin = "random weights" if init is None else _describe(init)
-    return AcousticTask(model, model_config, criterion, config.objective, lang, initialise, origin)
+    objective = config.objective.starting(from_random_weights=init is None)
+    return AcousticTask(model, model_config, criterion, objective, lang, initialise, origin)
 
 
 def _model_config(given: ModelConfig | None, init: StoredModel | None) -> ModelConfig:

@@ -25,15 +25,18 @@ from snowfall_like.recognition import model_folder as experiment
 from snowfall_like.training.task import BatchLoss, Task
 
 _REHEARSED_FRAMES = 16
+_PAUSE_SHARE = 0.3
 
 
 @dataclass(frozen=True)
 class ObjectiveConfig(Settings):
-    """Which terms apply when. `ctc_warmup`, `mbr_start` and `mbr_ramp` are shares of the run."""
+    """Which terms apply when. Each `Share` is one of the run."""
 
     engine: EngineName = "auto"
     ctc_warmup: Share = 0.1
     ctc_weight: NonNegative = 0.1
+    # For so long, pauses are trained to be blank. By default 0.3 from random weights, else 0.
+    blank_pauses: Share | None = None
     mbr_start: Share = 0.5
     mbr_ramp: Share = 0.1
     lm_ngrams: NonNegativeInt = LM_NGRAMS  # of the lang folder's LM, as in `GraphCompiler`
@@ -41,10 +44,29 @@ class ObjectiveConfig(Settings):
     def is_ctc_only(self, progress: float) -> bool:
         return progress < self.ctc_warmup or self.ctc_warmup == 1
 
+    def starting(self, from_random_weights: bool) -> "ObjectiveConfig":
+        if self.blank_pauses is not None:
+            return self
+        return dataclasses.replace(self, blank_pauses=_PAUSE_SHARE * from_random_weights)
+
     def mbr_scale(self, progress: float) -> float:
         if progress < self.mbr_start or self.mbr_start == 1:
             return 0.0
         return min((progress - self.mbr_start) / self.mbr_ramp, 1.0) if self.mbr_ramp else 1.0
+
+
+def pause_loss(scores: Tensor, pauses: Tensor, subsampling: int) -> Tensor:
+    """The blank's cross-entropy in (N, T, V) `scores`, where the input's (N, T') has `pauses`.
+
+    A sequence loss is content with any alignment. From random weights and with little speech, the
+    easiest is to count tokens off from the utterance's edges while one token fills the rest, and
+    no gradient leads out of that. With the pauses blank, the tokens must lie in the speech.
+    """
+    frames = min(scores.shape[1], pauses.shape[1] // subsampling)
+    silent = pauses[:, : frames * subsampling].reshape(len(pauses), frames, subsampling).all(2)
+    counted = silent & scores[:, :frames].isfinite().all(2)
+    kept = scores[:, :frames].masked_fill(~counted[..., None], 0.0)
+    return -(kept.log_softmax(2)[..., 0] * counted).sum()
 
 
 class AcousticTask(Task):
@@ -85,6 +107,8 @@ class AcousticTask(Task):
             )
             texts = [supervision.text for supervision in supervisions]
             total, main, metrics = self._losses(log_probs, lengths, texts, progress)
+            if progress < (self._objective.blank_pauses or 0) and hasattr(batch, "pauses"):
+                total = total + pause_loss(output.float(), batch.pauses, self.model.subsampling)
         return BatchLoss(
             total,
             main.kept_frames,

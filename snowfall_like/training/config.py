@@ -11,7 +11,7 @@ from snowfall_like.base.settings import NonNegative, Positive, PositiveInt, Sett
 ScheduleName = Literal[
     "none", "warmup", "spec-aug-basic", "spec-aug-double", "linear", "cosine", "hold"
 ]
-DEFAULT_EPOCHS = 20
+DEFAULT_EPOCHS, LOG_STEPS, VALID_STEPS = 20, 50, 1000
 
 
 _Beta = Annotated[float, Ge(0), Lt(1)]
@@ -54,8 +54,9 @@ class TrainingConfig(Settings):
     clip_value: Positive | None = 5.0
     clip_norm: Positive | None = None
     accumulation: PositiveInt = 1  # batches a step, on each rank
-    log_steps: PositiveInt = 50
-    valid_steps: PositiveInt = 1000
+    # Unless these are set: every LOG_STEPS and VALID_STEPS, and after each tenth of the run.
+    log_steps: PositiveInt | None = None
+    valid_steps: PositiveInt | None = None
     checkpoint_steps: PositiveInt = 500
     keep_checkpoints: Annotated[int, Ge(2)] = 3  # one more to fall back on
     average_checkpoints: PositiveInt = 1

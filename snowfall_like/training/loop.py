@@ -31,7 +31,7 @@ from snowfall_like.training.checkpoints import (
     RunState,
     mean_of_checkpoints,
 )
-from snowfall_like.training.config import OptimizerConfig, TrainingConfig
+from snowfall_like.training.config import LOG_STEPS, VALID_STEPS, OptimizerConfig, TrainingConfig
 from snowfall_like.training.gradients import Gradients
 from snowfall_like.training.monitor import Clock, Monitor, Totals
 from snowfall_like.training.optimizer import Optimizer
@@ -158,12 +158,14 @@ class _Run:
         origin = None
         first_seconds, first_progress = state.seconds, self.progress
         self.task.train()
+        tenths = self._tenths()
         while self.progress < 1:
             batches = self._next_batches()
             if origin is None:  # only now have the loader's workers started
                 self.totals, origin = Totals(self.task), clock.now() - state.seconds
             self._step(batches)
-            if state.step % config.valid_steps == 0 and self.progress < 1:
+            is_tenth, tenths = self._tenths() > tenths, self._tenths()
+            if self._is_due(config.valid_steps, VALID_STEPS, is_tenth) and self.progress < 1:
                 self._validate(signals)
             # Ranks must agree on the clock and on stopping, or one would wait for another for good.
             # The slowest clock counts: the others ran on while their ranks waited for it.
@@ -174,7 +176,7 @@ class _Run:
                 pace = (state.seconds - first_seconds) / max(progress - first_progress, 1e-9)
                 self.monitor.advance(state.step, progress, pace * (1 - progress))
             last = stop > 0 or progress >= 1
-            if last or state.step % config.log_steps == 0:
+            if last or self._is_due(config.log_steps, LOG_STEPS, is_tenth):
                 extra = {"lr": self.optimizer.lr, "epoch": state.epoch + 1}
                 self._report("train", self.totals.figures(self.ranks) | extra)
                 self.totals = Totals(self.task)
@@ -184,6 +186,12 @@ class _Run:
                 self._say(f"stopped and saved at step {state.step}; the same command carries on")
                 self.ranks.sum([0])  # torchrun ends every rank as soon as one has left
                 raise SystemExit(128 + int(stop))
+
+    def _tenths(self) -> int:
+        return math.floor(round(10 * self.progress, 9))
+
+    def _is_due(self, every: int | None, usual: int, is_tenth: bool) -> bool:
+        return self.state.step % (every or usual) == 0 or (every is None and is_tenth)
 
     def finish(self) -> dict[str, float]:
         if self.ranks.is_first:

@@ -7,6 +7,7 @@ from typing import Any
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_json, write_json
+from snowfall_like.models.registry import as_built
 
 FORMAT_VERSION = 1
 RECORD, CHECKPOINTS, METRICS, EVENTS = "run.json", "checkpoints", "metrics.jsonl", "tensorboard"
@@ -24,7 +25,10 @@ def claim(
     else:
         stored = read_json(folder / RECORD, FORMAT_VERSION).get("identity")
         if resuming:
-            if changed := changes(stored if isinstance(stored, dict) else {}, identity):
+            stored = stored if isinstance(stored, dict) else {}
+            if isinstance(stored.get("model"), dict):
+                stored["model"] = as_built(stored["model"])
+            if changed := changes(stored, identity):
                 raise InputError(
                     f"holds a run that cannot be resumed with these changes: {'; '.join(changed)}. "
                     "Undo them, choose another --out, or delete this folder to start over",

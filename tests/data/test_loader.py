@@ -34,6 +34,8 @@ EVERYTHING = replace(
     frequency_warp=0.1,
     time_stretch=0.1,
     pad_multiple=16,
+    margin_seconds=0.2,
+    join_seconds=4,
 )
 
 
@@ -59,7 +61,7 @@ def test_an_epoch_holds_each_cut_once_as_stored(prepared, contents):
     assert len(batches) == count_training_batches(prepared, PLAIN)
     for batch in batches:
         assert batch.features[..., 0].numel() <= 600
-        for features, length, name, (supervision,) in zip(*batch, strict=True):
+        for features, length, name, (supervision,) in zip(*[*batch][:4], strict=True):
             np.testing.assert_allclose(features[:length], stored[name].features, atol=0.01)
             assert not features[length:].any()
             assert supervision[2:] == (stored[name].text, 0, length)
@@ -136,7 +138,7 @@ def test_padding_to_the_bucket_leaves_few_shapes_and_the_same_frames(prepared):
 def test_another_front_end_is_computed_from_the_audio(prepared):
     def originals(front_end):
         for batch in evaluation_batches(prepared, PLAIN, front_end=front_end, perturbed=False):
-            for frames, length, name, (supervision,) in zip(*batch, strict=True):
+            for frames, length, name, (supervision,) in zip(*[*batch][:4], strict=True):
                 assert supervision[3:] == (0, length)
                 (path,) = prepared.folder.parent.glob(f"corpus/*/{name}.wav")
                 yield frames[:length].numpy(), soundfile.read(path, dtype="float32")[0]
@@ -225,7 +227,7 @@ class Extreme:
 def augmented(stored, rng, frames=None, supervisions=(), **settings):
     out = np.empty((frames or len(stored), 80), np.float32)
     config = replace(PLAIN, **settings)
-    return out, augment(stored.astype(np.float16), list(supervisions), out, fbank, config, rng)
+    return out, augment(stored.astype(np.float16), list(supervisions), out, fbank, config, rng)[0]
 
 
 def test_gain_equals_amplifying_the_waveform():

@@ -15,7 +15,8 @@ either_direction = pytest.mark.parametrize("causal", [False, True])
 @every_model
 @either_direction
 @pytest.mark.parametrize(
-    "options", [{}, {"front_blocks": 2}, {"subsampling": 3, "front_channels": 0}]
+    "options",
+    [{}, {"front_blocks": 2, "normalisation": "level"}, {"subsampling": 3, "front_channels": 0}],
 )
 @torch.no_grad()
 def test_padding_and_neighbours_never_change_an_output(tiny_model, name, causal, options):
@@ -44,8 +45,18 @@ def test_statistics_read_the_whole_utterance_and_none_of_its_padding(tiny_model,
     alone, _ = model(features[:1, :200], torch.tensor([200]))
     torch.testing.assert_close(log_probs[0, :50], alone[0], rtol=0, atol=2e-5)
     assert log_probs.isfinite().all()
-    plain, causal = (tiny_model(name, statistics_every=n, causal=True) for n in (0, 1))
-    assert plain.state_dict().keys() == causal.state_dict().keys() != model.state_dict().keys()
+    with pytest.raises(InputError, match="set statistics_every to 0"):
+        tiny_model(name, statistics_every=1, causal=True)
+
+
+@either_direction
+@torch.no_grad()
+def test_the_level_is_taken_out_and_the_spectrum_left(tiny_model, causal):
+    normaliser = tiny_model("tdnn", normalisation="level", causal=causal).normaliser
+    features, paddings = torch.randn(1, 20_000, 10), torch.zeros(1, 20_000, dtype=torch.bool)
+    tilt = torch.linspace(-1, 1, 10)
+    plain, changed = (normaliser(x, paddings)[0, -1] for x in (features, features + 3 + tilt))
+    torch.testing.assert_close((changed - plain) * normaliser.std, tilt, rtol=0, atol=0.02)
 
 
 @every_model

@@ -90,6 +90,7 @@ def test_a_layer_streams(name, steps):
         {"right_context": 3, "subsampling": 3},
         {"right_context": 1, "front_blocks": 2},
         {"right_context": 1, "subsampling": 2, "front_channels": 0, "normalisation": "global"},
+        {"normalisation": "level"},
         {"subsampling": 1},
     ],
 )

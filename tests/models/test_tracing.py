@@ -41,7 +41,7 @@ def trace(module, inputs, names, dynamic_axes, opset):
 @torch.no_grad()
 def test_batch_and_length_stay_dynamic(tiny_model, name, options, opset):
     if "front_blocks" in options:
-        options = {**options, "layers": 2, "statistics_every": 1}
+        options = {**options, "layers": 2, "statistics_every": 1, "normalisation": "level"}
     model = tiny_model(name, **{"layers": 1, **options})
     for parameter in model.parameters():  # some start at zero
         parameter += 0.05 * torch.randn_like(parameter)

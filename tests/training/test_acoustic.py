@@ -28,6 +28,7 @@ from snowfall_like.recognition.model_folder import Experiment, StoredModel, writ
 from snowfall_like.recognition.stored_decoding import save_decoding
 from snowfall_like.training.acoustic import TrainConfig, build_task
 from snowfall_like.training.acoustic_task import ObjectiveConfig
+from snowfall_like.training.sizing import sized
 from tests.training.test_ranks import torchrun
 from tests.training.toy import metrics
 
@@ -119,7 +120,7 @@ def test_the_terms_join_in_turn_and_dropped_utterances_are_named(trained):
 def test_a_shipped_config_takes_a_users_change_of_one_setting(inputs, name, change):
     small = "model.options={width: 16, layers: 4}", "loss={search_beam: 4, mbr_weight: 1}"
     recipe, settings = read_recipe(shipped_configs()[name], [change, *small])
-    config = build(TrainConfig, merged(settings, recipe.fine_tune or {}))
+    config = build(TrainConfig, sized(merged(settings, recipe.fine_tune or {}), 0))
     task = build_task(config, PreparedSet(inputs / "train"), LangDir(inputs / "lang"))
     loss = task(first_batch(inputs), 1.0)
     assert loss.total.isfinite() and loss.kept.any() and "mbr" in loss.metrics
@@ -208,6 +209,20 @@ def test_each_model_learns_with_mmi_and_mbr_and_loads_back(inputs, cli, tmp_path
     task.criterion.bigram.logits.data = experiment.bigram
     loss = task(first_batch(inputs), 1.0)
     assert (loss.metrics["mmi"] / loss.count).item() == pytest.approx(last["mmi"], rel=1e-4)
+
+
+def test_a_causal_run_that_was_stored_with_unused_statistics_opens_and_resumes(
+    inputs, cli, tmp_path
+):
+    folders = "--train", inputs / "train", "--valid", inputs / "valid", "--lang", inputs / "lang"
+    command = "train", *folders, "--out", tmp_path, *SMALL, *QUICK, "model.options.causal=true"
+    cli(*command, "training.steps=1")
+    for name in "model.json", "run.json":
+        content = json.loads((tmp_path / name).read_text())
+        content.get("identity", content)["model"]["options"]["statistics_every"] = 1
+        (tmp_path / name).write_text(json.dumps(content))
+    assert Experiment.load(tmp_path).model.causal
+    assert "resuming from step 1" in cli(*command, "training.steps=2").stderr
 
 
 def test_feature_statistics_are_the_training_sets(inputs, trained):

@@ -57,6 +57,12 @@ def test_the_loop_learns_and_logs(tmp_path, name):
     assert curve == pytest.approx({record["step"]: record["error"] for record in valid})
 
 
+def test_a_short_run_has_curves_of_ten_points(tmp_path):
+    run(tmp_path, steps=30)
+    for split in "train", "valid":
+        assert [record["step"] for record in metrics(tmp_path, split)] == [*range(3, 31, 3)]
+
+
 def test_accumulation_gives_the_joined_batchs_mean_gradient(tmp_path):
     step = step_taken(tmp_path, 1.0, [[1, 2], [-3], [4, -5, 6, 7]], accumulation=3)
     torch.testing.assert_close(step, mean_gradient(1.0, [1, 2, 4, 6, 7]))

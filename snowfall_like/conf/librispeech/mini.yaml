@@ -11,6 +11,7 @@ data:
 loss: {boost: 0.2}
 training:
   minutes: 35
+  average_checkpoints: 3
 recipe:
   neural_lm:  # only with --lm-text
     training: {minutes: 9, epochs: 2}
@@ -18,7 +19,7 @@ recipe:
     options: {neural_nbest: 40, neural_batch_tokens: 2048}
   fine_tune:
     loss: {boost: 0}
-    training: {steps: 400}
+    training: {steps: 400, average_checkpoints: 1}
   comparison:
     jobs: 2
     shared: {objective: {lm_ngrams: 0}}

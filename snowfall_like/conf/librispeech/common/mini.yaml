@@ -23,6 +23,7 @@ data:
   equalizer_db: 6
   frequency_warp: 0.1
   time_stretch: 0.1
+  margin_seconds: 0.3
   frequency_mask_bins: 18
   time_mask_frames: 10
 loss:
