@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-_LOSS_JOBS = ("mmi", "mbr", "recipe", "pieces")
-_JOBS = (*_LOSS_JOBS, "search", "step")
+_LOSS_JOBS = ("mmi", "mbr", "recipe", "pieces", "graph")
+_JOBS = (*_LOSS_JOBS, "scaling", "search", "loader", "step")
 _COUNT = click.IntRange(min=1)
 _SEARCH_BATCHES = 16
 
@@ -40,9 +40,10 @@ def command(
     import torch
 
     from snowfall_like.base.device import choose_device
+    from snowfall_like.diagnostics.bench import recipe_run
+    from snowfall_like.diagnostics.bench.loader import loader_rows
     from snowfall_like.diagnostics.bench.loss import LossBench
     from snowfall_like.diagnostics.bench.peers import peer_rows
-    from snowfall_like.diagnostics.bench.search import search_rows
     from snowfall_like.diagnostics.bench.step import step_rows
     from snowfall_like.diagnostics.bench.tables import as_text
     from snowfall_like.diagnostics.bench.workload import generated_workload, recipe_workload
@@ -64,10 +65,16 @@ def command(
         "utterances": bench.utterances,
         "losses": [row for job in _LOSS_JOBS if job in jobs for row in getattr(bench, job)()],
     }
+    if "scaling" in jobs:
+        results["scaling"] = list(bench.scaling())
     if run and "search" in jobs:
-        results["search"] = search_rows(run, _SEARCH_BATCHES * bench.utterances)
+        results["search"] = recipe_run.search_rows(run, _SEARCH_BATCHES * bench.utterances)
     if run and "peers" in jobs:
-        results["peers"] = [peer_rows(run, bench.rounds)]
+        results["peers"] = peer_rows(run, bench.rounds)
+    if "loader" in jobs:
+        results["loader"] = loader_rows(run, sizes["seconds"])
     if run and "step" in jobs:
         results["step"] = step_rows(run, 2 * bench.rounds, device)
+    if run and "recipe" in jobs:
+        results["loss_share"] = recipe_run.loss_shares(run)
     click.echo(json.dumps(results) if as_json else as_text(results))

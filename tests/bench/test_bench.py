@@ -20,12 +20,14 @@ def test_every_job_runs_on_a_recipe(demo_run, cli):
     rows = {(row["job"], row["output"]): row for row in results["losses"]}
     searches = results["search"][0]["searches"]
     assert {"fused", "ctc"} <= set(rows["MMI", "flat"]["seconds"])
-    assert ("the recipe's loss", "peaked") in rows
+    assert ("the recipe's loss", "peaked") in rows and any("4-gram" in job for job, _ in rows)
     if importlib.util.find_spec("k2"):
         assert all(row["least_cosine"] > 0.9 for row in rows.values())
         assert searches["k2"]["wer"] == pytest.approx(searches["fused"]["wer"], abs=1)
     assert searches["kaldi-decoder"]["wer"] == pytest.approx(searches["fused"]["wer"], abs=1)
-    assert as_text(results).count("\n| ---") == 3
+    assert {row["ten_times_the"] for row in results["scaling"]} == {"frames", "batch"}
+    assert 0 < results["loss_share"]["MMI + MBR"] < 1
+    assert as_text(results).count("\n| ---") >= 5
 
 
 def test_generated_workload_needs_no_recipe(cli, monkeypatch):
@@ -37,8 +39,8 @@ def test_generated_workload_needs_no_recipe(cli, monkeypatch):
 
 def test_the_engines_that_race_give_the_same_gradients(cli, monkeypatch, k2):
     monkeypatch.setattr(workload, "_SENTENCE_WORDS", (2, 3))
-    results = json.loads(cli("bench", "--only", "mbr", "--json", *SMALL).stdout)
-    assert len(results["losses"]) == 2 and all(r["least_cosine"] > 0.9 for r in results["losses"])
+    results = json.loads(cli("bench", "--only", "mbr", "--only", "graph", "--json", *SMALL).stdout)
+    assert len(results["losses"]) == 6 and all(r["least_cosine"] > 0.9 for r in results["losses"])
 
 
 def test_peak_memory_sees_an_array_that_is_freed_again():

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 from snowfall_like.diagnostics.bench import peers
-from snowfall_like.diagnostics.bench.peers import TOKENS, compare_decoders
-from snowfall_like.diagnostics.bench.tables import search_table
+from snowfall_like.diagnostics.bench.peers import TOKENS, Utterance, compare_decoders, peer_table
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
-from snowfall_like.recognition.model_scores import Scored
 
 
 @pytest.mark.parametrize("name", peers.CONTENDERS)
@@ -22,8 +20,8 @@ def test_each_decoder_mends_a_doubtful_letter_by_the_lm(name, tmp_path, monkeypa
     columns = [column for letter in "THE|CAT|MAT|DOWN|" for column in (TOKENS.index(letter), 0)]
     scores = np.where(np.eye(len(TOKENS))[columns], 0, -20).astype(np.float32)
     scores[16, [TOKENS.index("M"), TOKENS.index("S")]] = np.log([0.55, 0.45])
-    utterances = [Scored(last, scores, text=f"THE CAT SAT {last}") for last in ("DOWN", "UP")]
+    utterances = {"right": Utterance(scores, text), "wrong": Utterance(scores, [*text[:3], "UP"])}
     results = compare_decoders(tmp_path / "lm.arpa.gz", utterances, 2)
-    found = {title: row["wer"] for title, row in results["searches"].items()}
+    found = {title: row["wer"] for title, row in results["decoders"].items()}
     assert found == {f"{name}, narrow beams": 12.5, f"{name}, default beams": 12.5}
-    assert f"| {name}, default beams" in search_table([results])
+    assert f"| {name}, default beams" in peer_table(results)

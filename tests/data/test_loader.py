@@ -21,6 +21,7 @@ from snowfall_like.data.loader import (
     training_batches,
 )
 from snowfall_like.data.workers import prefetched
+from snowfall_like.diagnostics.bench import loader as bench
 
 fbank = Fbank()
 PLAIN = DataConfig(batch_seconds=6, buckets=6, frequency_masks=0, time_masks_per_second=0)
@@ -120,6 +121,14 @@ def test_workers_run_a_few_items_ahead_pass_errors_on_and_end_with_their_reader(
     assert next(inverses) == 0.5
     with pytest.raises(ZeroDivisionError):
         next(inverses)
+
+
+def test_the_benchmark_times_each_input_with_one_worker_and_with_two(monkeypatch):
+    monkeypatch.setattr(bench, "_GENERATED_UTTERANCES", 2)
+    rows = bench.loader_rows(None, seconds=0.1)
+    assert [row["workers"] for row in rows] == [1, 2] * 3
+    assert len({row["input"] for row in rows}) == 3 and all(row["per_second"] > 0 for row in rows)
+    assert len(bench.loader_table(rows).splitlines()) == 2 + len(rows)
 
 
 def test_padding_to_the_bucket_leaves_few_shapes_and_the_same_frames(prepared):

@@ -8,7 +8,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.models import text_model
-from snowfall_like.models.encoders.hub import import_transformers
 from snowfall_like.models.text_model import PADDING, TextModel, sequence_scores
 
 
@@ -54,12 +53,15 @@ class NeuralLm:
 class _HuggingFaceLm(torch.nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
-        transformers = import_transformers("a neural LM", "neural-lm")
         try:
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                name, trust_remote_code=False
-            )
-            self.network = transformers.AutoModelForCausalLM.from_pretrained(
+            from transformers import AutoModelForCausalLM, AutoTokenizer, is_torch_available
+        except ImportError:
+            raise _no_transformers() from None
+        if not is_torch_available():  # it turns itself off beside a torch that is too old for it
+            raise _no_transformers()
+        try:
+            self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            self.network = AutoModelForCausalLM.from_pretrained(
                 name, trust_remote_code=False, use_safetensors=True
             )
         except (OSError, ValueError, ImportError) as error:
@@ -85,3 +87,9 @@ class _HuggingFaceLm(torch.nn.Module):
         inputs = ids[:, :-1]
         output = self.network(inputs.clamp(min=0), attention_mask=inputs >= 0, use_cache=False)
         return sequence_scores(output.logits, ids[:, 1:])
+
+
+def _no_transformers() -> InputError:
+    bound = " 'transformers<4.40'" if torch.__version__ < "2" else ""
+    command = f"pip install 'snowfall-like[neural-lm]'{bound}"
+    return InputError(f"a neural LM needs a transformers that fits this torch; run `{command}`")

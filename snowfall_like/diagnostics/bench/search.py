@@ -1,99 +1,89 @@
-"""The fused best-path search against k2's and Kaldi's, and the one way to race decoders."""
+"""The fused best-path search against k2's and Kaldi's, on one graph and one set of beams."""
 
 import importlib.util
 import logging
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from snowfall_like.data.prepared import PreparedSet
+from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.search import Search, k2_search
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.threads import map_threads
-from snowfall_like.recognition.model_folder import Experiment
-from snowfall_like.recognition.model_scores import Scored, model_scores
-from snowfall_like.recognition.recognizer import Recognizer
+from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.scoring.wer import score
 
 logger = logging.getLogger(__name__)
 
 Run = Callable[[Sequence[np.ndarray]], list[list[int]]]  # a batch of scores to word ids
-Decode = Callable[[Sequence[np.ndarray]], list[list[str]]]  # to the words themselves
-_BATCH_UTTERANCES = 16
 
 
-def race(
-    decoders: Mapping[str, Decode], utterances: Sequence[Scored], rounds: int = 1
+def compare_searches(
+    lang: Lang,
+    log_probs: Sequence[np.ndarray],
+    references: Sequence[Sequence[str]],
+    config: SearchConfig,
+    *,
+    threads: int = 1,
+    batch_size: int = 16,
 ) -> dict[str, Any]:
-    """Each decoder's `seconds`, `cpu_seconds` and `wer`. Loading and compiling are not timed.
+    """Decode each (T, V) of `log_probs` with every search that is installed.
 
-    They take turns batch by batch, so that they share any drift in the machine's speed. A batch
-    counts with the least time of its `rounds`.
+    The searches take turns batch by batch, so that they share any drift in the machine's speed.
+    Converting the graph and compiling are not timed. kaldi-decoder can use only one thread.
+
+    Under "searches", each has its `seconds`, `cpu_seconds`, `wer`, `time_over_fused`, and how many
+    utterances have the `same_words` as with the fused search.
     """
-    words: dict[str, list[list[str]]] = {name: [] for name in decoders}
-    seconds = {name: np.zeros(2) for name in decoders}
-    for decode in decoders.values():
-        decode([utterances[0].log_probs])
-    for first in range(0, len(utterances), _BATCH_UTTERANCES):
-        batch = [each.log_probs for each in utterances[first : first + _BATCH_UTTERANCES]]
-        for name, decode in decoders.items():
-            spent = []
-            for _ in range(rounds):
-                wall, cpu = time.perf_counter(), time.process_time()
-                found = decode(batch)
-                spent.append((time.perf_counter() - wall, time.process_time() - cpu))
-            words[name] += found
-            seconds[name] += np.min(spent, axis=0)
-    spoken = {each.id: each.text.split() for each in utterances}
-    return {
-        "utterances": len(utterances),
-        "audio_seconds": sum(each.seconds for each in utterances),
-        "threads": torch.get_num_threads(),
-        "searches": {
-            name: {
-                "seconds": wall,
-                "cpu_seconds": cpu,
-                "wer": score(spoken, dict(zip(spoken, words[name], strict=True))).wer,
-            }
-            for name, (wall, cpu) in seconds.items()
-        },
-    }
-
-
-def search_rows(run: Path, utterances: int) -> list[dict[str, Any]]:
-    """Evenly spaced held-out utterances, on one thread and on all, at the model's own settings.
-
-    Every search that is installed gets the same graph and beams. Kaldi's can use only one thread.
-    """
-    experiment = Experiment.load(run / "exp")
-    folder = run / "data" / "dev"
-    prepared = PreparedSet(folder if folder.is_dir() else run / "data" / "valid")
-    names = [name for name, _, _ in prepared.supervisions(perturbed=False)]
-    chosen = set(names[:: max(len(names) // utterances, 1)])
-    recognizer = Recognizer.of(experiment, experiment.settings({}), torch.device("cpu"))
-    lang, stored = recognizer.decoder.lang, recognizer.decoder.config
-    config = stored.steered_by(stored.trial("best-path").weights)
-    scored = [each for each in model_scores(recognizer.scorer, prepared) if each.id in chosen]
-
-    def spelt_out(search: Run) -> Decode:
-        return lambda batch: [[lang.words[word] for word in ids] for ids in search(batch)]
-
-    searches, rows = {}, []
+    if not log_probs or len(log_probs) != len(references):
+        counts = f"{len(log_probs)} utterances and {len(references)} references"
+        raise InputError(f"there are {counts}; give as many of each, and at least one")
+    graph, searches = lang.search_graph(), {}
     for name, (module, make) in _SEARCHES.items():
         if importlib.util.find_spec(module) is None:
             logger.info("%s is not installed, so it is left out", name)
         else:
-            searches[name] = spelt_out(make(lang.search_graph(), config))
-    for threads in sorted({1, torch.get_num_threads()}):  # the last leaves torch's as they were
-        torch.set_num_threads(threads)
-        rows.append(race(searches, scored) | {"graph_arcs": lang.search_graph().num_arcs})
-    return rows
+            searches[name] = make(graph, config)
+    words: dict[str, list[list[int]]] = {name: [] for name in searches}
+    seconds, cpu_seconds = dict.fromkeys(searches, 0.0), dict.fromkeys(searches, 0.0)
+    usual_threads = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        for first in range(0, len(log_probs), batch_size):
+            batch = log_probs[first : first + batch_size]
+            for name, search in searches.items():
+                if first == 0:
+                    search(batch[:1])
+                wall, cpu = time.perf_counter(), time.process_time()
+                words[name] += search(batch)
+                seconds[name] += time.perf_counter() - wall
+                cpu_seconds[name] += time.process_time() - cpu
+    finally:
+        torch.set_num_threads(usual_threads)
+
+    refs = {str(index): list(reference) for index, reference in enumerate(references)}
+    results = {}
+    for name, found in words.items():
+        hyps = {str(index): [lang.words[word] for word in ids] for index, ids in enumerate(found)}
+        results[name] = {
+            "seconds": seconds[name],
+            "cpu_seconds": cpu_seconds[name],
+            "time_over_fused": seconds[name] / seconds["fused"],
+            "wer": score(refs, hyps).wer,
+            "same_words": sum(a == b for a, b in zip(found, words["fused"], strict=True)),
+        }
+    return {
+        "utterances": len(log_probs),
+        "frames": sum(map(len, log_probs)),
+        "threads": threads,
+        "graph_arcs": graph.num_arcs,
+        "searches": results,
+    }
 
 
 def _fused(graph: Graph, config: SearchConfig) -> Run:

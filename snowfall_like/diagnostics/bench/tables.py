@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from snowfall_like.diagnostics.bench.loader import loader_table
+from snowfall_like.diagnostics.bench.peers import peer_table
 from snowfall_like.diagnostics.bench.step import step_table
 from snowfall_like.scoring.markdown import markdown_table
 
@@ -30,16 +32,30 @@ def _losses(rows: list[dict[str, Any]]) -> str:
     return markdown_table(header.split("|"), cells)
 
 
-def search_table(races: list[dict[str, Any]]) -> str:
-    cells = []
-    for race in races:
-        first = next(iter(race["searches"].values()))["seconds"]
-        for name, row in race["searches"].items():
-            figures = row["seconds"], row["cpu_seconds"], row["seconds"] / first, row["wer"]
-            sizes = race["threads"], race["utterances"], round(race["audio_seconds"])
-            cells.append([name, *sizes, *(f"{figure:.2f}" for figure in figures)])
-    header = "Search|Threads|Utterances|Speech, s|Seconds|CPU seconds|/ first|WER"
-    return markdown_table(header.split("|"), cells)
+def _scaling(rows: list[dict[str, Any]]) -> str:
+    cells = [
+        [
+            *(row[name] for name in ("job", "output", "ten_times_the")),
+            *(_number(row[name], ".1f") for name in ("time_ratio", "memory_ratio")),
+        ]
+        for row in rows
+    ]
+    return markdown_table(["Job", "Output", "Ten times the", "Time ratio", "Memory ratio"], cells)
+
+
+def _searches(runs: list[dict[str, Any]]) -> str:
+    cells = [
+        [name, run["threads"], run["utterances"]]
+        + [_number(row[key], ".2f") for key in ("seconds", "time_over_fused", "wer")]
+        for run in runs
+        for name, row in run["searches"].items()
+    ]
+    return markdown_table(["Search", "Threads", "Utterances", "Seconds", "/ fused", "WER"], cells)
+
+
+def _shares(shares: dict[str, float]) -> str:
+    cells = [[phase, f"{share:.1%}"] for phase, share in shares.items()]
+    return markdown_table(["Phase", "The loss's share of a step"], cells)
 
 
 def _number(value: float | None, layout: str, unit: float = 1) -> str:
@@ -48,7 +64,10 @@ def _number(value: float | None, layout: str, unit: float = 1) -> str:
 
 _TABLES: dict[str, Any] = {
     "losses": _losses,
-    "search": search_table,
-    "peers": search_table,
+    "scaling": _scaling,
+    "search": _searches,
+    "peers": peer_table,
+    "loader": loader_table,
     "step": step_table,
+    "loss_share": _shares,
 }

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,10 @@ from snowfall_like.base.errors import InputError
 CONFIG, WEIGHTS, SHARDS = "config.json", "model.safetensors", "model.safetensors.index.json"
 
 
-def import_transformers(user: str = "a Hugging Face model", extra: str = "pretrained") -> Any:
-    """The module, or an error that names what needs it and the `extra` that installs it."""
-    import torch
-
-    with suppress(ImportError):
-        import transformers
-
-        if transformers.is_torch_available():  # it turns itself off beside too old a torch
-            return transformers
-    bound = " 'transformers<4.40'" if torch.__version__ < "2" else ""
-    command = f"pip install 'snowfall-like[{extra}]'{bound}"
-    raise InputError(f"{user} needs transformers, at a version for this torch; run `{command}`")
+def missing_extra(torch_version: str = "2") -> InputError:
+    bound = " 'transformers<4.40'" if torch_version < "2" else ""
+    command = f"pip install 'snowfall-like[pretrained]'{bound}"
+    return InputError(f"a Hugging Face model needs transformers; run `{command}`")
 
 
 class HubModel:
@@ -50,8 +41,7 @@ class HubModel:
         try:
             from huggingface_hub import hf_hub_download, try_to_load_from_cache, utils
         except ImportError:
-            command = "pip install 'snowfall-like[pretrained]'"
-            raise InputError(f"a Hugging Face model needs transformers; run `{command}`") from None
+            raise missing_extra() from None
         try:
             return Path(hf_hub_download(self.name, filename))
         except utils.LocalEntryNotFoundError as error:

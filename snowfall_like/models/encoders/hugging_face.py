@@ -16,7 +16,7 @@ from torch.nn.utils import parametrize
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.front_end import Waveform
-from snowfall_like.models.encoders.hub import HubModel, import_transformers
+from snowfall_like.models.encoders.hub import HubModel, missing_extra
 from snowfall_like.models.encoders.layered import LayeredEncoder, key_bias
 
 _LAYERED = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat")
@@ -52,7 +52,7 @@ def describe(source: HubModel) -> dict[str, Any]:
 
 def build_encoder(architecture: Mapping[str, Any], dropout: float | None) -> LayeredEncoder:
     """With random weights."""
-    transformers, kind = import_transformers(), architecture["family"]
+    transformers, kind = _transformers(), architecture["family"]
     if kind not in (*_LAYERED, *_WHOLE, "whisper"):
         raise InputError(f"unknown encoder family {kind!r}; upgrade snowfall-like")
     settings = {**architecture["config"], **_OFF}
@@ -74,8 +74,7 @@ def build_encoder(architecture: Mapping[str, Any], dropout: float | None) -> Lay
 def read_weights(files: Iterable[Path], wanted: Iterable[str], kind: str) -> dict[str, Tensor]:
     """Those of the `wanted` tensors that are there, in float32. A later file overrides."""
     # A model with a head keeps the encoder under its family's name.
-    family = kind.replace("-", "_")
-    prefixes = ("model.encoder.", "encoder.") if kind == "whisper" else ("", f"{family}.")
+    prefixes = ("model.encoder.", "encoder.") if kind == "whisper" else ("", f"{_attribute(kind)}.")
     with ExitStack() as stack:
         homes: dict[str, Any] = {}
         for path in files:
@@ -101,9 +100,23 @@ def _tensor(homes: Mapping[str, Any], key: str) -> Tensor | None:
     return None
 
 
+def _attribute(kind: str) -> str:
+    return kind.replace("-", "_")
+
+
+def _transformers() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise missing_extra(torch.__version__) from None
+    if not transformers.is_torch_available():  # it turns itself off beside too old a torch
+        raise missing_extra(torch.__version__)
+    return transformers
+
+
 def _known_settings(kind: str) -> set[str]:
     """The family's own. Others in a config can name code to fetch, such as attention kernels."""
-    transformers = import_transformers()
+    transformers = _transformers()
     own = transformers.AutoConfig.for_model(kind).to_dict()
     common = transformers.PretrainedConfig().to_dict()
     return {key for key in own if key not in common and not key.startswith("_")} | {"pad_token_id"}
