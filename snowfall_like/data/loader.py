@@ -187,7 +187,7 @@ def _batch(
     supervisions: list[list[Supervision]],
     **more: torch.Tensor,
 ) -> Batch:
-    return Batch(
+    return Batch.from_fields(
         features=features,
         lengths=torch.from_numpy(np.array(lengths, np.int64)),
         cut_ids=cut_ids,

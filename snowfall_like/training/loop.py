@@ -229,7 +229,10 @@ class _Run:
                 self._open_epoch()
 
     def _on_device(self, batch: Batch) -> Batch:
-        return batch.to(self.ranks.device, self.task.host_fields)
+        batch.device_prep_keys = [
+            key for key in batch.device_prep_keys if key not in self.task.host_fields
+        ]
+        return batch.to(self.ranks.device, non_blocking=True)
 
     def _step(self, batches: list[Batch]) -> None:
         state, progress = self.state, self.progress

@@ -1,12 +1,39 @@
+import copy
+
+import numpy as np
+import pytest
 import torch
 
 from snowfall_like.data.batch import Batch, Supervision, select_segments
 
+EXAMPLES = [
+    {"id": "a", "even": np.ones((2, 3), np.float32), "ragged": np.ones(1, np.float32)},
+    {"id": "b", "even": np.zeros((2, 3), np.float32), "ragged": np.ones(4, np.float32)},
+]
 
-def test_tensors_move_in_place_unless_they_are_for_the_host():
-    batch = Batch(features=torch.ones(2, 3), lengths=torch.tensor([3, 1]), cut_ids=["a", "b"])
-    assert batch.to(torch.device("meta"), ["lengths"]) is batch
-    assert batch.features.is_meta and not batch.lengths.is_meta and batch.cut_ids == ["a", "b"]
+
+def test_collation_and_access():
+    batch = Batch(EXAMPLES)
+    names, even, ragged = batch
+    assert len(batch) == batch.batchsize == 2 and names == ["a", "b"]
+    assert even.shape == (2, 2, 3) and even.sum(dim=(1, 2)).tolist() == [6, 0]
+    assert [tuple(item.shape) for item in ragged] == [(1,), (4,)]
+    assert batch["even"] is batch.even is batch.at_position(1) is even
+    assert copy.deepcopy(batch).id == names and not hasattr(batch, "other")
+    with pytest.raises(KeyError):
+        batch["other"]
+
+
+@pytest.mark.parametrize(("keys", "even"), [(None, torch.float64), (["ragged"], torch.float32)])
+def test_to_acts_in_place_on_the_chosen_fields(keys, even):
+    batch = Batch(EXAMPLES, device_prep_keys=keys)
+    assert batch.to(torch.float64) is batch
+    assert batch.even.dtype == even and batch.ragged[1].dtype == torch.float64
+
+
+@pytest.mark.gpu
+def test_pin_memory():
+    assert Batch(EXAMPLES).pin_memory().even.is_pinned()
 
 
 def span(start, length):

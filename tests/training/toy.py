@@ -68,7 +68,7 @@ def rows(numbers):
     """A batch of the numbered examples. Negative ones will be dropped."""
     x = torch.tensor(numbers)[:, None].mul(torch.tensor([1.0, 2.3, 3.7, 5.1])).sin()
     y = torch.where(torch.tensor(numbers) < 0, torch.tensor(99.0), x[:, 0] - 2 * x[:, 1] + 1)
-    return Batch(x=x, y=y, ids=[f"row{number}" for number in numbers])
+    return Batch.from_fields(x=x, y=y, ids=[f"row{number}" for number in numbers])
 
 
 class ToyBatches:

@@ -140,7 +140,7 @@ class MaskedAcousticTask(Task):
         config = self.config
         batch = next(evaluation_batches(self.valid, config.data, front_end=self.front_end))
         result = self.reconstruct(
-            Batch(
+            Batch.from_fields(
                 features=batch.features[:1], lengths=batch.lengths[:1], cut_ids=batch.cut_ids[:1]
             ),
             config.alteration,

@@ -69,4 +69,4 @@ class TextBatches:
         places = np.arange(width)
         ids = self._ids.take(self._starts[rows, None] + places, mode="clip").astype(np.int64)
         ids[places >= self._sizes[rows, None]] = PADDING
-        return Batch(ids=torch.from_numpy(ids))
+        return Batch.from_fields(ids=torch.from_numpy(ids))

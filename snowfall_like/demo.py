@@ -1,4 +1,4 @@
-"""`python -m snowfall_like.recipes.demo_speech FOLDER` writes the demo's corpus."""
+"""`python -m snowfall_like.demo FOLDER` writes the demo's corpus."""
 
 import sys
 
