@@ -67,10 +67,11 @@ def training_batches(
         # One tempo for the whole batch, so that stretching adds no padding.
         change = rng.uniform(-fitted.time_stretch, fitted.time_stretch)
         sizes = [max(1, round(len(example.frames) * (1 + change))) for example in examples]
-        rows = _rows(sizes, round(fitted.join_seconds / hop), rng)
+        # A bucket's cuts have two widths, for the faster tempos and for the slower.
+        width = maker.bucket_width(number, 2 * margin, 1 + fitted.time_stretch * (change > 0))
+        rows = _rows(sizes, width, round(fitted.join_seconds / hop), rng)
         lengths = [sum(sizes[n] for n in row) for row in rows]
-        # A bucket's batches have two widths, for the faster tempos and for the slower.
-        features = maker.allocate(number, lengths, 1 + fitted.time_stretch * (change > 0))
+        features = maker.allocate(lengths, width * len(rows[0]))
         pauses = torch.zeros(features.shape[:2], dtype=torch.bool, device="cpu")
         supervisions: list[list[Supervision]] = [[] for _ in rows]
         for r, row in enumerate(rows):
@@ -118,7 +119,7 @@ def evaluation_batches(
         if not examples:
             return None
         lengths = [len(example.frames) for example in examples]
-        features = maker.allocate(number, lengths)
+        features = maker.allocate(lengths, maker.bucket_width(number))
         for example, row in zip(examples, features.numpy(), strict=True):
             row[: len(example.frames)] = example.frames
         ids = [example.cut_id for example in examples]
@@ -149,14 +150,18 @@ class _BatchMaker:
             if batch is not None:
                 yield batch
 
-    def allocate(self, number: int, lengths: list[int], stretch: float = 1.0) -> torch.Tensor:
+    def bucket_width(self, number: int, margins: int = 0, stretch: float = 1.0) -> int:
+        """The frames that hold any cut of the batch's bucket, or 0 if cuts are not padded so."""
+        if not (self._pinned if self._config.pad_to_bucket is None else self._config.pad_to_bucket):
+            return 0
+        # One frame more, since another front end may round a length the other way.
+        longest = (self.plan.longest(number) + 1) * self._frames_per_stored
+        return math.ceil((longest + margins) * stretch)
+
+    def allocate(self, lengths: list[int], least: int) -> torch.Tensor:
         """(N, T, dim) with zeros in the padding, and the real frames still to be filled."""
-        config, frames = self._config, max(lengths)
-        if self._pinned if config.pad_to_bucket is None else config.pad_to_bucket:
-            # One frame more, since another front end may round a length the other way.
-            longest = (self.plan.longest(number) + 1) * self._frames_per_stored
-            frames = max(frames, math.ceil(longest * stretch))
-        frames = -(-frames // config.pad_multiple) * config.pad_multiple
+        multiple = self._config.pad_multiple
+        frames = -(-max(*lengths, least) // multiple) * multiple
         shape = len(lengths), frames, self.front_end.dim
         features = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=self._pinned)
         for row, length in zip(features.numpy(), lengths, strict=True):
@@ -169,14 +174,17 @@ def _plan(prepared: PreparedSet, config: DataConfig) -> BatchPlan:
     return BatchPlan(prepared, batch_frames, config.buckets, config.max_hours)
 
 
-def _rows(sizes: list[int], most: int, rng: np.random.Generator) -> list[list[int]]:
-    """Which cuts stand in each row. In half of the batches several do, up to `most` frames."""
-    count = len(sizes)
+def _rows(sizes: list[int], width: int, most: int, rng: np.random.Generator) -> list[list[int]]:
+    """Which cuts stand in each row. In half of the batches several do, up to `most` frames.
+
+    Cuts that are padded to a `width` are joined in one way only, to keep the shapes few.
+    """
+    count, room = len(sizes), most // max(*sizes, width)
     # A row that lacks a cut is padded, so only numbers that share the cuts out nearly evenly.
-    fitting = [k for k in range(2, min(most // max(sizes), count) + 1) if -count % k <= count / 8]
+    fitting = [k for k in range(2, min(room, count) + 1) if -count % k <= count / 8]
     if not fitting or rng.random() < 0.5:
         return [[n] for n in range(count)]
-    rows = -(-count // rng.choice(fitting))
+    rows = -(-count // (fitting[-1] if width else rng.choice(fitting)))
     return [rng.permutation(np.arange(row, count, rows)).tolist() for row in range(rows)]
 
 

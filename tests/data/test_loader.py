@@ -94,7 +94,7 @@ def test_skip_resumes_exactly(prepared):
     for a, b in zip(whole[5:], resumed, strict=True):
         assert torch.equal(a.features, b.features) and a.supervisions == b.supervisions
         assert a.features.shape[1] % 16 == 0
-        assert [s.length for (s,) in a.supervisions] == a.lengths.tolist()
+        assert [sum(s.length for s in row) for row in a.supervisions] == a.lengths.tolist()
 
 
 @pytest.mark.parametrize("front_end", [None, Waveform()])
@@ -136,7 +136,8 @@ def test_padding_to_the_bucket_leaves_few_shapes_and_the_same_frames(prepared):
         config = replace(EVERYTHING, pad_multiple=1, **settings)
         return [b for e in range(3) for b in training_batches(prepared, config, seed=0, epoch=e)]
 
-    free, padded = epochs(), epochs(pad_to_bucket=True)
+    assert len({b.features.shape for b in epochs(pad_to_bucket=True)}) <= 32  # joined or not
+    free, padded = epochs(join_seconds=0), epochs(join_seconds=0, pad_to_bucket=True)
     # Two tempos for each of at most seven buckets, and for the last bucket's small batch.
     assert len({b.features.shape for b in padded}) <= 16 < len({b.features.shape for b in free}) / 2
     for a, b in zip(free, padded, strict=True):

@@ -152,7 +152,7 @@ def test_final_weights_are_a_moving_average(tmp_path):
 
 def test_dropped_utterances_are_counted_and_named_once(tmp_path, caplog):
     run(tmp_path, plan=[[[1, 2, -7]]], steps=3)
-    assert metrics(tmp_path, "train")[0]["dropped"] == 3
+    assert sum(record["dropped"] for record in metrics(tmp_path, "train")) == 3
     assert caplog.text.count("row-7") == 1
 
 
