@@ -115,7 +115,7 @@ def test_a_folder_has_one_holder_at_a_time(tmp_path):
 def test_only_a_new_or_empty_folder_or_one_of_ours_may_be_replaced(names, stranger, tmp_path):
     storage.check_replaceable(tmp_path / "new", "summary", "part-*")
     for name in names:
-        (tmp_path / name).touch()
+        (tmp_path / name).write_text('{"format_version": 1}')
         with pytest.raises(InputError, match="is a file"):
             storage.check_replaceable(tmp_path / name, "summary")
     with pytest.raises(InputError, match=f"holds {stranger},") if stranger else nullcontext():

@@ -1,4 +1,4 @@
-"""Atomic writes, and the versioned JSON and safetensors files that everything stored is made of."""
+"""What may be overwritten, atomic writes, and the versioned files that all storage is made of."""
 
 import errno
 import fcntl
@@ -8,9 +8,10 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
     import numpy as np
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Beside files whose format has no room for a mark of ours: a line for each time one was written.
+LEDGER, _LEDGER_VERSION = ".snowfall-like-written", 1
+LOCK = ".lock"
+_HEAD_BYTES = 2**16
 
 
 class _NoRoomError(OSError):
@@ -40,20 +45,108 @@ def writing(path: StrPath) -> Iterator[None]:
         raise _NoRoomError(error.errno, os.strerror(error.errno), name) from None
 
 
-def check_replaceable(folder: StrPath, summary: str, *patterns: str) -> None:
-    """Refuse an output folder that could not be replaced whole without a loss to the user.
+def check_outputs(
+    paths: Iterable[Path],
+    is_ours: Callable[[Path], bool] = lambda _: False,
+    inputs: Iterable[StrPath | None] = (),
+    way_out: str = "move it, or choose another --out",
+) -> None:
+    """The one rule: a command overwrites only what it wrote, and never what it reads.
 
-    It must be new, empty, or ours: with the file `summary`, and else only names like `patterns`.
+    Call it before the work begins, with the files and folders that will be written. A file in its
+    folder's ledger is ours until someone changes it. `is_ours` judges the rest, by what else shows
+    their origin, but for a link to a file, which may lead anywhere. None may be or hold an input.
+    """
+    ledger, read = cache(_read_ledger), {Path(path).resolve() for path in inputs if path}
+    holding_inputs = read.union(*(path.parents for path in read))
+    for path in paths:
+        target = path.resolve()
+        if not target.exists():
+            if not (parent := next(filter(Path.exists, target.parents))).is_dir():
+                raise InputError("is a file; give a folder as --out", parent)
+            continue
+        if target.is_dir():
+            is_free = not any(target.iterdir()) or is_ours(path)
+        elif not target.is_file():
+            raise InputError("is not an ordinary file; give the name of a file to write", path)
+        elif digests := ledger(target.parent).get(target.name):
+            is_free = digest([target]) in digests
+        else:
+            is_free = not path.is_symlink() and is_ours(path)
+        if not is_free:
+            message = "this command did not write it as it stands, and would overwrite it"
+            raise InputError(f"{message}; {way_out}", path)
+        if target in holding_inputs:
+            message = "this command would overwrite its own input there"
+            raise InputError(f"{message}; give a copy of the input, or choose another --out", path)
+
+
+def check_replaceable(
+    folder: StrPath, summary: str, *patterns: str, inputs: Iterable[StrPath | None] = ()
+) -> None:
+    """`check_outputs` for a folder that is replaced whole.
+
+    What it holds is ours if we wrote its JSON file `summary`, and the name is like `patterns`.
     """
     folder = Path(folder)
-    if folder.exists() and not folder.is_dir():
+    ours = (summary, LEDGER, *patterns) if is_versioned(folder / summary) else ()
+    if folder.is_file():
         raise InputError("is a file; give a new or empty folder as --out", folder)
-    names = sorted(os.listdir(folder)) if folder.exists() else []
-    ours = (summary, *patterns) if summary in names else ()
-    for name in names:
-        if not any(fnmatchcase(name, pattern) for pattern in ours):
-            message = f"holds {name}, which this command did not write and would delete"
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if not any(fnmatchcase(path.name, pattern) for pattern in ours):
+            message = f"holds {path.name}, which this command did not write and would delete"
             raise InputError(f"{message}; move it, or choose another --out", folder)
+    check_outputs([folder], Path.is_dir, inputs)
+
+
+def marked(pattern: str | None = None) -> Callable[[Path], bool]:
+    """An `is_ours` for files that begin like the regular expression `pattern`, or are empty."""
+
+    def matches(path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with open(path, encoding="utf-8", errors="replace") as file:
+            head = file.read(_HEAD_BYTES)
+        return not head or bool(pattern and re.match(pattern, head))
+
+    return matches
+
+
+def is_versioned(path: Path) -> bool:
+    """Whether `path` is a JSON file of ours, though perhaps a damaged one."""
+    return marked(r'(?s)\W*\{.*"format_version":')(path) and path.stat().st_size > 0
+
+
+@contextmanager
+def result_path(path: StrPath) -> Iterator[Path]:
+    """`atomic_path` for a file that lies among the user's own. It enters the folder's ledger."""
+    with atomic_path(path) as scratch:
+        yield scratch
+        enter_in_ledger(scratch, Path(path).resolve().name)
+
+
+def write_result(path: StrPath, text: str) -> None:
+    with result_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def enter_in_ledger(file: Path, name: str) -> None:
+    """Note that we wrote what `file` holds, which is to lie in the same folder as `name`."""
+    entry = {"format_version": _LEDGER_VERSION, "name": name, "sha256": digest([file])}
+    # Appended, as several runs may share a folder. In /tmp the ledger may be another user's.
+    with suppress(PermissionError), open(file.with_name(LEDGER), "a", encoding="ascii") as ledger:
+        ledger.write(json.dumps(entry) + "\n")
+
+
+def _read_ledger(folder: Path) -> dict[str, set[str]]:
+    """By name, the digest of all that we have written there."""
+    digests: dict[str, set[str]] = {}
+    with suppress(OSError):
+        for line in (folder / LEDGER).read_bytes().splitlines():
+            with suppress(ValueError, KeyError, TypeError):  # a full disk cut the line short
+                entry = json.loads(line)
+                digests.setdefault(entry["name"], set()).add(entry["sha256"])
+    return digests
 
 
 @contextmanager
@@ -187,7 +280,7 @@ def digest(paths: Iterable[StrPath], prefix: str = "", algorithm: str = "sha256"
 def exclusive(folder: StrPath) -> Iterator[None]:
     """Hold `folder` against other runs. The system lets go of it however the process ends."""
     Path(folder).mkdir(parents=True, exist_ok=True)
-    with open(Path(folder) / ".lock", "w") as lock:
+    with open(Path(folder) / LOCK, "a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -54,23 +54,30 @@ def command(
     """
     if text is None and form not in ("ctm", "json") and out is None:
         raise click.UsageError(f"--format {form} holds one utterance; give --out for a corpus")
+    if phones and form in ("srt", "vtt"):
+        raise click.UsageError(f"--format {form} holds no phones; leave out --phones")
     spoken = None if text is None else _read_text(text, options["encoding"])
 
     from tqdm import tqdm
 
     from snowfall_like.data.sources.fields import AUDIO_SUFFIXES
-    from snowfall_like.recognition.align_corpus import alignment_jobs
+    from snowfall_like.recognition.align_corpus import alignment_jobs, utterance_ids
 
+    if spoken is None and source.is_file() and source.suffix.lower() in AUDIO_SUFFIXES:
+        raise click.UsageError("give the TEXT of this audio file after it")
+    stem = click.format_filename(source.stem)
+    if out and out.exists():
+        names = utterance_ids(source, options["encoding"]) if text is None else [stem]
+        text_file = Path(text) if text and os.path.exists(text) else None
+        output_formats.check_writable(out, names, form, [source, text_file, *options.values()])
     recognizer = load_recognizer(exp, **options)
     if spoken is not None:
         try:
             transcript = recognizer.align(source, spoken)
         except InputError as error:
             raise error if error.path else InputError(str(error), source) from None
-        _write(transcript, click.format_filename(source.stem), form, phones, out)
+        _write(transcript, stem, form, phones, out)
         return
-    if source.is_file() and source.suffix.lower() in AUDIO_SUFFIXES:
-        raise click.UsageError("give the TEXT of this audio file after it")
     aligned = skipped = 0
     jobs = alignment_jobs(recognizer, source, options["encoding"])
     for name, job in tqdm(jobs, unit=" utterances", disable=None):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import check_outputs, marked, write_result
 from snowfall_like.cli.options import FILE, PATH, encoding_option
 
 
@@ -55,11 +56,11 @@ def graph(exp: Path, words: tuple[str, ...], out: Path) -> None:
     if out.suffix.lower() != ".svg":
         raise InputError("the drawing is SVG; give a name that ends in .svg as --out", out)
 
-    from snowfall_like.base.storage import write_text
     from snowfall_like.lang.drawing import numerator_svg
     from snowfall_like.recognition.model_folder import Experiment
 
+    check_outputs([out], marked(r"<svg .*\s*<title>Numerator graph of "))
     experiment = Experiment.load(exp)
     lexicon, bigram = experiment.lexicon, experiment.bigram
-    write_text(out, numerator_svg(" ".join(words).split(), lexicon, bigram, experiment.topology))
+    write_result(out, numerator_svg(" ".join(words).split(), lexicon, bigram, experiment.topology))
     click.echo(out)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import check_outputs, marked, write_result
 from snowfall_like.cli.options import FILE, PATH, UNIT, encoding_option, json_option, unit_option
 
 
@@ -22,10 +23,11 @@ def command(
     """Error rate of HYP against REF: Kaldi's `ID WORDS`, sclite's trn, or a CTM against an STM."""
     from snowfall_like.scoring.wer import pooled, read_pairs, write_alignments
 
+    if alignments:
+        is_ours = marked(r"\S+ ref( \S.*)?\n\S+ hyp.*\n\S+ op.*\n\S+ #csid ")
+        check_outputs([alignments], is_ours, [ref, hyp], "move it, or choose another file")
     pairs = read_pairs(ref, hyp, unit, encoding)
     if alignments:
-        if alignments.resolve() in (ref.resolve(), hyp.resolve()):
-            raise InputError("--alignments would overwrite an input; choose a new file", alignments)
         write_alignments(alignments, pairs)
     total = pooled(pairs)
     click.echo(json.dumps(total.as_dict()) if as_json else total.kaldi_line(unit))
@@ -85,9 +87,9 @@ def report(folder: Path, page: Path | None, unit: str | None) -> None:
 
     It shows training curves, WER by speaker, the commonest confusions and the worst utterances.
     """
-    from snowfall_like.base.storage import write_text
     from snowfall_like.scoring.report import render_report
 
     page = page or folder / "report.html"
-    write_text(page, render_report(folder, unit=unit))
+    check_outputs([page], marked("(?s)<!doctype html>.*: snowfall-like report</title>"))
+    write_result(page, render_report(folder, unit=unit))
     click.echo(page)

@@ -63,13 +63,16 @@ def command(
         raise click.UsageError("--stream prints its lines; leave out --out")
     if audio[1:] and form in ("srt", "vtt") and out is None:
         raise click.UsageError(f"--format {form} holds one recording; give --out for several")
+    distinct = output_formats.distinct_names(audio)
+    names = {path: click.format_filename(name) for path, name in distinct.items()}
+    if out:
+        output_formats.check_writable(out, names.values(), form, [*audio, *options.values()])
     recognizer = load_recognizer(exp, **options)
     if stream:
         _stream(recognizer, form)
         return
-    names = output_formats.distinct_names(audio)
     for path, transcript in _transcripts(recognizer, audio, form in ("json", "ctm")):
-        name = click.format_filename(names[path])
+        name = names[path]
         content = output_formats.render(form, transcript, name, file=click.format_filename(path))
         if out is None:
             click.echo(content, nl=False)

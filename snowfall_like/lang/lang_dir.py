@@ -208,10 +208,11 @@ class LangDir(Lang):
         return graph
 
 
-def check_output(out: StrPath) -> None:
+def check_output(out: StrPath, inputs: Iterable[StrPath | None] = ()) -> None:
     """The folder is replaced whole, so it must be new, empty or nothing but a lang folder."""
     lexicon = "tokens.txt", "lexicon.txt", "lexicon.json", LEXICON_FST_FILE
-    check_replaceable(out, SUMMARY_FILE, *lexicon, WORDS_FILE, ARPA_FILE, GRAMMAR_FILE, GRAPH_FILE)
+    graphs = WORDS_FILE, ARPA_FILE, GRAMMAR_FILE, GRAPH_FILE
+    check_replaceable(out, SUMMARY_FILE, *lexicon, *graphs, inputs=inputs)
 
 
 def from_ngrams(

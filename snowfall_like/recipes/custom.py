@@ -33,10 +33,6 @@ def choose_start(init: Path | None, pretrained: str | None, own_tokens: bool, ou
     if init and pretrained:
         raise InputError("--init and --pretrained do not go together; leave one out")
     if init:
-        if init.is_relative_to(out.resolve()):
-            raise InputError(
-                "lies in --out, where it could be replaced; choose another --out", init
-            )
         from snowfall_like.recognition.model_folder import read_description
 
         has_encoder = read_description(init).model.encoder is not None

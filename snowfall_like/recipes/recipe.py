@@ -67,11 +67,8 @@ class Recipe:
         return cls(out.resolve(), path, config, settings, device, check=check)
 
     def run(self, stages: Sequence[Stage], first: int, last: int | None) -> None:
-        if any(self.path.resolve() == path.resolve() for stage in stages for path in stage.files):
-            message = "is where the recipe writes its own settings"
-            raise InputError(f"{message}; rename it, or choose another --out", self.path)
         # The check comes first, so that a slip costs seconds and not the earlier stages.
-        run_stages(stages, self.out, first, last, self.check)
+        run_stages(stages, self.out, first, last, self.check, [self.path])
 
     def with_lang(self, **settings: Any) -> "Recipe":
         lang = dataclasses.replace(self.config.lang, **settings)

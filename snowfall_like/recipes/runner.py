@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from snowfall_like.base import config
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import exclusive, read_json, write_json, write_text
+from snowfall_like.base.storage import check_outputs, exclusive, read_json, write_json, write_text
 from snowfall_like.recipes.fingerprint import fingerprint
 from snowfall_like.recipes.process import Call, ForkServer, run_here
 
@@ -94,10 +94,12 @@ def run_stages(
     first: int = 0,
     last: int | None = None,
     check: Call | None = None,
+    inputs: Sequence[Path] = (),
 ) -> None:
     """Bring stages `first` to `last` up to date. A failed step's status ends the process.
 
-    `check` runs before anything is written, and is to fail on a wrong setting.
+    `check` runs before anything is written, and is to fail on a wrong setting. `inputs` are
+    the user's files that no stage lists, such as the config.
     """
     numbers = [count - 1 for count in itertools.accumulate(not s.shares_number for s in stages)]
     if first > numbers[-1]:
@@ -110,7 +112,9 @@ def run_stages(
         if check and (status := server.run(check).status):
             raise SystemExit(status)
         with exclusive(out):
-            _refuse_foreign([stage for number, stage in planned if number >= first], stages, out)
+            _refuse_foreign(
+                [stage for number, stage in planned if number >= first], stages, out, inputs
+            )
             previous_run = None
             for number, stage in planned:
                 record = _read_record(stage, out)
@@ -208,17 +212,25 @@ def _input_digest(path: Path, out: Path, title: str) -> str:
     return fingerprint(path, ignore=out)
 
 
-def _refuse_foreign(wanted: Sequence[Stage], stages: Sequence[Stage], out: Path) -> None:
-    """Raise if one of the `wanted` stages would write where none of the `stages` has written."""
+def _refuse_foreign(
+    wanted: Sequence[Stage], stages: Sequence[Stage], out: Path, given: Sequence[Path]
+) -> None:
+    """Raise if one of the `wanted` stages would write where none of the `stages` has written.
+
+    Nor may it write over what it reads itself, or what a stage before it does.
+    """
     ours: list[Path] = []
     for stage in stages:
         if record := _read_record(stage, out):
             ours += stage.written if record.written is None else map(out.joinpath, record.written)
-    for path in (path for stage in wanted for path in stage.written):
-        is_taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
-        if is_taken and not any(map(path.is_relative_to, ours)):
-            message = "was not made by this recipe; choose another --out, or a later --stage"
-            raise InputError(f"{message} to use it as it is", path)
+    way_out = "choose another --out, or a later --stage to use it as it is"
+    inputs = list(given)
+    for stage in stages:
+        inputs += stage.inputs
+        if any(stage is each for each in wanted):
+            check_outputs(
+                stage.written, lambda p: any(map(p.is_relative_to, ours)), inputs, way_out
+            )
 
 
 def _set_aside(stage: Stage) -> None:

@@ -53,7 +53,8 @@ def ngram_lm(text: Path, out: Path, options: LmOptions, reading: Mapping[str, An
 def _ngram_lm(text: Path, out: Path, options: LmOptions, **reading: Any) -> None:
     from snowfall_like.recognition.lang_sources import make_lm
 
-    make_lm([text], out, options, **reading)
+    # The runner has checked its records, which also know a file from before the ledger.
+    make_lm([text], out, options, is_ours=Path.is_file, **reading)
 
 
 def lang(out: Path, options: Mapping[str, Any], further: Mapping[str, Any]) -> Step:

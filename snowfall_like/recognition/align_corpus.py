@@ -41,6 +41,15 @@ def _align_scored(recognizer: Recognizer, scored: Scored) -> Transcript:
     return recognizer.decoder.align_blocks([scored.log_probs], scored.text, lambda: heard)
 
 
+def utterance_ids(source: Path, encoding: str) -> Iterator[str]:
+    """Those of `alignment_jobs`, without the work."""
+    if (source / SUMMARY_FILE).is_file():
+        return (name for name, _, _ in PreparedSet(source).supervisions(perturbed=False))
+    left_out = LeftOut()
+    left_out.is_quiet = True
+    return (s.id for found in read_source(source, left_out, encoding) for s in found.segments)
+
+
 def _align_segment(recognizer: Recognizer, utterance: Utterance, segment: Segment) -> Transcript:
     if segment.text is None:
         raise InputError("has no transcript; add one")

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
 
 from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.base.storage import atomic_path, check_replaceable, write_symbols
-from snowfall_like.lang.lang_dir import lang_without_lm
+from snowfall_like.base.storage import atomic_path, check_outputs, check_replaceable, write_symbols
+from snowfall_like.lang.lang_dir import check_output, lang_without_lm
 from snowfall_like.lang.token_table import TokenTable, token_table
 from snowfall_like.models.encoders import hugging_face
 from snowfall_like.models.encoders.hub import HubModel
@@ -34,7 +35,10 @@ _DECODING = {"lm_scale": 0.4, "level_jump_db": 0.0}
 def import_model(name: str, out: Path, language: str | None = None, **lm: Any) -> str:
     """Write the model folder `out` and describe it. `lm` has the fields of `LangSources`."""
     ours = model_folder.WEIGHTS, model_folder.LANG, model_folder.DECODING, DECODING_FILES
-    check_replaceable(out, model_folder.DESCRIPTION, *ours)
+    inputs = [lm.get("arpa"), lm.get("lexicon"), *lm.get("lm_text", ())]
+    check_replaceable(out, model_folder.DESCRIPTION, *ours, inputs=inputs)
+    check_output(out / model_folder.LANG)
+    check_outputs([out / model_folder.WEIGHTS], _is_imported)
     has_lm = lm.get("arpa") or lm.get("lm_text")
     if lm.get("lexicon") and not has_lm:
         raise InputError("a lexicon needs a language model; give --arpa or --lm-text too")
@@ -76,6 +80,17 @@ def import_model(name: str, out: Path, language: str | None = None, **lm: Any) -
         f"{family} with {size:,} parameters, {len(table.tokens):,} tokens and frames of "
         f"{1000 * model.frame_seconds:g} ms, decoded {'with the LM' if has_lm else 'greedily'}"
     )
+
+
+def _is_imported(weights: Path) -> bool:
+    """Training, also of an imported model, stores P with the weights."""
+    model = model_folder.read_description(weights.parent).model
+    try:
+        with safe_open(str(weights), framework="np") as file:
+            is_trained = "bigram" in file.keys()  # noqa: SIM118
+    except SafetensorError:
+        is_trained = False  # nothing is lost with a damaged file
+    return model.name == LINEAR and model.encoder is not None and not is_trained
 
 
 def _language(source: HubModel, language: str | None) -> tuple[dict[str, Any], list[Path]]:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from snowfall_like.base.device import choose_device
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import digest, exclusive
+from snowfall_like.base.storage import LOCK, check_outputs, digest, exclusive, is_versioned
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.decoding import decode_config
 from snowfall_like.decoding.decode_config import DECODER_KEYS, SearchConfig, overridden
@@ -76,8 +76,6 @@ class DecodeJob:
             raise InputError("--save-best stores values with a model; give EXP, or leave it out")
         if self.data is None and self.speakers:
             raise InputError("--speakers needs a prepared set to tell who speaks; give DIR")
-        if self.out.exists() and not self.out.is_dir():
-            raise InputError("is a file; give a folder as --out", self.out)
 
     @property
     def grid(self) -> Grid:
@@ -121,6 +119,7 @@ def decode(job: DecodeJob) -> tuple[list[Result], list[str]]:
     if references is not None and (missing := [name for name in ids if name not in references]):
         message = f"has no transcript for {len(missing)} utterance(s), such as {missing[0]!r}"
         raise InputError(f"{message}; give the references of the same set", job.ref or job.data)
+    _check_out(job, methods, references is not None)
     for method in methods:  # now, so that a fault shows early and loading is not timed
         if method != "oracle":
             decoder.check_method(method)
@@ -140,6 +139,18 @@ def decode(job: DecodeJob) -> tuple[list[Result], list[str]]:
         save_decoding(experiment.folder, settings | tuned | decoder.config.search_weights._asdict())
         logger.info("stored the method and its settings in %s", experiment.folder / DECODING)
     return results, skipped
+
+
+def _check_out(job: DecodeJob, methods: Sequence[str], is_scored: bool) -> None:
+    def is_ours(path: Path) -> bool:
+        """For a folder from before the ledger. Without references it had only words and a lock."""
+        is_words = path.name == "hyp.txt" and (job.out / LOCK).exists()
+        return is_words or is_versioned(path.with_name("wer.json"))
+
+    names = ["hyp.txt", "alignments.txt", "wer.json", *["ref.txt", "utt2spk"] * is_scored]
+    folders = [job.out, *(job.out / method for method in methods if methods[1:])]
+    inputs = job.ref, job.speakers, job.words, job.boost, job.tokens
+    check_outputs((folder / name for folder in folders for name in names), is_ours, inputs)
 
 
 def _given(job: DecodeJob) -> tuple[dict[str, Any], list[str]]:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.flags import given
+from snowfall_like.base.storage import check_outputs, marked, result_path
 from snowfall_like.lang.lang_dir import LangDir, check_output, from_ngrams
 from snowfall_like.lang.lexicon import Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import read_words
@@ -40,16 +41,19 @@ def make_lm(
     vocabulary: Path | None = None,
     keep_text: bool = False,
     encoding: str | None = None,
+    is_ours: Callable[[Path], bool] | None = None,
 ) -> None:
-    """Estimate a model from the files `text`, and write it to the ARPA file `out`."""
+    """Estimate a model from the files `text`, and write it to the ARPA file `out`.
+
+    `is_ours` is that of `check_outputs`.
+    """
     settings = given(options)
     add_words = settings.pop("add_words", None)
     listed = None if add_words is None or add_words.lower() == "cmudict" else Path(add_words)
     for source in (*text, *filter(None, (vocabulary, listed))):
         if not source.exists():
             raise InputError("no such file; check the path", source)
-        if out.exists() and out.samefile(source):
-            raise InputError("--out would overwrite this input; choose another file", source)
+    check_outputs([out], is_ours or marked(), [*text, vocabulary, listed])
     words = read_words(vocabulary, encoding) if vocabulary else None
     if listed:
         settings["added"] = read_words(listed, encoding)
@@ -58,7 +62,8 @@ def make_lm(
     lines = read_sentences(text, words or (), keep_text=keep_text, encoding=encoding)
     sentences = tqdm(lines, unit=" sentences", disable=None, leave=False)
     model = train_ngram(sentences, vocabulary=words, **settings)
-    write_arpa(model, out)
+    with result_path(out) as scratch:
+        write_arpa(model, scratch)
     sizes = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(model.counts, 1))
     logger.info("wrote %s: %s", out, sizes)
 
@@ -70,7 +75,8 @@ def describe_lang(lang: LangDir) -> str:
 
 def make_lang(out: Path, sources: LangSources) -> LangDir:
     # The quick checks come before the language model, which can take minutes.
-    check_output(out)
+    files = sources.lexicon, sources.arpa, sources.tokens, *sources.lm_text
+    check_output(out, [*files, sources.like and sources.like / LANG])
     ngrams = NgramConfig(
         NgramConfig.order if sources.order is None else sources.order,
         max_ngrams=MAX_NGRAMS if sources.max_ngrams is None else sources.max_ngrams,

@@ -5,12 +5,12 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from snowfall_like.base.storage import write_text
+from snowfall_like.base.storage import check_outputs, marked, write_result
 from snowfall_like.decoding.transcript import Transcript, Word
 
 FORMAT_VERSION = 1
@@ -18,6 +18,11 @@ FORMAT_VERSION = 1
 _CUE_CHARACTERS, _CUE_SECONDS, _CUE_PAUSE_SECONDS = 42, 6.0, 0.7
 # After the end of a sentence a shorter one will do. There is none after "Mr."
 _SENTENCE_END, _SENTENCE_PAUSE_SECONDS = re.compile(r"[.?!…。？！]\W*$"), 0.2
+# By these, files from before the ledger are known. Praat ends such lines with a space.
+_MARKS = {
+    "json": r'\{"format_version": 1, "id": ',
+    "textgrid": r'File type.*\n.*\n\nxmin = 0\n(.*\S\n){4} {4}item \[1\]:\n.*\n +name = "words"\n',
+}
 
 
 def render(
@@ -33,11 +38,21 @@ def render(
     return {"srt": srt, "vtt": vtt, "text": "{}\n".format}[form](transcript.as_written())  # type: ignore[operator]
 
 
+def check_writable(folder: Path, names: Iterable[str], form: str, inputs: Iterable[Any]) -> None:
+    """Refuse if `write` would replace a file of the user's, or a path among `inputs`."""
+    read = (each for each in inputs if isinstance(each, Path))
+    check_outputs((_path(folder, name, form) for name in names), marked(_MARKS.get(form)), read)
+
+
 def write(folder: Path, name: str, form: str, content: str) -> None:
+    write_result(_path(folder, name, form), content)
+
+
+def _path(folder: Path, name: str, form: str) -> Path:
     # A name may come from a manifest, and a slash in it must not lead out of the folder.
     safe = "".join(quote(c, safe="") if c in "/\\%" else c for c in name)
     suffix = {"text": "txt", "textgrid": "TextGrid"}.get(form, form)
-    write_text(folder / f"{safe}.{suffix}", content)
+    return folder / f"{safe}.{suffix}"
 
 
 def distinct_names(paths: Sequence[Path]) -> dict[Path, str]:

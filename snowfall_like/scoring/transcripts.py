@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import write_text
+from snowfall_like.base.storage import write_result
 from snowfall_like.base.textio import StrPath, read_lines, reread_lines
 from snowfall_like.scoring.timed import Tracks, by_recording, by_segment, parse_tracks
 
@@ -38,7 +38,7 @@ def read_kaldi_text(path: StrPath, encoding: str | None = None) -> dict[str, lis
 def write_transcripts(path: StrPath, transcripts: Transcripts) -> None:
     """Write in the order of the ids. White space in an id is written as in a URL: %20."""
     lines = (" ".join([as_field(name), *transcripts[name]]) + "\n" for name in sorted(transcripts))
-    write_text(path, "".join(lines))
+    write_result(path, "".join(lines))
 
 
 def read_speakers(path: StrPath, encoding: str | None = None) -> dict[str, str]:

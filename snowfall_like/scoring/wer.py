@@ -11,7 +11,7 @@ from typing import Any, Literal
 import kaldialign
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import write_json, write_text
+from snowfall_like.base.storage import write_json, write_result
 from snowfall_like.base.textio import StrPath
 from snowfall_like.lang.spelling import is_unspaced
 from snowfall_like.scoring.transcripts import (
@@ -183,7 +183,7 @@ def write_alignments(path: StrPath, pairs: Pairs) -> None:
         for label, row in rows.items():
             lines.append(" ".join([as_field(name), label, *map(str.ljust, row, widths)]).rstrip())
         lines.append(" ".join([as_field(name), "#csid", *(str(marks.count(m)) for m in "CSID")]))
-    write_text(path, "".join(line + "\n" for line in lines))
+    write_result(path, "".join(line + "\n" for line in lines))
 
 
 def operation(ref: str, hyp: str) -> str:

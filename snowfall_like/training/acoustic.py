@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from snowfall_like.base.config import build, read_settings
 from snowfall_like.base.device import tuned_process
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.storage import check_replaceable
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.front_end import FrontEnd, build_front_end
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import ENCODER_CACHE, PreparedSet
-from snowfall_like.lang.lang_dir import LangDir
+from snowfall_like.lang.lang_dir import SUMMARY_FILE, LangDir
 from snowfall_like.lang.token_table import with_spelt_words
 from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import Model
@@ -26,8 +27,8 @@ from snowfall_like.models.tensors import load_weights
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.loss import MmiMbrLoss
-from snowfall_like.recognition.model_folder import WEIGHTS, StoredModel
-from snowfall_like.training import loop
+from snowfall_like.recognition.model_folder import LANG, WEIGHTS, StoredModel
+from snowfall_like.training import loop, run_folder
 from snowfall_like.training.acoustic_task import AcousticTask, ObjectiveConfig
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
@@ -72,14 +73,16 @@ def train_acoustic_model(
     init: StrPath | None = None,
 ) -> dict[str, float]:
     """Train, or carry on training, in `out`. Returns the final model's validation figures."""
-    if init is not None and Path(init).resolve() == Path(out).resolve():
-        raise InputError("is both --init and --out; fine-tune into another folder", out)
+    run_folder.check(out, AcousticTask.outputs, init and Path(init, WEIGHTS))
     if Path(lang).resolve() in (Path(out).resolve(), *Path(out).resolve().parents):
         raise InputError("lies in the lang folder, which it must hold a copy of; move it out", out)
+    source, copy = LangDir(lang), Path(out, LANG)
+    if not copy.is_symlink():  # a link is replaced, and not what it leads to
+        check_replaceable(copy, SUMMARY_FILE, *(path.name for path in source.folder.iterdir()))
     sets = _transcribed(train), _transcribed(valid)
     with tuned_process():
         stored = None if init is None else StoredModel.read(init)
-        task = build_task(config, sets[0], LangDir(lang), stored)
+        task = build_task(config, sets[0], source, stored)
         data, model = config.data, task.model
         if isinstance(model, ModelWithEncoder) and model.cached_states and data.cache_encoder:
             data = _for_caching(data, model, sets)

@@ -1,40 +1,44 @@
 """run.json: marks a folder as a training run, and says which run may resume in it."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import read_json, write_json
+from snowfall_like.base.storage import check_outputs, is_versioned, read_json, write_json
+from snowfall_like.base.textio import StrPath
 from snowfall_like.models.registry import as_built
 
 FORMAT_VERSION = 1
 RECORD, CHECKPOINTS, METRICS, EVENTS = "run.json", "checkpoints", "metrics.jsonl", "tensorboard"
 
 
+def check(folder: StrPath, outputs: Iterable[str], *inputs: StrPath | None) -> None:
+    """Refuse a folder where a run would overwrite something that no run wrote, or its `inputs`."""
+    is_a_run = is_versioned(Path(folder, RECORD))
+    paths = (Path(folder, name) for name in (RECORD, *outputs, CHECKPOINTS, METRICS))
+    check_outputs(paths, lambda _: is_a_run, inputs)
+
+
 def claim(
-    folder: Path, identity: Mapping[str, Any], outputs: Iterable[str], resuming: bool
+    folder: Path, identity: Mapping[str, Any], outputs: Sequence[str], resuming: bool
 ) -> None:
     """Refuse a folder where this run would overwrite, or carry on from, something else."""
-    if not (folder / RECORD).exists():
-        for name in (*outputs, CHECKPOINTS, METRICS):
-            if (folder / name).exists():
-                message = f"already holds {name}, but no {RECORD} of a run; choose another --out"
-                raise InputError(message, folder)
-    else:
+    check(folder, outputs)
+    # A finished model may have lost its checkpoints, to save room.
+    if resuming or any((folder / name).is_file() for name in outputs):
         stored = read_json(folder / RECORD, FORMAT_VERSION).get("identity")
-        if resuming:
-            stored = stored if isinstance(stored, dict) else {}
-            if isinstance(stored.get("model"), dict):
-                stored["model"] = as_built(stored["model"])
-            if changed := changes(stored, identity):
-                raise InputError(
-                    f"holds a run that cannot be resumed with these changes: {'; '.join(changed)}. "
-                    "Undo them, choose another --out, or delete this folder to start over",
-                    folder,
-                )
-            return
+        stored = stored if isinstance(stored, dict) else {}
+        if isinstance(stored.get("model"), dict):
+            stored["model"] = as_built(stored["model"])
+        if changed := changes(stored, identity):
+            raise InputError(
+                f"holds a run that cannot be resumed with these changes: {'; '.join(changed)}. "
+                "Undo them, choose another --out, or delete this folder to start over",
+                folder,
+            )
+        return
     write_json(folder / RECORD, {"identity": identity}, FORMAT_VERSION)
 
 

@@ -129,7 +129,7 @@ def test_an_unfinished_stage_carries_on_with_new_files(tmp_path, source):
 def test_a_users_folder_is_left_alone(tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "a" / "mine").touch()
-    with pytest.raises(InputError, match="not made by this recipe"):
+    with pytest.raises(InputError, match="did not write"):
         run(tmp_path, [stage(tmp_path, "a", resumes=True)])
     assert [path.name for path in (tmp_path / "a").iterdir()] == ["mine"]
 

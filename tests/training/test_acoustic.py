@@ -336,7 +336,7 @@ def test_mistakes_are_named(inputs, cli, trained, tmp_path):
     assert "the token set was" in error(exp, *SMALL, lang="letters")
     assert "the training set was" in error(exp, *SMALL, train="valid")
     assert "model.options.layers was 2, is now 3" in error(exp, *SMALL, "model.options.layers=3")
-    assert "both --init and --out" in error(exp, "--init", exp)
+    assert "its own input" in error(exp, "--init", exp)
     assert "with shape" in error(tmp_path, "--init", exp, *SMALL, "model.options.width=16")
     assert "has no model.json" in error(tmp_path, "--init", inputs / "lang")
 

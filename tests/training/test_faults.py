@@ -169,6 +169,6 @@ def test_a_folder_in_use_or_with_other_peoples_files_is_refused(tmp_path):
     with exclusive(tmp_path), pytest.raises(InputError, match="another run"):
         run(tmp_path, steps=1)
     (tmp_path / "toy.safetensors").write_text("mine")
-    with pytest.raises(InputError, match="already holds toy"):
+    with pytest.raises(InputError, match=r"toy\.safetensors: this command did not write"):
         run(tmp_path, steps=1)
     assert (tmp_path / "toy.safetensors").read_text() == "mine"

@@ -12,7 +12,14 @@ import torch
 from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import atomic_path, check_replaceable, digest, write_json
+from snowfall_like.base.storage import (
+    atomic_path,
+    check_outputs,
+    check_replaceable,
+    digest,
+    read_json,
+    write_json,
+)
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.disk_table import DiskTable, Origin
@@ -85,7 +92,8 @@ def prepare(
     """
     config, home, left_out = config or PrepareConfig(), Path(out).resolve(), LeftOut()
     ours = CUTS_FILE, LABELS_FILE, INDEX_FILE, UNPACKED_FOLDER, ENCODER_CACHE, "features-[0-9]*.h5"
-    check_replaceable(out, SUMMARY_FILE, *ours)
+    check_replaceable(out, SUMMARY_FILE, *ours, inputs=[source, only])
+    check_outputs([Path(out, CUTS_FILE)], _is_unedited)
     with DiskTable() as utterances, atomic_path(out) as folder:
         folder.mkdir()
         reading = Reading(left_out, folder, config.encoding, not config.allow_untranscribed)
@@ -114,6 +122,12 @@ def prepare(
         }
         write_json(folder / SUMMARY_FILE, content, FORMAT_VERSION)
     return summary
+
+
+def _is_unedited(cuts: Path) -> bool:
+    """The first release stored no digest of the manifest."""
+    written = read_json(cuts.with_name(SUMMARY_FILE), FORMAT_VERSION).get("indexed_manifest")
+    return written in (None, digest([cuts]))
 
 
 def list_utterances(source: StrPath, encoding: str = "utf-8") -> Iterator[tuple[str, list[str]]]:

@@ -2,8 +2,10 @@
 
 import argparse
 import dataclasses
+import filecmp
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,6 +76,10 @@ def convert_s3prl(path: StrPath, out: StrPath) -> EncoderConfig:
     check_fit(tensors, {_their_name(name): ours[name] for name in ours}, path, MISFIT)
     with storage.atomic_path(out) as scratch:
         write_encoder(scratch, settings, {name: tensors[_their_name(name)] for name in ours})
+        # `pretrain` writes files of the same names, which only their content tells from these.
+        new = scratch / WEIGHTS
+        storage.check_outputs([Path(out, WEIGHTS)], lambda old: filecmp.cmp(old, new, False))
+        storage.enter_in_ledger(new, WEIGHTS)
     return settings
 
 

@@ -19,6 +19,7 @@ from snowfall_like.models.encoders import encoder_file
 from snowfall_like.models.encoders.encoder import MaskedAcousticModel, normalize_utterances
 from snowfall_like.models.tensors import to_arrays
 from snowfall_like.scoring.charts import heat_maps
+from snowfall_like.training import run_folder
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.loop import train
 from snowfall_like.training.pretrain.alteration import AlterationConfig, alter, interpolate
@@ -171,6 +172,8 @@ class MaskedAcousticTask(Task):
 
 def pretrain(config: PretrainConfig, train_dir: StrPath, valid_dir: StrPath, out: StrPath) -> None:
     """Run or resume pre-training in `out`, and leave the encoder, its errors and pictures there."""
+    start = config.init and Path(config.init, encoder_file.WEIGHTS)
+    run_folder.check(out, MaskedAcousticTask.outputs, start)
     train_set, valid = PreparedSet(train_dir), PreparedSet(valid_dir)
     torch.manual_seed(config.training.seed)
     task = MaskedAcousticTask(config, train_set, valid)

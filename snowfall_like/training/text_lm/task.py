@@ -15,6 +15,7 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.data.batch import Batch
 from snowfall_like.models import text_model
 from snowfall_like.models.text_model import PADDING, Pieces, TextModel, TextModelOptions
+from snowfall_like.training import run_folder
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
 from snowfall_like.training.loop import train
 from snowfall_like.training.task import BatchLoss, Task
@@ -73,6 +74,7 @@ def train_text_lm(
     config: TextLmConfig, sentences: Iterable[Sequence[str]], out: StrPath
 ) -> dict[str, float]:
     """Train, or carry on training, in `out`. Returns the figures of the held-out sentences."""
+    run_folder.check(out, TextLmTask.outputs)
     texts = [" ".join(words) for words in sentences if words]
     pieces = Pieces.learn(texts[:: len(texts) // _SENTENCES_FOR_PIECES + 1], config.model.pieces)
     batches = TextBatches((pieces.encode([text]) for text in texts), config.batch_tokens)
