@@ -23,7 +23,8 @@ class DataConfig(Settings):
     # Unless these two are set, they follow whether the batches are for a GPU.
     pad_to_bucket: bool | None = None
     workers: Annotated[int, Ge(0), Le(64)] | None = None
-    # Keep a frozen encoder's output in the prepared sets. Its input is then not augmented.
+    # Keep a frozen encoder's output in the prepared sets. Its input is then not augmented, so
+    # any augmentation that is set below turns this off.
     cache_encoder: bool = True
 
     # SpecAugment. Widths are uniform from 0 to the setting, in bins and in frames.
@@ -42,6 +43,17 @@ class DataConfig(Settings):
     # These hide where a cut begins and ends: background at its ends, and short cuts in one row.
     margin_seconds: NonNegative = 0.0
     join_seconds: NonNegative = 0.0
+
+    def asked_but_off_in(self, other: "DataConfig") -> list[str]:
+        """The augmentation settings that are not the defaults, and have no effect in `other`."""
+        counts = {"frequency_mask_bins": "frequency_masks"}
+        counts["time_mask_frames"] = "time_masks_per_second"
+        return [
+            name
+            for name, value in vars(self).items()
+            if value and value != getattr(DataConfig, name)
+            if getattr(self, counts.get(name, name)) and not getattr(other, counts.get(name, name))
+        ]
 
     def without_augmentation(self) -> "DataConfig":
         masks = "frequency_masks", "time_masks_per_second", "time_warp_frames"

@@ -11,6 +11,7 @@ import struct
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,8 +40,9 @@ FEATURE_TYPE = np.dtype("<f2")
 RECORD = struct.Struct("<IIQQQ")
 # In place of a shard's number, for a cut whose frames must come from its audio.
 NOT_STORED = 2**32 - 1
-_TOTALS_FILE, _TOTALS_VERSION = "totals.json", 1
+_TOTALS_FILE, _TOTALS_VERSION = "totals.json", 2  # version 1 kept the text of a part
 _CACHED_INDEXES = 32
+_PARTIAL = "holds only a part of its supervision"
 
 
 class Record(NamedTuple):
@@ -157,12 +159,13 @@ def current(
 def _index_again(
     folder: Path, summary: Mapping[str, Any], front_end: FrontEnd, out: Path
 ) -> dict[str, Any]:
-    left_out, overhanging, untranscribed = LeftOut(), 0, 0
+    left_out, shortened, untranscribed = LeftOut(), 0, 0
     # Version 1 wrote a missing transcript as an empty one.
     is_ambiguous = summary["format_version"] == 1 and not summary["transcribed"]
     no_text = [None, ""] if is_ambiguous else [None]
     with _stored_features(folder) as stored, IndexWriter(out, front_end) as writer:
         for cut, origin in manifests.plain_cuts(folder / CUTS_FILE, left_out):
+            has_part = _drop_partial_texts(cut, origin)
             lacks_text = not cut.supervisions or any(s.text in no_text for s in cut.supervisions)
             frames, shard, offset = _locate(cut, stored, front_end)
             if shard == NOT_STORED and cut.duration > limits.MAX_UTTERANCE_SECONDS:
@@ -170,7 +173,7 @@ def _index_again(
                 raise InputError(f"{message} for an utterance; split it", *origin)
             try:
                 if lacks_text and summary["transcribed"]:
-                    raise manifests.Unsupported(NO_TRANSCRIPT)
+                    raise manifests.Unsupported(_PARTIAL if has_part else NO_TRANSCRIPT)
                 if frames < 1:
                     raise manifests.Unsupported("shorter than one frame")
                 writer.add(cut, origin, frames, shard, offset)
@@ -178,17 +181,31 @@ def _index_again(
                 left_out.add(str(reason), f"{origin}: {cut.id}")
                 continue
             untranscribed += lacks_text
-            overhanging += not lacks_text and not manifests.holds_its_supervisions(cut, origin)
+            shortened += has_part
         writer.finish()
+    if not writer.cuts and _PARTIAL in left_out:  # such windows still serve for pre-training
+        return _index_again(folder, {**summary, "transcribed": False}, front_end, out)
     if not writer.cuts:
         cause = "holds no usable cut (a lazy CutSet that is saved over its own file is empty)"
         way_out = "delete it to get back the cuts that `prepare` wrote"
         raise InputError(f"{cause}; {way_out}", folder / CUTS_FILE)
     notes = {f"left out ({reason})": count for reason, count in left_out.items()}
-    if overhanging:
-        notes["cover only a part of a supervision but keep all of its text"] = overhanging
+    if shortened:
+        notes["cover only a part of a supervision, whose text is not used"] = shortened
     totals = {"cuts": writer.cuts, "frames": writer.frames, "transcribed": not untranscribed}
     return {**totals, "notes": notes}
+
+
+def _drop_partial_texts(cut: "DataCut", origin: Origin) -> bool:
+    """Nothing tells which words a part of a supervision holds. Returns whether `cut` had such."""
+    given = [s for s in cut.supervisions if s.text is not None]
+    holds = manifests.holds_its_supervisions
+    parts = [s for s in given if not holds(replace(cut, supervisions=[s]), origin)]
+    for supervision in parts:
+        supervision.text = None
+    if len(parts) < len(given):
+        cut.supervisions = [s for s in cut.supervisions if s not in parts]
+    return bool(parts)
 
 
 def _stored_features(folder: Path) -> DiskTable:

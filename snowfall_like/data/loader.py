@@ -1,15 +1,15 @@
 """Batches for training and for evaluation, streamed from a prepared set."""
 
-import logging
 import math
 import os
 from collections.abc import Callable, Collection, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
 import torch
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.batch import Batch, Supervision
 from snowfall_like.data.buckets import BatchPlan, Permutation
 from snowfall_like.data.data_config import DataConfig
@@ -19,8 +19,6 @@ from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.workers import prefetched
 
 __all__ = ["DataConfig", "count_training_batches", "evaluation_batches", "training_batches"]
-
-logger = logging.getLogger(__name__)
 
 _MAX_DEFAULT_WORKERS = 4
 
@@ -53,7 +51,9 @@ def training_batches(
     front_end = front_end or prepared.front_end
     maker = _BatchMaker(prepared, config, front_end, pin_memory)
     plan, fitted, hop = maker.plan, applicable(config, front_end), front_end.hop_seconds
-    _note_unapplied(config, fitted)
+    if unfit := config.asked_but_off_in(fitted):
+        way_out = " ".join(f"data.{name}=0" for name in unfit)
+        raise InputError(f"this model's front end cannot be augmented as asked; give {way_out}")
     order = Permutation(len(plan), seed, epoch)
 
     def make(step: int) -> Batch:
@@ -202,10 +202,3 @@ def _batch(
         supervisions=supervisions,
         **more,
     )
-
-
-@cache  # said once, not in every epoch
-def _note_unapplied(config: DataConfig, fitted: DataConfig) -> None:
-    for name, value in vars(config).items():
-        if value not in (getattr(fitted, name), getattr(DataConfig, name)):
-            logger.warning("data.%s does not apply to this model's front end, and is off", name)

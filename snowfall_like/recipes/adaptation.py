@@ -18,10 +18,13 @@ _RESULTS = {
 
 
 def write_start(init: Path, lang: Path, out: Path, frozen: Any = None) -> None:
-    """`init` with another lang folder. With training's `frozen`, it shares that run's cache."""
+    """`init` with another lang folder. With training's `frozen`, it shares that run's cache.
+
+    Until it is tuned, it decodes as `init` does: with that one's graph, method and LMs.
+    """
     from snowfall_like.recognition import stored_decoding
 
-    decoding = stored_decoding.for_another_lang(stored_decoding.read_decoding(init))
+    decoding = {"lang": str(init / LANG), **stored_decoding.read_decoding(init)}
     description = read_json(init / DESCRIPTION, DESCRIPTION_VERSION)
     version = description.pop("format_version")
     if frozen is not None and description["model"].get("encoder"):

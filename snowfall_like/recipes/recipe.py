@@ -252,7 +252,8 @@ class Recipe:
 
     def decode(self, valid: str, tests: Sequence[str], lms: Rescoring) -> Stage:
         stage = self._decoding("decode", self.out / "exp", self.out, valid, tests, lms)
-        return dataclasses.replace(stage, shares_number=True)
+        # Earlier releases left neither the method nor the LMs in `exp`, so their record differs.
+        return dataclasses.replace(stage, settings={"stores": "all"}, shares_number=True)
 
     def before(self, valid: str, test: str, lms: Rescoring) -> Stage:
         """Decode with the model to adapt: as it came, and then with this recipe's LM.
@@ -267,13 +268,10 @@ class Recipe:
             ["adaptation", "start", *folders, *([json.dumps(frozen)] * ("frozen" in encoder))],
             f"giving the model to adapt this recipe's lang folder, in {self.start}",
         )
-        as_given = steps.decode(
-            self.start,
-            self.data(test),
-            lang=self.init / LANG,
-            out=out / "as-given",
-            **self.run_options,
-        )
+        data, options = self.data(test), {"out": out / "as-given", **self.run_options}
+        # Recorded as it was first done: a change would repeat this stage, and so the training.
+        recorded = steps.decode(self.start, data, lang=self.init / LANG, **options).words
+        as_given = steps.decode(self.start, data, **options)._replace(recorded=recorded)
         tuned = self._decoding("before", self.start, out, valid, [test], lms)
         return dataclasses.replace(
             tuned,

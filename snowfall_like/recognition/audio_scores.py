@@ -1,6 +1,5 @@
 """Audio of any length to the network's log-probabilities, piece by piece."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -10,13 +9,12 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like.base.device import to_device
+from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import AudioConfig
 from snowfall_like.decoding.frame_scores import LOG_ZERO
 from snowfall_like.models.interface import as_model
 from snowfall_like.recognition.levels import level_jumps
-
-logger = logging.getLogger(__name__)
 
 
 class AudioScorer:
@@ -150,5 +148,5 @@ class AudioScorer:
 
 def _finite(scores: torch.Tensor) -> np.ndarray:
     if not (scores < torch.inf).all():
-        logger.warning("the network put out NaN or infinity, read here as impossible tokens")
-    return scores.float().nan_to_num(LOG_ZERO, LOG_ZERO, LOG_ZERO).numpy()
+        raise InputError("the network put out NaN or infinity; restore its weights, or train again")
+    return scores.float().nan_to_num(neginf=LOG_ZERO).numpy()

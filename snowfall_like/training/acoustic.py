@@ -80,6 +80,9 @@ def train_acoustic_model(
     if not copy.is_symlink():  # a link is replaced, and not what it leads to
         check_replaceable(copy, SUMMARY_FILE, *(path.name for path in source.folder.iterdir()))
     sets = _transcribed(train), _transcribed(valid)
+    if config.data.asked_but_off_in(config.data.without_augmentation()):
+        # The input then differs in each epoch, so a frozen encoder's output cannot be kept.
+        config = replace(config, data=replace(config.data, cache_encoder=False))
     with tuned_process():
         stored = None if init is None else StoredModel.read(init)
         task = build_task(config, sets[0], source, stored)
@@ -87,6 +90,8 @@ def train_acoustic_model(
         if isinstance(model, ModelWithEncoder) and model.cached_states and data.cache_encoder:
             data = _for_caching(data, model, sets)
             task.cache_folders = sets[0].folder / ENCODER_CACHE, sets[1].folder / ENCODER_CACHE
+        elif isinstance(model, ModelWithEncoder) and model.cached_states:
+            logger.info("the frozen layers run in every step: augmentation is on, or the cache off")
         batches = PreparedBatches(*sets, data, model.front_end)
         return loop.train(task, batches, out, config.optimizer, config.training)
 
@@ -157,16 +162,12 @@ def _for_caching(
     data: DataConfig, model: ModelWithEncoder, sets: Sequence[PreparedSet]
 ) -> DataConfig:
     """`data` without what would change the encoder's input from one epoch to the next."""
-    plain = data.without_augmentation()
-    for name, value in vars(data).items():
-        if value not in (getattr(plain, name), getattr(DataConfig, name)):
-            logger.warning("data.%s is off, as it needs data.cache_encoder=false", name)
     frames = 3600 / (model.encoder.stride * model.front_end.hop_seconds)
     gigabytes = 2e-9 * frames * model.encoder.width * len(model.cached_states)
     for prepared in sets:
         message = "the frozen layers' output is kept in %s: up to %.1f GB, slow to fill once"
         logger.info(message, prepared.folder / ENCODER_CACHE, gigabytes * prepared.hours)
-    return plain
+    return data.without_augmentation()
 
 
 def _transcribed(folder: StrPath) -> PreparedSet:

@@ -100,6 +100,8 @@ class AcousticTask(Task):
             folder = self.cache_folders[0 if self.training else 1]
             self.model.cache = self.model.open_cache(folder, writes=True)
         output, lengths = self.model(batch.features, batch.lengths)
+        if self.cache_folders:
+            self.unbudgeted_seconds += self.model.cache.filling_seconds
         start = time.perf_counter()
         with torch.autocast(output.device.type, enabled=False):
             log_probs, lengths, supervisions = select_segments(

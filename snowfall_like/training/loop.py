@@ -59,7 +59,7 @@ def train(
         ranks = stack.enter_context(join_ranks(device))
         if ranks.is_first:
             stack.enter_context(exclusive(folder))
-        clock = stack.enter_context(Clock().running())
+        clock = stack.enter_context(Clock(task).running())
         run = _Run(task, batches, Path(folder), optimizer, config, ranks)
         if run.monitor:
             stack.enter_context(closing(run.monitor))

@@ -89,14 +89,18 @@ def _place(line: str) -> tuple[float, bool]:
 
 
 class Clock(numba_events.TimingListener):
-    """The time that counts against a budget. It stands still while numba compiles a kernel."""
+    """The time that counts against a budget.
 
-    def __init__(self) -> None:
+    It stands still while numba compiles a kernel, and while `task` fills a cache.
+    """
+
+    def __init__(self, task: Task) -> None:
         super().__init__()
-        self._announced = False
+        self._task, self._announced = task, False
 
     def now(self) -> float:
-        return time.monotonic() - (self.duration if self.done else 0.0)
+        compiling = self.duration if self.done else 0.0
+        return time.monotonic() - compiling - self._task.unbudgeted_seconds
 
     @contextmanager
     def running(self) -> Iterator["Clock"]:

@@ -49,6 +49,8 @@ class Task(nn.Module):
     outputs: tuple[str, ...] = ()
     # Set before each step, for tasks with an autoregressive decoder.
     teacher_forcing: float = 1.0
+    # Time spent once on what later epochs and runs reuse. It does not count against `minutes`.
+    unbudgeted_seconds: float = 0.0
     # The batch's tensors that the loop does not move to the device.
     host_fields: tuple[str, ...] = ("lengths",)
 

@@ -71,8 +71,11 @@ def test_filtered_subset_and_retexted_cuts(folder):
         lambda cuts: cuts.cut_into_windows(0.3).filter(lambda cut: cut.duration > 0.1),
     ],
 )
-def test_a_part_of_a_cut_has_the_frames_that_lhotse_loads(folder, tmp_path, change, caplog):
-    expected = {cut.id: cut.load_features() for cut in edit(folder, change)}
+def test_a_part_of_a_cut_has_the_frames_that_lhotse_loads(folder, tmp_path, change):
+    def with_their_spans(cuts):
+        return (cut.map_supervisions(lambda s, c=cut: s.trim(c.duration)) for cut in change(cuts))
+
+    expected = {cut.id: cut.load_features() for cut in edit(folder, with_their_spans)}
     shutil.rmtree(tmp_path / "corpus")
     found = trained_on(folder.rename(tmp_path / "moved"))
     assert found.keys() == expected.keys()
@@ -80,7 +83,27 @@ def test_a_part_of_a_cut_has_the_frames_that_lhotse_loads(folder, tmp_path, chan
         np.testing.assert_array_equal(frames[: len(expected[name])], expected[name][: len(frames)])
         assert abs(len(frames) - len(expected[name])) <= 1
         assert (supervision.start, supervision.length) == (0, len(frames))
-    assert "keep all of its text" in caplog.text
+
+
+def test_the_text_of_a_truncated_supervision_is_never_trained_on(folder, caplog):
+    def truncate(cuts):
+        spans = [("a", 0.0, 0.3), ("b", 0.4, 0.5)]
+        cuts["u3"].supervisions = [
+            lhotse.SupervisionSegment(name, "u3", *times, text=name) for name, *times in spans
+        ]
+        return cuts.truncate(0.6, offset_type="start", preserve_id=True)
+
+    edit(folder, truncate)
+    texts = {name: [s.text for s in own] for name, (_, own) in trained_on(folder).items()}
+    assert texts == {"u0": ["WORD 0"], "u3": ["a"]}
+    assert "2 cut(s) left out (holds only a part of its supervision)" in caplog.text
+
+
+def test_windows_of_transcribed_cuts_are_audio_to_pretrain_on(folder):
+    windows = edit(
+        folder, lambda cuts: cuts.cut_into_windows(0.3).filter(lambda c: c.duration > 0.1)
+    )
+    assert not PreparedSet(folder).transcribed and len(PreparedSet(folder)) == len(windows)
 
 
 def test_new_supervisions_count_in_the_frames_of_any_front_end(folder):

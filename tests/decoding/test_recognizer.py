@@ -309,3 +309,10 @@ def test_a_stream_ends_with_the_words_of_the_whole_file(cli, exp, files, tmp_pat
 
 def test_a_model_that_is_not_causal_refuses_to_stream(cli, exp):
     assert "causal=true" in cli("transcribe", exp, "--stream", input=b"", status=2).stderr
+
+
+def test_a_network_that_puts_out_nan_is_an_error_and_not_silence(demo_run, files):
+    recognizer = Recognizer.load(demo_run / "exp")
+    next(recognizer.scorer.model.parameters()).data.fill_(torch.nan)
+    with pytest.raises(InputError, match="NaN"):
+        recognizer.transcribe(files[0])

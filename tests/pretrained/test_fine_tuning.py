@@ -1,9 +1,11 @@
 import shutil
+import time
 
 import pytest
 import torch
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.models.encoders import frozen as frozen_part
 from snowfall_like.models.encoders.encoder import (
     EncoderConfig,
     MaskedAcousticModel,
@@ -174,6 +176,22 @@ def test_the_frozen_part_runs_once_and_the_cache_changes_no_result(
     assert len({(tmp_path / run / "model.safetensors").read_bytes() for run in runs}) == 1
 
 
+def test_augmentation_that_is_asked_for_reaches_a_frozen_encoder(train, hub_model, tmp_path, stems):
+    encoder = f"model.encoder={{name: {hub_model[0]}, frozen: all}}"
+    train("exp", encoder, HEAD, "data.gain_db=3")
+    assert stems.count(0) > 12 and not (tmp_path / "data/encoder-cache").exists()
+
+
+def test_filling_the_cache_does_not_count_against_minutes(train, hub_model, tmp_path, monkeypatch):
+    hours, now, compute = [], time.monotonic, frozen_part._next_state
+    monkeypatch.setattr(time, "monotonic", lambda: now() + 3600 * len(hours))
+    monkeypatch.setattr(frozen_part, "_next_state", lambda *a: hours.append(1) or compute(*a))
+    monkeypatch.setattr("snowfall_like.training.acoustic.ENCODER_STATISTICS_HOURS", 0.001)
+    encoder = f"model.encoder={{name: {hub_model[0]}, frozen: all}}"
+    train("exp", encoder, HEAD, "training.minutes=30")
+    assert metrics(tmp_path / "exp", "train")[-1]["step"] == 4
+
+
 def test_other_weights_do_not_read_the_cache(hub_model, tmp_path):
     batch, outputs = (0.1 * torch.randn(1, 4000, 1), torch.tensor([4000])), []
     for change in 0, 1:
@@ -189,8 +207,7 @@ def test_other_weights_do_not_read_the_cache(hub_model, tmp_path):
 def test_a_new_head_on_whisper_stands_alone(train, cli, speech, tmp_path):
     whisper(tmp_path / "hub")
     encoder = f"model.encoder={{name: {tmp_path / 'hub'}, frozen: all, layers: all}}"
-    result = train("exp", encoder, HEAD, "optimizer.name=muon", "data.gain_db=3")
-    assert "data.gain_db is off" in result.stderr
+    train("exp", encoder, HEAD, "optimizer.name=muon")
     shutil.rmtree(tmp_path / "hub")
     model = Experiment.load(tmp_path / "exp").model
     assert model.frame_seconds == pytest.approx(0.04) and model.layer_weights.abs().min() > 0

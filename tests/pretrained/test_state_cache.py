@@ -13,7 +13,7 @@ STATE = torch.ones(100, 5).half()  # 1,000 bytes
 def fill(folder, model, utterances=3):
     cache = StateCache(folder, [f"0-{16 * model}"], [0], writes=True)
     for number in range(utterances):
-        cache.write(0, f"{number:040}", STATE)
+        cache.write(0, f"{number:040}", STATE, since=0.0)
     return sum(cache.read(0, f"{number:040}") is not None for number in range(utterances))
 
 

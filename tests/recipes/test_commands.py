@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,36 @@ def test_records_of_version_1_repeat_nothing(custom, tmp_path):
     assert not commands("lang") and not commands("train") and not commands("decode")
     (tmp_path / "out/data/train/cuts.jsonl.gz").write_text("edited")
     assert custom()("train")
+
+
+def test_a_decoding_by_an_earlier_release_is_repeated_once(custom, monkeypatch):
+    decode = recipe.Recipe.decode
+    with monkeypatch.context() as earlier:  # its stage had no settings
+        earlier.setattr(recipe.Recipe, "decode", lambda *a: replace(decode(*a), settings={}))
+        custom()
+    commands = custom()
+    assert commands("decode") and not commands("train")
+    assert not custom()("decode")
+
+
+def test_the_model_as_given_is_decoded_with_all_that_it_stores(cli, tmp_path):
+    stored = EGS.parent / "tests/compatibility/v2"
+    init, data = shutil.copytree(stored / "exp", tmp_path / "init"), stored / "data"
+    (tmp_path / "text").write_text("ONE CAT\n")
+    cli("lm", "train", tmp_path / "text", "--out", tmp_path / "lm.arpa")
+    rescoring = "--method", "lattice-rescore", "--rescore-lm", tmp_path / "lm.arpa"
+    cli("decode", init, data, *rescoring, "--save-best", "--out", tmp_path / "scored")
+    mine = recipe.Recipe.read(tmp_path, shipped_configs()["custom/adapt"], [], True)
+    cli("lang", "--like", init, "--lm-text", tmp_path / "text", "--out", tmp_path / "lang")
+    shutil.copytree(data, mine.data("test"))
+    for step in replace(mine, init=init).before("test", "test", recipe.Rescoring()).steps[:2]:
+        step.call()
+    scored, given = (
+        json.loads((tmp_path / name / "wer.json").read_text())
+        for name in ("scored", "before/as-given")
+    )
+    assert given["method"] == "lattice-rescore" and given["wer"] == scored["wer"]
+    assert Path(given["settings"]["rescore_lm"]).read_text() == (tmp_path / "lm.arpa").read_text()
 
 
 @pytest.mark.parametrize(("tokens", "dropped"), [("AH 1\n", True), ("AH0 1\n", False)])

@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import shutil
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -39,6 +40,7 @@ class StateCache:
     def __init__(self, folder: Path, names: list[str], used: list[int], writes: bool) -> None:
         """`names` are those of `state_names`, and `used` numbers the states that are kept."""
         self.folder, self._names, self._writes = folder, names, writes
+        self.filling_seconds = 0.0  # spent on the states that it has taken in
         self._states = tuple(folder / names[number] for number in used)
         for state in self._states:
             with suppress(OSError):
@@ -49,13 +51,15 @@ class StateCache:
             return torch.from_numpy(read_arrays(self._path(number, key), FORMAT_VERSION)["state"])
         return None
 
-    def write(self, number: int, key: str, state: Tensor) -> None:
+    def write(self, number: int, key: str, state: Tensor, since: float) -> None:
+        """`since` is when its computing began, by `time.monotonic`."""
         if not self._writes:
             return
         room, array = _room(self._states), state.cpu().numpy()
         try:
             if room.take(array.nbytes):
                 write_arrays(self._path(number, key), {"state": array}, FORMAT_VERSION)
+                self.filling_seconds += time.monotonic() - since
         except OSError as error:
             room.close(str(error))
 
@@ -129,11 +133,11 @@ def frozen_states(
             if cache and (found := cache.read(number, key)) is not None:
                 reached, hidden = number, found
                 break
-        hidden = to_device(hidden, device)
+        hidden, since = to_device(hidden, device), time.monotonic()
         for number in range(reached + 1, goal + 1):
             hidden = _next_state(encoder, number, hidden)
         if cache and reached < goal:
-            cache.write(goal, key, hidden)
+            cache.write(goal, key, hidden, since)
         reached, states[goal] = goal, hidden
     return states
 
