@@ -47,7 +47,7 @@ def trained_on(folder):
     return {
         name: (frames[:length].numpy(), supervisions)
         for batch in training_batches(PreparedSet(folder), config, seed=0, epoch=0)
-        for frames, length, name, supervisions in zip(*batch, strict=True)
+        for frames, length, name, supervisions in zip(*[*batch][:4], strict=True)
     }
 
 

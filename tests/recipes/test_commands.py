@@ -76,7 +76,7 @@ def test_a_copy_of_a_config_in_egs_reads_the_same_anywhere(tmp_path, name):
     copy.write_bytes((EGS / f"{name.replace('/', '/conf/')}.yaml").read_bytes())
     settings = read_settings(copy)
     assert settings == read_settings(shipped_configs()[name])
-    assert settings["model"]["name"] and settings["recipe"]["prepare"]["speed_perturb"]
+    assert settings["model"]["options"] and settings["recipe"]["prepare"]["speed_perturb"]
 
 
 def test_the_unit_reaches_tuning_decoding_and_scoring(custom):
