@@ -1,6 +1,9 @@
 """Time and peak memory of `prepare`, `lm train`, `lang` and `score` at two sizes.
 
-docs/limits.md says how the larger inputs are made, and holds the results.
+Each command runs in a process of its own, and start-up is included. The larger input is ten copies
+of the smaller: under new ids for `prepare` and `score`, and with renamed words for the LM. Its
+distinct trigrams grow nearly tenfold, which is more than in real text, while its vocabulary does
+not grow. The default sizes write about 6 GB to TMPDIR, and need up to 13 GB of memory.
 """
 
 import os

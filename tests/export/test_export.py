@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from local.check_deployment import sherpa_recognizer
 from snowfall_like import Lang, Recognizer
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.audio import load_audio
@@ -90,8 +89,18 @@ def test_a_model_whose_trace_freezes_a_length_is_refused(tmp_path):
 
 
 def test_sherpa_onnx_finds_the_same_words(exported, demo_run, speech):
-    pytest.importorskip("sherpa_onnx")
-    theirs, ours = sherpa_recognizer(exported), Recognizer.load(demo_run / "exp")
+    sherpa = pytest.importorskip("sherpa_onnx").OfflineRecognizer.from_zipformer_ctc(
+        f"{exported}/model.onnx", f"{exported}/tokens.txt", ctc_graph=f"{exported}/HLG.fst"
+    )
+    words = (exported / "words.txt").read_text("utf-8").split()[::2]
+
+    def theirs(samples):
+        stream = sherpa.create_stream()
+        stream.accept_waveform(16000, samples)
+        sherpa.decode_stream(stream)
+        return [words[word] for word in stream.result.words]
+
+    ours = Recognizer.load(demo_run / "exp")
     expected = [ours.transcribe(samples, confidence=False).text.split() for samples in speech]
     assert all(expected) and [theirs(samples) for samples in speech] == expected
 

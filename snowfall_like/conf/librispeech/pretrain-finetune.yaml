@@ -1,5 +1,5 @@
 # One hour of transcripts on top of the encoder of pretrain-small.yaml, which is fine-tuned too.
-# local/compare_pretraining.sh adds model.extractor.ckpt_file.
+# Give that encoder's folder as model.extractor.ckpt_file. See docs/pretraining.md.
 model:
   name: tdnn
   options: {width: 128, layers: 3, kernel: 5, dropout: 0.05}
