@@ -6,9 +6,9 @@ from os import PathLike
 
 
 class InputError(ValueError):
-    """Bad input. The command line prints the message alone and exits with status 2.
+    """A `ValueError` for bad input. A command prints it alone, and exits with status 2.
 
-    The message gives the cause and the way out; `path` and `line` say where.
+    `message` gives the cause and the way out, and `path` and `line` say where.
     """
 
     def __init__(

@@ -1,4 +1,16 @@
-"""The one audio loader: any audio or video file, decoded by PyAV, as 16 kHz mono float32."""
+"""The one audio loader: any audio or video file, decoded by PyAV, as 16 kHz mono float32.
+
+- Any rate from 1 to 768 kHz is read. A header with no length, or too great a one, as after a pipe
+  or a killed recorder, is read to its real end.
+- Undecodable data at the end is an error if it is over 1 KiB and a quarter of a second's worth of
+  bytes. So files joined with `cat` are an error, but for MP3, AAC, FLAC and Ogg of one rate.
+- Channels that would cancel, with a correlation under -0.3, are turned over before their mean is
+  taken. A playlist, a video without sound, and NaN or infinite samples are errors.
+- WAV and FLAC give the very samples that lhotse reads. Opus gives as many, but is decoded at 48 kHz
+  and resampled, so its values differ slightly. MP3, AAC and Vorbis may gain up to 2,304 samples of
+  the encoder's delay or padding, and a very short Vorbis file may lose 128. In WebM and Matroska, a
+  stretch that begins after 2 s is placed to the millisecond.
+"""
 
 import os
 import struct

@@ -20,9 +20,10 @@ _FRAMES_AT_ONCE = 256
 
 
 class FrontEnd(ABC):
-    """A subclass is a frozen dataclass with `dim`, `hop_seconds` and `__call__`.
+    """Turns samples into the frames that a model reads.
 
-    Its fields are its options. They are stored as JSON, and equal front ends give equal frames.
+    A subclass is a frozen dataclass with `dim`, `hop_seconds` and `__call__`. Its fields are its
+    options, which are stored as JSON. Equal front ends must give equal frames.
     """
 
     dim: int
@@ -30,7 +31,7 @@ class FrontEnd(ABC):
 
     @abstractmethod
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        """(T, dim) float32 from 16 kHz samples in [-1, 1]. Frame t stands for hop t."""
+        """(T, dim) float32 from 16 kHz `samples` in [-1, 1]. Frame t stands for hop t."""
 
     @property
     def hop_samples(self) -> int:

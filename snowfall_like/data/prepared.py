@@ -1,4 +1,12 @@
-"""Reading a prepared folder. docs/data.md describes the files."""
+"""Reading a prepared folder. docs/formats.md lists the files.
+
+- A line of `labels.jsonl` is a cut: `[id, speed, [[id, speaker, text, first frame, frames], ...],
+  [audio, start, duration]]`. Version 1 lacks the last item.
+- `index.bin` has 32 little-endian bytes a cut, shortest first: its frames and its feature file's
+  number (uint32), then its features' byte offset and its labels' offset and size (uint64).
+- A feature file has one contiguous HDF5 dataset of (frames, dim) for each cut. A new file begins
+  after each GiB.
+"""
 
 import os
 import weakref

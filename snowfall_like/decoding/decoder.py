@@ -52,21 +52,21 @@ Clock = Callable[[], Heard]
 
 
 class Decoder:
-    """`Decoder(lang, frame_seconds=0.02).decode(log_probs, lengths)` gives timed words.
+    """Turns any CTC or MMI model's scores into words.
 
     Scores are log-probabilities, logits or probabilities, as torch or numpy floats on any device.
 
     Args:
-        lang: the words, their spellings and their LM, from `Lang.build` or `Lang.load`.
-        frame_seconds: the step between frames of the scores. Without it, every time in a transcript
-            is None, no utterance is cut, and alignment and confidences are errors.
-        bigram: `criterion.bigram`, or its (V, V) log-probabilities, to decode with no word LM.
-            It makes `lexicon-free` the default method.
-        tokens: the names of the columns, if they are not in the order that `lang` was built with.
-        blank: or only the blank's column.
+        lang: a `Lang`.
+        frame_seconds: the step between frames. Without it, times are None, no utterance is cut, and
+            alignment, confidences and settings in seconds are errors.
+        bigram: `criterion.bigram`, or its (V, V) log-probabilities, to decode with no word LM. It
+            makes `lexicon-free` the default method.
+        tokens: the names of the columns, if their order is not the one `lang` was built with.
+        blank: the blank's column, if only that differs.
         device: where a neural LM and k2's search run.
-        settings: those of the search and of alignment, such as `lm_scale`, `rescore_lm` or `boost`;
-            see docs/decoding.md. An LM is read when it is first needed.
+        settings: any of those in docs/decoding.md, except the ones for audio. An LM is read when it
+            is first needed.
     """
 
     def __init__(
@@ -114,12 +114,10 @@ class Decoder:
     def decode(
         self, log_probs: Any, lengths: Any = None, *, confidence: bool = False
     ) -> list[Transcript]:
-        """A transcript for each utterance.
+        """A `Transcript` for each utterance of `log_probs`, which is (N, T, V) or a list of (T, V).
 
-        Args:
-            log_probs: (N, T, V), or a list of (T, V).
-            lengths: (N,) numbers of frames, in any order. Without them every frame counts.
-            confidence: give each word a confidence, which costs a second search.
+        `lengths` is (N,), and without it every frame counts. `confidence` gives each word a
+        confidence, which costs a second search.
         """
         if confidence:
             self._frame_seconds_for("confidence=True")
@@ -134,7 +132,7 @@ class Decoder:
         return transcripts
 
     def lattice(self, log_probs: Any) -> Lattice:
-        """The word lattice of one utterance's (T, V) `log_probs`, rescored if the method does."""
+        """The `Lattice` of one utterance's (T, V) `log_probs`, rescored if the method rescores."""
         method, weights = self.config.trial(self.config.method)
         sentences = list(self.sentences(self._checked([log_probs])))
         for stage in stages(method, self.config):
@@ -142,7 +140,10 @@ class Decoder:
         return joined_lattice(sentences, stage).weighted(weights)
 
     def align(self, log_probs: Any, text: str) -> Transcript:
-        """The times of the words of `text` in (T, V) `log_probs`. InputError if they do not fit."""
+        """A `Transcript` with the times of the words of `text` in (T, V) `log_probs`.
+
+        It raises `InputError` if they do not fit.
+        """
         (scores,) = self._checked([log_probs])
         return self.align_blocks([scores], text, self._clock(scores))
 

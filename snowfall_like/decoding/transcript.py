@@ -36,12 +36,12 @@ class Passage:
 
 @dataclass(frozen=True)
 class Transcript:
-    """The words of one utterance.
+    """The words of one utterance, with times and a `duration` in seconds.
 
     `text` is the words with spaces between them. Each of `words` has its `word`, `start`, `end`,
-    `confidence` and `phones`, and each phone its `phone`, `start`, `end` and, after alignment,
-    `score`. Those times and `duration` are seconds, or None from a `Decoder` that was given no
-    `frame_seconds`.
+    `confidence` and `phones`. Each phone has its `phone`, `start`, `end` and, after alignment,
+    `score`. `complete` is false if the search reached no final state. After loose alignment,
+    `unspoken` and `untranscribed` list the passages that did not match.
     """
 
     words: tuple[Word, ...]
@@ -56,7 +56,7 @@ class Transcript:
         return " ".join(word.word for word in self.words)
 
     def as_written(self) -> "Transcript":
-        """With an aligned text's own words, in their spelling, case and punctuation."""
+        """A copy whose words have the aligned text's own spelling, case and punctuation."""
         words: list[Word] = []
         for word in self.words:
             if word.written == "":

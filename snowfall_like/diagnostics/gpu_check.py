@@ -1,6 +1,11 @@
 """All that a GPU should show, as one table. On the CPU the same jobs are rehearsed, much smaller.
 
 A job that fails becomes a row, and the others still run.
+
+`step` trains on noise with generated transcripts. It adds a trained model's peaks to the network's
+output, since MBR starts late in a real run. The loss's time is that between two CUDA events, at the
+network's output and when its gradient comes back. The busy share is the time of kernels and copies
+in a few profiled steps, over that of as many steps without the profiler.
 """
 
 import importlib.metadata

@@ -69,11 +69,16 @@ def intersect(
     weights: Tensor | None = None,
     beam: float | None = None,
 ) -> Paths:
-    """The paths through (N, T, V) `log_probs` of one graph, or of a graph for each utterance.
+    """Sum over the paths that graphs allow through the scores. Returns `Paths`.
 
-    `lengths` has each utterance's frames, and `engine` is "fused", "k2" or "auto". `weights` adds
-    a learned score to each arc, graph after graph, and gets a gradient. The sums are exact, unless
-    `beam` drops the states that fall so far below their frame's best.
+    Args:
+        log_probs: (N, T, V) scores.
+        lengths: (N,) numbers of frames.
+        graphs: one `Graph`, or one for each utterance. They may have cycles.
+        engine: "fused", "k2" or "auto".
+        weights: (arcs,) scores to add, graph after graph. They get a gradient.
+        beam: drop the states that fall this far below their frame's best. Without it the sums are
+            exact.
     """
     scores, sizes = checked_batch(torch.as_tensor(log_probs), lengths)
     device = scores.device

@@ -27,16 +27,19 @@ class Paths(Protocol):
 
     @property
     def totals(self) -> Tensor:
-        """(N,) log of the summed path probabilities, in double precision; -inf with no path."""
+        """(N,) logs of the summed path probabilities, in double precision, with a gradient.
+
+        An utterance with no path has -inf and a zero gradient, and one that holds a NaN has NaN.
+        """
 
     def posteriors(self, labels: Labels = "tokens") -> Tensor:
         """(N, T, V) shares of the paths that read each column at each frame, with a gradient.
 
-        With "onsets", an arc that begins no token counts for column 0.
+        If `labels` is "onsets", an arc that begins no token counts for column 0.
         """
 
     def occupancy(self) -> Tensor:
-        """`posteriors()` as a constant, which is quicker."""
+        """The same as `posteriors()` with no gradient, which is quicker."""
 
     def nbest(self, count: int) -> list[list[list[int]]]:
         """For each utterance, the word ids of its `count` best distinct sequences, best first."""

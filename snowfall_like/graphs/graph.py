@@ -29,20 +29,21 @@ _TYPES = {"arc_starts": np.int32, "final_scores": np.float32, **_ARC_TYPES}
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """An FST without epsilons: every arc reads one frame. State 0 is the start.
+    """An FST in which every arc reads one frame, so it has no epsilons.
 
-    The arcs that leave state `s` are `arc_starts[s]` up to `arc_starts[s + 1]`. In the graphs built
-    here, a word's id sits on the arc that begins the word's last token, so the score of a path up
-    to that arc is the whole score of its words.
+    State 0 is the start. Scores are natural logarithms, and a final score of -inf means that no
+    path ends in that state. `num_states` and `num_arcs` give its size.
     """
 
     num_tokens: int  # the network's columns
-    arc_starts: np.ndarray  # (states + 1,)
+    arc_starts: np.ndarray  # (states + 1,); state s has the arcs from its entry up to the next
     final_scores: np.ndarray  # (states,), -inf where a path may not end
     destinations: np.ndarray  # (arcs,), like all below
     labels: np.ndarray  # the column read; 0 is blank
     onsets: np.ndarray  # whether the arc begins a token, as opposed to a blank or a repeat
-    words: np.ndarray  # 0 for none
+    # 0 for none. In the graphs built here, a word's id sits on the arc that begins its last token,
+    # so the score of a path up to that arc is the whole score of its words.
+    words: np.ndarray
     scores: np.ndarray  # natural logarithms; single precision unless they are given in double
     # Which of the learned weights is added to each arc's score and each final score; -1 for none.
     cells: np.ndarray | None = None
@@ -69,10 +70,11 @@ class Graph:
         words: ArrayLike | None = None,
         onsets: ArrayLike | None = None,
     ) -> "Graph":
-        """From a value for each arc, and a final score for each state, which may be -inf.
+        """A graph from arrays. `final_scores` is (states,), and all others are (arcs,).
 
-        The arcs are put in a stable order by source. Unless `onsets` says otherwise, an arc begins
-        a token if it is no loop and reads no blank.
+        An arc leads from `sources` to `destinations`, reads the column in `labels`, adds `scores`
+        and puts out the id in `words`, or 0. `onsets` marks the arcs that begin a token: by default
+        those that are no loop and read no blank. Arcs are put in a stable order by source.
         """
         sources, destinations, labels, words, onsets = (
             np.asarray(() if column is None else column)
@@ -89,9 +91,10 @@ class Graph:
 
     @classmethod
     def from_openfst(cls, path: StrPath) -> "Graph":
-        """Read a text or binary FST. Input label `v + 1` reads column `v`; weights are costs.
+        """Read the text or binary FST at `path`. Input label `v + 1` reads column `v`.
 
-        Arcs with input label 0 are removed in the log semiring, which keeps every sum over paths.
+        Weights are costs, and output labels are words. Input epsilons are removed in the log
+        semiring, which keeps every sum over paths; a cycle of them is an error.
         """
         (sources, destinations, inputs, words, scores), final_scores = openfst.read(path)
         try:
@@ -103,14 +106,14 @@ class Graph:
 
     @classmethod
     def from_k2(cls, fsa: "k2.Fsa") -> "Graph":
-        """A copy of one FSA, read as `k2.intersect_dense` reads it: label `v` is column `v`."""
+        """A copy of one k2 `fsa`, in which label `v` reads column `v`."""
         from snowfall_like.graphs.k2_fsa import from_fsa
 
         arcs, final_scores, onsets = from_fsa(fsa)
         return cls.from_arcs(*arcs[:3], arcs.scores, final_scores, words=arcs.words, onsets=onsets)
 
     def to_k2(self, device: "torch.device | str" = "cpu") -> "k2.Fsa":
-        """An FSA with word ids as `aux_labels`, and as `phones` the labels that begin a token."""
+        """A k2 FSA on `device`, with word ids as `aux_labels` and token onsets as `phones`."""
         from snowfall_like.graphs.k2_fsa import to_fsa
 
         return to_fsa(self).to(device)
@@ -134,7 +137,7 @@ class Graph:
 
     @classmethod
     def load(cls, path: StrPath, num_words: int) -> "Graph":
-        """Read a graph whose word ids are below `num_words`."""
+        """Read the graph that `save` wrote to `path`. Its word ids must be below `num_words`."""
         arrays = read_arrays(path, FORMAT_VERSION)
         if set(arrays) == {"num_tokens", *_TYPES} and arrays["num_tokens"].size == 1:
             graph = cls(int(arrays.pop("num_tokens").item()), **arrays)
@@ -164,9 +167,9 @@ class Graph:
     def write_openfst(
         self, path: StrPath, lm_scale: float = 1.0, word_penalty: float = 0.0
     ) -> None:
-        """Write a binary FST that `from_openfst` and Kaldi's decoders read.
+        """Write a binary FST to `path`, for `from_openfst` or Kaldi's decoders.
 
-        Those decoders have no LM scale or word penalty, so both can go into the weights here.
+        Those decoders have no `lm_scale` or `word_penalty`, so both go into the weights.
         """
         scores = lm_scale * self.scores - word_penalty * (self.words > 0)
         arcs = Arcs(self.sources(), self.destinations, self.labels + 1, self.words, scores)

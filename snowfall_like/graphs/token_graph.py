@@ -23,9 +23,11 @@ def _none() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class TokenGraph:
-    """An FST with one token on every arc: no blank and no epsilon. State 0 is the start.
+    """An FST of token sequences. Each arc reads one token, however many frames that takes.
 
-    The arcs may be in any order. The last three fields are as in `Graph`, and may be left out.
+    `sources`, `destinations`, `tokens` and `scores` are (arcs,), in any order, and no token is the
+    blank. `final_scores` is (states,). The optional `words` has each arc's word id, while `cells`
+    and `final_cells` serve the loss. States and scores are as in `Graph`.
     """
 
     sources: np.ndarray  # (arcs,), like the next three
@@ -47,15 +49,15 @@ class TokenGraph:
 
     @classmethod
     def from_text(cls, text: str, lexicon: "Lexicon") -> "TokenGraph":
-        """Every pronunciation of `text`. Word `i` of `lexicon.words` has the id `i + 1`."""
+        """The graph of every pronunciation of `text`. Word id `i + 1` is word `i` of `lexicon`."""
         return lexicon.chain(lexicon.word_ids(text))
 
     @classmethod
     def from_ngrams(cls, arpa: StrPath | NgramModel, tokens: Sequence[str]) -> "TokenGraph":
-        """From an ARPA file or model whose words are `tokens`, of which the first is the blank.
+        """The graph of an `arpa` file whose words are `tokens`, of which the first is the blank.
 
-        A state is a history, and has an arc for each token, with the back-off worked in. So every
-        token sequence has one path, and that path has the model's probability.
+        Each history has an arc for each token, with the back-off worked in. Every sequence
+        therefore has one path, with the model's probability.
         """
         model = arpa if isinstance(arpa, NgramModel) else read_arpa(arpa)
         ids = {word: index for index, word in enumerate(model.words)}

@@ -19,7 +19,11 @@ TopologyName = Literal["standard", "modified"]
 
 
 class Topology:
-    """CTC's topology, by name. For another, use `from_arcs`, or override `expand`."""
+    """How tokens are spread over frames. `name` chooses one of CTC's two topologies.
+
+    "standard" needs a blank between equal tokens, and "modified" does not. For another topology,
+    use `from_arcs` or override `expand`.
+    """
 
     def __init__(self, name: TopologyName = "standard") -> None:
         if name not in get_args(TopologyName):
@@ -30,9 +34,9 @@ class Topology:
     def from_arcs(
         arcs: Iterable[tuple[int, int, int, int]], final_states: Iterable[int] | None = None
     ) -> "Topology":
-        """From (source, destination, column read, token begun or 0), with state 0 as the start.
+        """A topology whose `arcs` are (source, destination, column read, token begun or 0).
 
-        A path may end in any state, unless `final_states` names some.
+        State 0 is the start. A path may end in any state, unless `final_states` names some.
         """
         return _Transducer(np.array(list(arcs)), final_states)
 
@@ -46,12 +50,10 @@ class Topology:
         return num_tokens
 
     def expand(self, token_graph: TokenGraph) -> Graph:
-        """The graph whose paths are the ways to spread the paths of `token_graph` over frames.
-
-        With CTC's topology, state `n` is the blank at state `n` of `token_graph`. After those comes
-        a state for each token that leads into one of its states. A state's arcs are those that
-        begin a token, then its blank, and then the repeat of its own token.
-        """
+        """The `Graph` of all the ways to spread the paths of `token_graph` over frames."""
+        # State `n` is the blank at state `n` of `token_graph`. After those comes a state for each
+        # token that leads into one of its states. A state's arcs are those that begin a token, then
+        # its blank, and then the repeat of its own token.
         graph, count = token_graph, len(token_graph.final_scores)
         check_token_graph(graph)
         width = int(graph.tokens.max(initial=0)) + 1

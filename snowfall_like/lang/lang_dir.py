@@ -52,7 +52,7 @@ Tokens = StrPath | Sequence[str] | Mapping[str, int]
 
 
 class Lang:
-    """What a `Decoder` searches. Get one from `Lang.build` or `Lang.load`."""
+    """What a `Decoder` searches: `tokens`, `words`, a `lexicon`, an LM and their graph."""
 
     lexicon: Lexicon  # every word with a pronunciation, also those that the language model lacks
     tokens: list[str]  # the blank first
@@ -91,13 +91,16 @@ class Lang:
         topology: TopologyName = "standard",
         open_vocabulary: bool = False,
     ) -> "Lang":
-        """In memory, what the `lang` command makes. The graph gets the words that both have.
+        """Build a `Lang` in memory, with the words that both the lexicon and the LM have.
 
-        `lexicon` is a `Lexicon` or its file, and then `tokens` may give the model's own. Or it is
-        the model's tokens, as a list or a mapping, and the LM's words are spelt with them. `blank`
-        is the blank's column, where its name does not tell. `lm` is an ARPA file, or sentences to
-        train a trigram on. With `open_vocabulary`, letters or word pieces may also spell a word
-        that the LM lacks.
+        Args:
+            lexicon: a `Lexicon` or its file. Or the model's tokens, as a list or a mapping to
+                columns, which then spell the LM's words.
+            lm: an ARPA file, or sentences to train a trigram on.
+            tokens: the model's tokens, if `lexicon` is a lexicon.
+            blank: the blank's column, if its name does not tell.
+            topology: "standard" or "modified".
+            open_vocabulary: let letters or word pieces also spell words that the LM lacks.
         """
         if not isinstance(topology, str):
             raise InputError("a Lang has one of CTC's topologies; give 'standard' or 'modified'")
@@ -128,11 +131,11 @@ class Lang:
 
     @staticmethod
     def load(folder: StrPath) -> "LangDir":
-        """Open what `save` or the `lang` command wrote."""
+        """Open the `folder` that `save` or the `lang` command wrote."""
         return LangDir(folder)
 
     def save(self, folder: StrPath) -> "LangDir":
-        """Store all parts at once. docs/graphs.md describes the files."""
+        """Write `folder`, and return the stored `Lang`. Loading is far quicker than building."""
         check_output(folder)
         graph, words = self.search_graph(), self.words
         summary: dict[str, Any] = {"topology": self.topology, "separator": self.separator}

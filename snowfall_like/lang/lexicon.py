@@ -44,10 +44,10 @@ _Table = dict[str, tuple[Pronunciation, ...]]
 class Lexicon:
     """Maps words to sequences of token ids. It does not change once made.
 
-    `tokens` has the blank first. `words` is sorted and includes `unknown`, which stands for every
-    other word. Only under a fixed token table with no token for noise does `unknown` have no
-    pronunciation. The lexicon of a `Lang` for a model whose outputs are in another order than
-    `tokens` has each token's place among them as `columns`, and the loss reads them by it.
+    `tokens` lists the tokens, with the blank first. `words` is sorted and includes `unknown`, which
+    stands for every other word; it has no pronunciation if a given token table has no token for
+    noise. `columns` has each token's place in a model's output, or is None if the order is the
+    same.
     """
 
     def __init__(
@@ -67,9 +67,10 @@ class Lexicon:
         encoding: str | None = None,
         stress: bool = True,
     ) -> "Lexicon":
-        """Read lines of `WORD [PROBABILITY] TOKEN...`. `tokens`, blank first, fixes the table.
+        """A lexicon from the lines of `WORD [PROBABILITY] TOKEN...` at `path`, in `encoding`.
 
-        Without `stress`, phones lose a final 0, 1 or 2, as in `cmudict`.
+        `tokens` fixes the token table, and must begin with the blank. Without `stress`, phones lose
+        a final 0, 1 or 2.
         """
         entries = read_entries(path, tokens or (), encoding)
         if not stress:
@@ -81,7 +82,10 @@ class Lexicon:
     def from_entries(
         cls, entries: Iterable[EntryLike], tokens: Sequence[str] | None = None
     ) -> "Lexicon":
-        """From (word, tokens) or (word, tokens, probability). `tokens` is as in `read`."""
+        """A lexicon from `entries` of (word, tokens) or (word, tokens, probability).
+
+        `tokens` is as in `read`.
+        """
         return cls._build(_as_entries(entries), tokens, None)
 
     @classmethod
@@ -118,7 +122,7 @@ class Lexicon:
         return word if word in self._table else self._folded.get(_fold(word), self.unknown)
 
     def pronunciations(self, word: str) -> tuple[Pronunciation, ...]:
-        """Those of `resolve(word)`, distinct and in the order given."""
+        """Those of `word`, in the order given. Each has `tokens`, as ids, and a `log_prob`."""
         return self._table.get(word) or self._table[self.resolve(word)]
 
     def word_ids(self, text: str) -> list[int]:
@@ -136,7 +140,7 @@ class Lexicon:
         return Lexicon(self.tokens, table, self.unknown, self.columns)
 
     def with_columns(self, columns: Sequence[int] | None) -> "Lexicon":
-        """For a model that has token `v` in `columns[v]`, or with None in column `v`."""
+        """A copy for a model that has token `v` in `columns[v]`, or with None in column `v`."""
         other = copy.copy(self)
         other.columns = list(columns) if columns and list(columns) != sorted(columns) else None
         return other

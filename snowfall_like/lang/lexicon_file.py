@@ -1,4 +1,14 @@
-"""The text of a user's lexicon, as CMUdict, Kaldi, HTK or the Montreal Forced Aligner has it."""
+"""The text of a user's lexicon, as CMUdict, Kaldi, HTK or the Montreal Forced Aligner has it.
+
+- A pronunciation that is repeated counts once, with its highest probability.
+- Three more numbers after the probability are silence figures, and are ignored.
+- `;;;` begins a comment line. So does `#` alone or `##`, unless all that follows is phones. After
+  the word, a field that begins with `#` begins a comment.
+- `the cat` before a tab, or with a no-break space, is the one word `the_cat`.
+- HTK's `CAT [CAT] k ae t` is `CAT k ae t`, and its entries for `<s>` and `</s>` are left out.
+- Digits may be phones, as in `1ST 1 S T`. In such a lexicon a bare `1` is a probability only if
+  every line has one, silence figures follow it, or tabs set it apart.
+"""
 
 import logging
 import re

@@ -1,4 +1,12 @@
-"""The rules by which transcripts and LM text are normalised. docs/data.md states them."""
+"""The rules by which transcripts and LM text are normalised. docs/data.md has examples.
+
+- Letters become capitals, except ß, µ and Georgian. Ligatures and full-width forms become plain.
+- Punctuation becomes a space, except # % & @ ‰ § · ׳ ״. Symbols stay, and so do . , and : between
+  digits. Apostrophes become ', and go where they pair up as quotation marks.
+- Up to five words in <> or [] are one tag. Words in () or {} are ordinary words.
+- Invisible characters go, except the zero-width joiner and non-joiner. A zero-width space separates
+  words.
+"""
 
 import html
 import re

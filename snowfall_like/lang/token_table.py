@@ -1,4 +1,10 @@
-"""The token table of someone else's CTC model, and words spelt with it."""
+"""The token table of someone else's CTC model, and words spelt with it.
+
+icefall's closing `#0`, `#1`, ... are dropped. Columns of the scores beyond the table count as
+blank; a `Decoder` needs the table as `tokens=` for that. A list with no blank whose ids begin at 1
+has it in column 0. In a script without spaces, a model may mark no boundaries, those of words, or
+those of all characters, and each gives the same words.
+"""
 
 import json
 import logging

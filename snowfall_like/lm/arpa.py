@@ -1,4 +1,10 @@
-"""Reading and writing n-gram models in the ARPA text format."""
+"""Reading and writing n-gram models in the ARPA text format.
+
+Other tools' files may have spaces for tabs, text around the model, rows in any order, no back-off
+weights, an empty top order, any order up to 32, and `<S>` or `<UNK>` in capitals. Without `</s>`,
+sentences end at no cost. A file is refused if it is cut short, has other counts than its header,
+holds an n-gram twice, or uses a word that its unigrams lack.
+"""
 
 import logging
 import math

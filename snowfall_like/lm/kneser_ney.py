@@ -11,6 +11,8 @@ Pruning ranks each n-gram by the relative entropy that its removal alone would a
 then estimates the model again: a removed n-gram gives its whole count to γ(h) and to a(h'w), as
 in Siivola's revised Kneser pruning. Lower orders thus learn the job that they take over, and every
 distribution sums to one by construction.
+
+An order with too few rare n-grams to estimate its discounts uses 0.5, 1 and 1.5.
 """
 
 import logging

@@ -44,9 +44,13 @@ _Edges = tuple[int, ...]  # the first, or the last, token of each of a word's pr
 class GraphCompiler:
     """Builds the loss's graphs: numerators H∘P∘L∘text, the denominator H∘P, and H∘L∘G.
 
-    `lexicon` is L. `transcripts`, the training texts, are read once, for the first values of the
-    token bigram P and for the unigram G. `topology` is H. `lm`, an ARPA file or its model, is G in
-    the unigram's place, pruned to `lm_ngrams` n-grams beyond its unigrams; at 0 it is left out.
+    Args:
+        lexicon: a `Lexicon`, which is L.
+        transcripts: the training texts. They are read once, to start the token bigram P and to
+            count the word unigram G.
+        topology: "standard", "modified" or a `Topology`, which is H.
+        lm: an ARPA file, to be G in place of the unigram.
+        lm_ngrams: how many n-grams of `lm` to keep beyond its unigrams. At 0, `lm` is not used.
     """
 
     def __init__(
@@ -147,10 +151,10 @@ class GraphCompiler:
         return self._decoding[lm_scale]
 
     def numerator_fsa(self, texts: Sequence[str], bigram: Tensor | None = None) -> "k2.Fsa":
-        """A vector of FSAs, one for each text, with a gradient to `bigram`, and on its device.
+        """A k2 FSA for each of `texts`, with a gradient to the (V, V) log-probabilities `bigram`.
 
-        `bigram` is P as (V, V) log-probabilities; without one, P is left out. Like the next two,
-        the FSAs read tokens, 0 being blank, and have as `phones` the token that an arc begins.
+        Without `bigram`, P is left out. As in the next two, labels are tokens with 0 for the blank,
+        and `phones` has the token that an arc begins.
         """
         device = torch.device("cpu") if bigram is None else bigram.device
         weights = None if bigram is None else self.weights(bigram)
@@ -161,7 +165,7 @@ class GraphCompiler:
         return _acceptors([self._denominator], self.weights(bigram).detach(), bigram.device)
 
     def decoding_fsa(self, device: torch.device | str = "cpu") -> "k2.Fsa":
-        """H∘L∘G as a vector of one FSA. `word` indexes `lexicon.words` on a word's last token."""
+        """H∘L∘G as a vector of one FSA on `device`. Its `word` indexes `lexicon.words`."""
         device = torch.device(device)
         if device not in self._decoding_fsas:
             self._decoding_fsas[device] = _acceptors([self.decoding(1.0)], None, device, True)

@@ -15,10 +15,10 @@ Beam = Annotated[float, Gt(0)]  # it may be infinite
 
 @dataclass(frozen=True, kw_only=True)
 class LossConfig(Settings):
-    """The defaults are the reference objective: MMI plus the posterior distance, at weight 1.
+    """The loss's settings, given as keywords. docs/objective.md lists them.
 
-    To train a recogniser, use `mbr_weight=0` for most of the run. docs/objective.md says when a
-    last phase with `mbr_weight=25, acoustic_scale=0.6, lm_scale=0.8, search_beam=12` is worth it.
+    The defaults are the reference objective: MMI plus the posterior distance, at weight 1. To train
+    a recogniser, use `mbr_weight=0` for most of the run.
     """
 
     den_scale: NonNegative = 1.0

@@ -42,12 +42,19 @@ class TokenBigram(nn.Module):
 
 
 class MmiMbrLoss(nn.Module):
-    """`mmi + mbr_weight * mbr`, summed over a batch, on the graphs that `compiler` builds.
+    """The loss `mmi + mbr_weight * mbr`, summed over a batch.
 
-    Its parameters are those of the bigram P: give them to the optimiser with the model's. `engine`
-    is "fused", "k2" or "auto". A `denominator` takes the place of P, in the numerators too, and
-    `decoding` that of L∘G, from which competitors come. A `risk` takes the place of `config.risk`:
-    it maps the reference's and the competitors' `Paths` to (N,) values.
+    Its parameters are those of `bigram`, the learned token bigram P, so give them to the optimiser
+    with the model's. `bigram.log_probs()` returns P as (V, V).
+
+    Args:
+        compiler: a `GraphCompiler`.
+        config: a `LossConfig`.
+        engine: "fused", "k2" or "auto".
+        denominator: a `Graph` or `TokenGraph` that replaces P, in the numerators too. A text that
+            it does not accept is dropped.
+        decoding: a graph of the risk's competitors, in place of L∘G. `mwer` cannot use it.
+        risk: a function from the reference's and the competitors' `Paths` to (N,) values.
     """
 
     def __init__(
@@ -84,13 +91,12 @@ class MmiMbrLoss(nn.Module):
         mbr_scale: float = 1.0,
         numerators: Sequence[Graph | TokenGraph] | None = None,
     ) -> LossOutput:
-        """The loss of (N, T, V) `log_probs` with (N,) `lengths` and N `texts`, in any order.
+        """The `LossOutput` of (N, T, V) `log_probs` with (N,) `lengths` and N `texts`.
 
-        `mbr_scale` multiplies `mbr_weight` in this call, for schedules. An utterance that is too
-        short for its text, holds a non-finite score or has an empty lattice leaves both terms.
-
-        `numerators` take the place of the texts. Like a text, a `TokenGraph` gets the denominator's
-        scores and the topology; a `Graph` is used as it is.
+        `mbr_scale` multiplies `mbr_weight` in this call. N `numerators` may replace the texts: a
+        `TokenGraph` gets the denominator's scores and the topology, and a `Graph` is used as it is.
+        An utterance is dropped from both terms if it is too short for its text, holds a non-finite
+        score or has an empty lattice. Utterances may be in any order.
         """
         if texts is None and numerators is None:
             raise ValueError("give the texts, or numerators=")
@@ -191,10 +197,10 @@ class MmiMbrLoss(nn.Module):
         return totals + self.config.lm_scale * to_device(grammar, device)
 
     def ctc(self, log_probs: Tensor, lengths: Tensor, texts: Sequence[str]) -> LossOutput:
-        """torch's CTC loss on each word's first pronunciation, in `total`, for a warm-up.
+        """A `LossOutput` whose `total` is torch's CTC loss, for a warm-up.
 
-        The arguments are as in a call of the loss. A text is dropped if it does not fit its frames,
-        or has a word that the tokens cannot say.
+        `log_probs`, `lengths` and `texts` are as in `forward`. Each word has its first
+        pronunciation, and a text that does not fit its frames or tokens is dropped.
         """
         lexicon, device = self.compiler.lexicon, log_probs.device
         batch = UsableBatch.of(log_probs, lengths, texts, len(lexicon.tokens), lexicon.columns)

@@ -13,10 +13,12 @@ from snowfall_like.engines.intersect import checked_batch
 
 @dataclass(frozen=True)
 class LossOutput:
-    """What a call of the loss returns. `total`, `mmi` and `mbr` are sums over the batch.
+    """What the loss returns. `total`, `mmi` and `mbr` are sums over the batch.
 
-    `mmi_terms` and `mbr_terms` are the (N,) values behind them, and `kept` says which utterances
-    counted; a dropped one's terms are 0. `frames` counts the frames of those, `all_frames` of all.
+    `mmi_terms` and `mbr_terms` are the (N,) values behind them. `kept` is (N,) and says which
+    utterances counted, and `dropped` is the number of the others, whose terms are 0. `frames`
+    counts the kept utterances' frames, and `all_frames` those of all. On a GPU, reading `frames`
+    waits for the device, while `kept_frames` is the same number as a tensor.
     """
 
     total: Tensor

@@ -28,10 +28,10 @@ _MAX_CHANNELS = 64
 
 
 class Recognizer:
-    """`Recognizer.load(EXP).transcribe(path_or_array)` gives words with times and confidences.
+    """A trained model with its decoder, which turns audio into words.
 
-    An array is (samples,) or has a second axis of channels. Floats are from -1 to 1, and integers
-    fill their type's range.
+    Audio is a path, or a numpy or torch array of (samples,), perhaps with channels on either axis.
+    Floats are from -1 to 1, and signed integers fill their type's range.
     """
 
     def __init__(self, scorer: AudioScorer, decoder: Decoder) -> None:
@@ -60,15 +60,14 @@ class Recognizer:
         device: str = "auto",
         **settings: Any,
     ) -> "Recognizer":
-        """Open the folder that `train` or a recipe wrote, to decode as it was scored.
+        """A `Recognizer` that decodes as its model was scored.
 
         Args:
-            experiment: the model's folder.
+            experiment: the folder that `train`, `import` or a recipe wrote.
             words: a file of new words.
             boost: a file of phrases to favour.
             device: "auto", "cpu" or "cuda", for the networks.
-            settings: such as `method`, `lm_scale` or `lang`, in place of those that are stored
-                with the model; see docs/decoding.md. An LM is read when it is first needed.
+            settings: `lang`, or any of those in docs/decoding.md, in place of the stored ones.
         """
         chosen = choose_device(device)
         loaded = Experiment.load(experiment, chosen)
@@ -77,7 +76,7 @@ class Recognizer:
     def transcribe(
         self, audio: Audio, sample_rate: int = SAMPLE_RATE, *, confidence: bool = True
     ) -> Transcript:
-        """The words of `audio`: a file, read piece by piece, or an array at `sample_rate`.
+        """The `Transcript` of `audio`: a file, read piece by piece, or an array at `sample_rate`.
 
         Without `confidence` the words have none, which saves a second search.
         """
@@ -92,10 +91,10 @@ class Recognizer:
     def stream(
         self, chunks: Iterable[np.ndarray], *, confidence: bool = True
     ) -> Iterator[tuple[bool, Transcript]]:
-        """Recognise 16 kHz chunks as they come, with a causal model.
+        """Recognise `chunks` of 16 kHz samples as they come, with a causal model.
 
-        Yields (final, transcript) for the words since the last final result: a partial one
-        whenever they change, and a final one when they are settled and at the end.
+        It yields (final, transcript) for the words since the last final result, whenever they
+        change or are settled. `confidence` is as in `transcribe`.
         """
         if not getattr(self.scorer.model, "causal", False):
             raise InputError(
@@ -107,7 +106,10 @@ class Recognizer:
         yield from self.decoder.stream(scores, listener.heard, confidence)
 
     def align(self, audio: Audio, text: str, sample_rate: int = SAMPLE_RATE) -> Transcript:
-        """The times of the words of `text` and their phones. InputError if they do not fit."""
+        """A `Transcript` with the times of the words and phones of `text` in `audio`.
+
+        `sample_rate` is that of an array. It raises `InputError` if the text does not fit.
+        """
         return self._align_samples(_blocks(audio, sample_rate), text)
 
     def _align_samples(self, samples: Iterable[np.ndarray], text: str) -> Transcript:

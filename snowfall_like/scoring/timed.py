@@ -1,4 +1,10 @@
-"""NIST's timed transcripts: STM for references, CTM for hypotheses."""
+"""NIST's timed transcripts: STM for references, CTM for hypotheses.
+
+Channels A and B are 1 and 2, and lines that begin with `;;` are comments. An STM's first word is
+its labels if it is in <>, unless it is `<unk>`. A segment that says IGNORE_TIME_SEGMENT_IN_SCORING
+is left out with its words. Overlapping segments get a warning, since their words all go to the
+earlier one.
+"""
 
 import logging
 import re

@@ -1,4 +1,9 @@
-"""Word and character error rates, and alignments."""
+"""Word and character error rates, and alignments.
+
+Up to a million pairs of a reference and a hypothesis word, an utterance is aligned by kaldialign,
+which breaks ties as Kaldi does. A longer one goes to RapidFuzz, whose memory follows the length.
+Its total is the same, but may be divided differently among the three kinds of error.
+"""
 
 import logging
 import re

@@ -1,4 +1,9 @@
-"""Checkpoints, which let a run carry on as if it had never stopped, and averages of weights."""
+"""Checkpoints, which let a run carry on as if it had never stopped, and averages of weights.
+
+A checkpoint holds `weights.NAME`, `optimizer.NAME/KEY`, `average.NAME`, `state` (JSON as bytes:
+step, epoch, position, seconds, loss scale and settings) and `checksum` (the CRC-32 of the other
+names and arrays, in order of name).
+"""
 
 import dataclasses
 import json

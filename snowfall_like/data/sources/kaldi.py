@@ -1,4 +1,10 @@
-"""Kaldi data folders: `wav.scp`, and optionally `text`, `segments` and `utt2spk`."""
+"""Kaldi data folders: `wav.scp`, and optionally `text`, `segments` and `utt2spk`.
+
+The files need not be sorted. A `segments` line is `ID RECORDING START END [CHANNEL]`, where an end
+of -1 is the recording's, and a channel counts from 0 or is A or B. A relative path is tried from
+the current folder, the data folder and the two folders above it. A command runs once for all of its
+segments.
+"""
 
 import re
 import unicodedata

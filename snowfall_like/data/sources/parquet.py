@@ -1,4 +1,7 @@
-"""Parquet tables, as of Hugging Face datasets, whose audio is in the rows or named by them."""
+"""Parquet tables, as of Hugging Face datasets, whose audio is in the rows or named by them.
+
+Times beside embedded audio are ignored, since such a clip has been cut already.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""CMU Sphinx's two lists: `NAME.fileids` and `NAME.transcription`."""
+"""CMU Sphinx's two lists: `NAME.fileids` and `NAME.transcription`.
+
+The source is either list, their folder, or the folder above `etc/`, and the audio is in `wav/`. A
+transcript is `<s> WORDS </s> (FILE)`; `<sil>` and the `(2)` of a pronunciation are dropped.
+"""
 
 import re
 import unicodedata

@@ -1,5 +1,18 @@
 """Manifests with a row an utterance: CSV, TSV and JSON Lines, as of Common Voice, NeMo,
-SpeechBrain and LJSpeech."""
+SpeechBrain and LJSpeech.
+
+- Commas, semicolons, tabs or `|` separate the cells, and up to 30 lines may precede the header.
+- A relative path is tried from the manifest's folder, its `clips/` and the current folder.
+  SpeechBrain's `$data_root/` and `{data_root}/` at its start are dropped.
+- Times may have a decimal comma. `1,250` is refused as ambiguous, unless semicolons separate the
+  cells.
+- Whole numbers under `start` and `stop` are samples, as in SpeechBrain, if that fits `duration`
+  better than seconds do, or with no `duration` if they lie over 300 apart. A row that contradicts
+  its `duration` is an error.
+- A `duration` alone shortens the file only in NeMo's manifests, and only if the file is over half a
+  second longer.
+- A text column that is empty in every row is an error, unless untranscribed audio is allowed.
+"""
 
 import csv
 import os

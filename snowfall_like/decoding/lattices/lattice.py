@@ -41,13 +41,11 @@ class Hypothesis(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """An acyclic graph from state 0 to the last state. Arcs rise, and are sorted by source.
+    """An acyclic graph of words, from state 0 to the last state. `Decoder.lattice` gives one.
 
-    An arc may span one frame or many. Only sums along whole paths mean anything, since the
-    decoding graph moves a word's score towards its beginning and its label to its last token.
-
-    `Decoder.lattice` gives one. `nbest(count)` lists its best word sequences, `posteriors()` gives
-    each arc's share of the paths, and `openfst_text()` writes it for `fstcompile`.
+    `sources`, `targets`, `words`, `acoustic` and `graph` are (arcs,), sorted by source, and
+    `symbols` names the word ids. Only sums along whole paths have meaning, since the decoding graph
+    moves a word's score towards its beginning and its label to its last token.
     """
 
     frames: np.ndarray  # (states,), the number of frames read on the way to each
@@ -100,7 +98,10 @@ class Lattice:
         return best_distinct_paths(self.arcs, count)
 
     def nbest(self, count: int) -> list[Hypothesis]:
-        """`paths`, spelt out. Exact: nothing is sampled."""
+        """Exactly the `count` best distinct word sequences, best first.
+
+        Each has `text`, `words`, `frames`, and a `score` with its `acoustic` and `graph` parts.
+        """
         return [
             Hypothesis(
                 tuple(self.symbols[word] for word in self.words_on(path)),
@@ -128,7 +129,7 @@ class Lattice:
         return replace(joined, complete=self.complete and other.complete)
 
     def posteriors(self, scale: float = 1.0) -> np.ndarray:
-        """Each arc's share of the paths, if a path weighs exp(scale * score)."""
+        """(arcs,) shares of the paths, if a path weighs `exp(scale * score)`."""
         return np.exp(-self._losses(self.arcs._replace(scores=scale * self.arcs.scores), True))
 
     def pruned(self, beam: float) -> "Lattice":
@@ -151,7 +152,7 @@ class Lattice:
         return self.pruned(max(0.0, np.sort(losses)[max_states] - 2 * ROUNDING))
 
     def openfst_text(self) -> str:
-        """As `fstcompile` reads it: word ids on both sides, and costs for scores."""
+        """The text that `fstcompile` reads, with word ids on both sides and costs for scores."""
         columns = self.sources, self.targets, self.words, self.words, 0.0 - self.arcs.scores
         lines = map("{} {} {} {} {:.4f}\n".format, *(column.tolist() for column in columns))
         return "".join(lines) + f"{self.num_states - 1}\n"

@@ -12,9 +12,10 @@ def create_sparse(
     size: Sequence[int] | None = None,
     min_col_index: int | None = None,
 ) -> Tensor:
-    """A sparse tensor from two or three index vectors, with the values' device, type and gradient.
+    """A sparse tensor of shape `size` from two or three (K,) `indices` and (K,) `values`.
 
-    Entries whose last index is under `min_col_index` are dropped. Entries for one cell add up.
+    It has the values' device, type and gradient, and by default the least size that fits. Entries
+    whose last index is under `min_col_index` are dropped, and those for one cell add up.
     """
     if len(indices) not in (2, 3):
         raise ValueError(f"create_sparse takes 2 or 3 index vectors, not {len(indices)}")

@@ -73,10 +73,9 @@ class ExtractorOptions(Settings):
 
 
 class RepresentationExtractor(nn.Module):
-    """A pre-trained encoder as a module: features (N, T, input_dim) to (N, T, `out_dim`).
+    """An encoder from `pretrain` as a torch module.
 
-    `options` maps the names in docs/pretraining.md, such as `ckpt_file`, `no_grad` and
-    `select_layer`, to values or to their strings.
+    `options` maps the names in docs/pretraining.md to values, or to strings such as "True".
     """
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -106,10 +105,10 @@ class RepresentationExtractor(nn.Module):
         return dataclasses.asdict(options)
 
     def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """Normalised features (N, T, input_dim) and their `lengths` (N,) to (N, T, out_dim).
+        """(N, T, `out_dim`) from normalised (N, T, input_dim) `inputs` and their (N,) `lengths`.
 
-        Without `lengths`, trailing frames of zeros are padding, and padding comes out as zeros.
-        With `waveform_input`, (N, samples) at 16 kHz go in.
+        Without `lengths`, trailing frames of zeros are padding. An input with no batch axis is a
+        batch of one. Stacked frames are repeated back to the input's length.
         """
         options = self.options
         if inputs.dim() == (1 if options.waveform_input else 2):

@@ -1,4 +1,12 @@
-"""Convert the Mockingjay and TERA checkpoints that s3prl wrote."""
+"""Convert the Mockingjay and TERA checkpoints that s3prl wrote.
+
+The settings may stand under `Upstream_Config`, `Config` or `Settings.Config`. A file that names
+anything but tensors, containers, `argparse.Namespace` and s3prl's schedules is refused.
+
+The tests compare post-norm layers and their tensor names with Hugging Face's `BertEncoder`, and the
+maths of shared and pre-norm layers with torch's own. s3prl's names for those norms, its outputs and
+its features have been checked against nothing.
+"""
 
 import argparse
 import dataclasses
