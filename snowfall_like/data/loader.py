@@ -1,5 +1,6 @@
 """Batches for training and for evaluation, streamed from a prepared set."""
 
+import logging
 import math
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -9,7 +10,6 @@ from itertools import accumulate
 import numpy as np
 import torch
 
-from snowfall_like.base.errors import InputError
 from snowfall_like.data.batch import Batch, Supervision
 from snowfall_like.data.buckets import BatchPlan, Permutation
 from snowfall_like.data.data_config import DataConfig
@@ -19,6 +19,8 @@ from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.data.workers import prefetched
 
 __all__ = ["DataConfig", "count_training_batches", "evaluation_batches", "training_batches"]
+
+logger = logging.getLogger(__name__)
 
 _MAX_DEFAULT_WORKERS = 4
 
@@ -51,9 +53,9 @@ def training_batches(
     front_end = front_end or prepared.front_end
     maker = _BatchMaker(prepared, config, front_end, pin_memory)
     plan, fitted, hop = maker.plan, applicable(config, front_end), front_end.hop_seconds
-    if unfit := config.asked_but_off_in(fitted):
-        way_out = " ".join(f"data.{name}=0" for name in unfit)
-        raise InputError(f"this model's front end cannot be augmented as asked; give {way_out}")
+    # No error, as the shipped configs ask for the filterbank's and serve every front end.
+    for name in config.asked_but_off_in(fitted) if epoch == 0 else ():
+        logger.warning("data.%s does not apply to this model's front end, and is off", name)
     order = Permutation(len(plan), seed, epoch)
 
     def make(step: int) -> Batch:

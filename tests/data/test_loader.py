@@ -100,9 +100,8 @@ def test_skip_resumes_exactly(prepared):
 @pytest.mark.parametrize("front_end", [None, Waveform()])
 def test_workers_change_nothing_and_resume_exactly(prepared, front_end):
     where = {"seed": 3, "epoch": 2, "front_end": front_end}
-    config = replace(PLAIN, gain_db=6) if front_end else EVERYTHING
-    alone = list(training_batches(prepared, config, **where))
-    ahead = training_batches(prepared, replace(config, workers=3), skip=4, **where)
+    alone = list(training_batches(prepared, EVERYTHING, **where))
+    ahead = training_batches(prepared, replace(EVERYTHING, workers=3), skip=4, **where)
     for a, b in zip(alone[4:], ahead, strict=True):
         assert torch.equal(a.features, b.features) and a.supervisions == b.supervisions
     evaluated = evaluation_batches(prepared, replace(PLAIN, workers=3), speakers={"s1"})
@@ -178,25 +177,18 @@ class Peaks(FrontEnd):
         return np.stack([hops.min(1), hops.max(1)], 1)
 
 
-def test_each_front_end_gets_the_augmentations_that_fit_it(prepared):
+def test_each_front_end_gets_the_augmentations_that_fit_it(prepared, caplog):
     def first(front_end, config):
         return next(training_batches(prepared, config, seed=0, epoch=0, front_end=front_end))
 
     clean = first(Waveform(), PLAIN).features
-    louder = first(
-        Waveform(),
-        DataConfig(
-            batch_seconds=PLAIN.batch_seconds, buckets=PLAIN.buckets, gain_db=EVERYTHING.gain_db
-        ),
-    ).features
+    louder = first(Waveform(), replace(EVERYTHING, time_stretch=0.2)).features
     gains = louder.norm(dim=1, keepdim=True) / clean.norm(dim=1, keepdim=True)
     torch.testing.assert_close(louder[:, : clean.shape[1]], gains * clean)
     assert gains.min() > 0.5 and gains.max() < 2 and gains.std() > 0.1
-    with pytest.raises(InputError, match=r"give data\.time_mask_frames=0 data\.time_stretch=0$"):
-        first(Waveform(), DataConfig(time_mask_frames=5, time_stretch=0.2))
+    assert "data.time_stretch does not apply" in caplog.text
     clean = first(Peaks(), PLAIN).features
-    with pytest.raises(InputError, match=r"data\.gain_db=0"):
-        first(Peaks(), replace(PLAIN, gain_db=6))
+    assert torch.equal(first(Peaks(), replace(PLAIN, gain_db=6)).features, clean)
     masked = first(Peaks(), replace(PLAIN, time_masks_per_second=4)).features
     assert 0.1 < (masked != clean).float().mean() < 0.3
     with pytest.raises(InputError, match=r"not about \(\d+, 3\)"):

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -191,3 +193,12 @@ def test_an_open_vocabulary_is_closed_for_sherpa_onnx(tmp_path):
     plain = Lang.build(*parts)
     assert closed.words == plain.words
     np.testing.assert_array_equal(closed.search_graph().words, plain.search_graph().words)
+
+
+def test_words_that_are_stored_with_the_model_are_exported(cli, demo_run, tmp_path):
+    exp = shutil.copytree(demo_run / "exp", tmp_path / "exp")
+    (words := tmp_path / "new.txt").write_text("MOAT M OW T\n")
+    scored = "--out", tmp_path / "decode", "--words", words, "--save-best"
+    cli("decode", exp, demo_run / "data/valid", *scored)
+    cli("export", exp, "--out", tmp_path / "export")
+    assert "MOAT" in (tmp_path / "export/words.txt").read_text().split()

@@ -18,6 +18,7 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import DecodeConfig, take
+from snowfall_like.decoding.vocabulary.adapt import adapt_lang
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.lang.lang_dir import ARPA_FILE, Lang, LangDir, from_ngrams
 from snowfall_like.lang.open_vocabulary import SPELT
@@ -60,7 +61,10 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
         )
     stored = take(DecodeConfig, loaded.decoding)
     config = stored.steered_by(stored.trial("best-path").weights)
+    if stored.grammar:
+        raise InputError("is stored with a grammar, which cannot be exported", experiment)
     lang = _closed(loaded.search_lang(loaded.decoding))
+    lang = adapt_lang(lang, stored.words, stored.boost, encoding=stored.encoding)
     scale = SHERPA_BEAM / beam
     model = loaded.model if scale == 1 else _Scaled(loaded.model, scale).eval()
     if not isinstance(model.front_end, Fbank) or model.front_end != Fbank(model.front_end.dim):
