@@ -20,7 +20,7 @@ loss:
   mbr_weight: 0
 objective:
   ctc_warmup: 0
-  ctc_weight: 0
+  ctc_weight: 0.1  # MMI alone leaves rare tokens scores that only P makes up for
   mbr_start: 0.85
   mbr_ramp: 0.05
 optimizer:
@@ -45,8 +45,8 @@ by_hours:  # of the training set with its copies at other speeds: three times th
   3:
     model: {name: tdnn, options: {width: 192, layers: 9, kernel: 5, front_blocks: 2}}
     data: {batch_seconds: 45}
-    training: {steps: 4000}
-  10:
+    training: {epochs: 16}
+  15:
     model: {name: tdnn, options: {width: 192, layers: 9, kernel: 5, front_blocks: 3}}
     data: {batch_seconds: 90}
     training: {epochs: 10}
