@@ -127,7 +127,7 @@ class Fbank(FrontEnd):
 
     def silent(self, frames: np.ndarray) -> np.ndarray:
         # The margin allows for features that were stored in half precision.
-        return (frames < LOG_FLOOR + 0.01).all(axis=1)
+        return np.asarray((frames < LOG_FLOOR + 0.01).all(axis=1))
 
     def powers(self, frames: np.ndarray) -> np.ndarray:
         # Rounded as stored features are, which must be cut at the same places.

@@ -114,7 +114,7 @@ def general_sweep(
         *layout[:4],
         np.exp(weights[layout.order] - best_arc),
         np.exp(weights[arcs:] - best_end),
-        *(emission, ending, ending.reshape(frames + 1, -1).any(1), stretch),
+        *(emission, ending, np.asarray(ending.reshape(frames + 1, -1).any(1)), stretch),
         *(alpha, saved, rows(2 * states), mass, closing, leaked, by_arc),
     )
 

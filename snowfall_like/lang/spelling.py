@@ -10,6 +10,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse, pairwise
+from typing import Any
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
@@ -62,7 +63,7 @@ def bpe_lexicon(words: Iterable[str], texts: Iterable[str], size: int) -> Lexico
     return Lexicon.from_entries(zip(words + tags, spellings, strict=True), [BLANK, *pieces])
 
 
-def learn_pieces(texts: Iterable[str], size: int, **marks: object) -> bytes:
+def learn_pieces(texts: Iterable[str], size: int, **marks: Any) -> bytes:
     """A sentencepiece BPE model of at most `size` pieces. `marks` set its special ones."""
     import sentencepiece
 

@@ -143,7 +143,7 @@ class AudioScorer:
 
     def _silent(self, features: np.ndarray) -> np.ndarray:
         whole = features[: len(features) // self.rate * self.rate]
-        return self.front_end.silent(whole).reshape(-1, self.rate).all(axis=1)
+        return np.asarray(self.front_end.silent(whole).reshape(-1, self.rate).all(axis=1))
 
 
 def _finite(scores: torch.Tensor) -> np.ndarray:
