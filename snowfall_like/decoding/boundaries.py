@@ -26,7 +26,7 @@ _QUIET_SHARE, _LEVEL_FRAMES = 0.35, 1000
 _PAUSE_SECONDS, _LEAST_QUIET = 0.1, 0.03
 _BEFORE_SPIKE, _AFTER_SPIKE = 0.04, 0.02  # a pause may reach so far into a spike beside it
 _CLOSURE_SECONDS = 0.2  # quiet that is shorter, with more quiet to come, is within the last word
-_REACH_SECONDS = 0.3  # sound further than this from a spike is not its token's
+_REACH_SECONDS = 0.5  # sound further than this from a spike is not its token's
 _SPIKE_SHARE = 0.25  # of a word's end, as sounds fade and the threshold alone is unsure
 
 

@@ -13,6 +13,7 @@ from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.transcript import Phone, Word
 from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.open_vocabulary import SPELT, spelt_word
+from snowfall_like.lang.spelling import WORD_START
 
 _SHORTEST_SECONDS = 0.005
 
@@ -121,6 +122,7 @@ def timed_words(
     """Words that do not overlap and lie within the audio. A word's phones fill it."""
     if not spans:
         return ()
+    spans = [_sounding(span, token_names) for span in spans]
     frames = np.array([(s.start + a, s.start + b) for s in spans for a, b in _spikes(s)])
     lasts = np.cumsum([len(span.onsets) for span in spans]) - 1
     firsts = np.append(0, lasts[:-1] + 1)
@@ -151,3 +153,16 @@ def timed_words(
 
 def _spikes(span: Span) -> Iterable[tuple[float, float]]:
     return span.spikes or pairwise(frame - span.start for frame in (*span.onsets, span.end))
+
+
+def _sounding(span: Span, token_names: Sequence[str]) -> Span:
+    """Without a bare mark of the word's start, which a network may put anywhere before the word."""
+    if len(span.tokens) < 2 or token_names[span.tokens[0]] != WORD_START:
+        return span
+    later = span.onsets[1] - span.start
+    return span._replace(
+        tokens=span.tokens[1:],
+        onsets=span.onsets[1:],
+        spikes=tuple((first - later, end - later) for first, end in span.spikes[1:]),
+        scores=span.scores[1:],
+    )

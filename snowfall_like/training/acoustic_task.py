@@ -21,6 +21,7 @@ from snowfall_like.models.registry import ModelConfig
 from snowfall_like.objectives.competitors import LM_NGRAMS
 from snowfall_like.objectives.loss import MmiMbrLoss
 from snowfall_like.objectives.output import LossOutput
+from snowfall_like.objectives.pauses import blank_pause_loss, silent_frames, whole_word_loss
 from snowfall_like.recognition import model_folder as experiment
 from snowfall_like.training.task import BatchLoss, Task
 
@@ -37,6 +38,7 @@ class ObjectiveConfig(Settings):
     ctc_weight: NonNegative = 0.1
     # For so long, pauses are trained to be blank. By default 0.3 from random weights, else 0.
     blank_pauses: Share | None = None
+    whole_words: Share = 0.0  # and for so long, to lie between words
     mbr_start: Share = 0.5
     mbr_ramp: Share = 0.1
     lm_ngrams: NonNegativeInt = LM_NGRAMS  # of the lang folder's LM, as in `GraphCompiler`
@@ -53,20 +55,6 @@ class ObjectiveConfig(Settings):
         if progress < self.mbr_start or self.mbr_start == 1:
             return 0.0
         return min((progress - self.mbr_start) / self.mbr_ramp, 1.0) if self.mbr_ramp else 1.0
-
-
-def pause_loss(scores: Tensor, pauses: Tensor, subsampling: int) -> Tensor:
-    """The blank's cross-entropy in (N, T, V) `scores`, where the input's (N, T') has `pauses`.
-
-    A sequence loss is content with any alignment. From random weights and with little speech, the
-    easiest is to count tokens off from the utterance's edges while one token fills the rest, and
-    no gradient leads out of that. With the pauses blank, the tokens must lie in the speech.
-    """
-    frames = min(scores.shape[1], pauses.shape[1] // subsampling)
-    silent = pauses[:, : frames * subsampling].reshape(len(pauses), frames, subsampling).all(2)
-    counted = silent & scores[:, :frames].isfinite().all(2)
-    kept = scores[:, :frames].masked_fill(~counted[..., None], 0.0)
-    return -(kept.log_softmax(2)[..., 0] * counted).sum()
 
 
 class AcousticTask(Task):
@@ -99,18 +87,17 @@ class AcousticTask(Task):
         if self.cache_folders:
             folder = self.cache_folders[0 if self.training else 1]
             self.model.cache = self.model.open_cache(folder, writes=True)
-        output, lengths = self.model(batch.features, batch.lengths)
+        output, out_lengths = self.model(batch.features, batch.lengths)
         if self.cache_folders:
             self.unbudgeted_seconds += self.model.cache.filling_seconds
         start = time.perf_counter()
         with torch.autocast(output.device.type, enabled=False):
             log_probs, lengths, supervisions = select_segments(
-                output.float(), lengths, batch.supervisions, self.model.subsampling
+                output.float(), out_lengths, batch.supervisions, self.model.subsampling
             )
             texts = [supervision.text for supervision in supervisions]
             total, main, metrics = self._losses(log_probs, lengths, texts, progress)
-            if progress < (self._objective.blank_pauses or 0) and hasattr(batch, "pauses"):
-                total = total + pause_loss(output.float(), batch.pauses, self.model.subsampling)
+            total = total + self._pause_terms(batch, output.float(), out_lengths, progress)
         return BatchLoss(
             total,
             main.kept_frames,
@@ -121,6 +108,24 @@ class AcousticTask(Task):
             loss_seconds=time.perf_counter() - start,
             network_output=output,
         )
+
+    def _pause_terms(
+        self, batch: Batch, output: Tensor, lengths: Tensor, progress: float
+    ) -> Tensor | float:
+        objective, rate = self._objective, self.model.subsampling
+        blank = progress < (objective.blank_pauses or 0)
+        # A text with errors cannot say which words a pause lies between.
+        whole = progress < objective.whole_words and not self.criterion.config.transcript_errors
+        if not (blank or whole) or not hasattr(batch, "pauses"):
+            return 0.0
+        silent = silent_frames(batch.pauses, rate, output.shape[1])
+        total = blank_pause_loss(output, silent) if blank else 0.0
+        if whole:
+            both = torch.cat([output, silent[..., None].to(output.dtype)], 2)
+            both, lengths, parts = select_segments(both, lengths, batch.supervisions, rate)
+            texts, scores, silent = [part.text for part in parts], both[..., :-1], both[..., -1] > 0
+            total = total + whole_word_loss(self.criterion, scores, lengths, texts, silent)
+        return total
 
     def _losses(
         self, log_probs: Tensor, lengths: Tensor, texts: list[str], progress: float

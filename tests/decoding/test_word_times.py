@@ -87,3 +87,11 @@ def test_one_misheard_phone_refuses_no_short_text_but_many_refuse_a_long_one(dec
     assert misheard(1).text == "A"
     with pytest.raises(InputError, match="does not fit"):
         misheard(30)
+
+
+def test_the_mark_of_a_words_start_has_no_time():
+    lang = Lang.build(Lexicon.from_entries([("A", ["▁", "a"]), ("B", ["▁", "b"])]), ["A B"])
+    decoder = Decoder(lang, frame_seconds=FRAME)
+    spikes = {0: {"▁": 0.99}, 5: {"a": 0.99}, 6: {"▁": 0.99}, 20: {"b": 0.99}}
+    words = decoder.align(scores(decoder, 25, spikes), "A B").words
+    assert [(w.start, *(p.phone for p in w.phones)) for w in words] == [(0.18, "a"), (0.78, "b")]

@@ -3,19 +3,17 @@
 import numpy as np
 import pytest
 import soundfile
-import torch
 
 from snowfall_like import Recognizer
 from snowfall_like.recipes.demo_speech.synthesiser import SAMPLE_RATE, Voice, speak
-from snowfall_like.training.acoustic_task import pause_loss
 
 PHONES = {"YES": ["Y", "EH", "S"], "NO": ["N", "OW"]}
 VOICE = Voice.draw(np.random.default_rng(0))
 
 
-def recording(rng):
+def recording(rng, first):
     """Samples, six words and their starts."""
-    words, pieces, starts = rng.choice(list(PHONES), 6).tolist(), [np.zeros(8_000)], []
+    words, pieces, starts = [first, *rng.choice(list(PHONES), 5).tolist()], [np.zeros(8_000)], []
     for word in words:
         samples, [(start, _)] = speak([PHONES[word]], VOICE, 80, rng)
         starts.append(sum(map(len, pieces)) / SAMPLE_RATE + start)
@@ -28,7 +26,7 @@ def test_the_default_config_listens_and_does_not_count_from_the_edges(cli, tmp_p
     rng = np.random.default_rng(0)
     (corpus := tmp_path / "corpus").mkdir()
     for number in range(14):
-        samples, words, _ = recording(rng)
+        samples, words, _ = recording(rng, "NO")  # so that no edge tells where YES begins
         soundfile.write(corpus / f"{number}.wav", samples, SAMPLE_RATE)
         (corpus / f"{number}.txt").write_text(" ".join(words))
     data, lang, exp = (tmp_path / name for name in ("data", "lang", "exp"))
@@ -40,17 +38,7 @@ def test_the_default_config_listens_and_does_not_count_from_the_edges(cli, tmp_p
     cli("train", "--config", config, *folders, *quick)
     recognizer = Recognizer.load(exp)
     for _ in range(5):
-        samples, words, starts = recording(rng)
+        samples, words, starts = recording(rng, "YES")
         found = recognizer.transcribe(samples, confidence=False).words
         assert [word.word for word in found] == words
         assert [word.start for word in found] == pytest.approx(starts, abs=0.08)
-
-
-def test_the_pause_term_is_the_blanks_cross_entropy_on_whole_frames_of_pause():
-    scores = torch.randn(2, 3, 4, requires_grad=True)
-    pauses = torch.tensor([[1, 1, 1, 0, 1, 1, 1], [1, 1, 0, 0, 0, 0, 0]]).bool()
-    spoilt = scores + torch.tensor([0, torch.nan])[:, None, None]
-    loss = pause_loss(spoilt, pauses, 2)
-    expected = torch.nn.functional.cross_entropy(scores[0, ::2], torch.tensor([0, 0]))
-    torch.testing.assert_close(loss, 2 * expected)
-    assert torch.autograd.grad(loss, scores)[0].isfinite().all()

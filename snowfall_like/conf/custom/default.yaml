@@ -21,6 +21,7 @@ loss:
 objective:
   ctc_warmup: 0
   ctc_weight: 0.1  # MMI alone leaves rare tokens scores that only P makes up for
+  whole_words: 0.3
   mbr_start: 0.85
   mbr_ramp: 0.05
 optimizer:
