@@ -31,7 +31,7 @@ def memory_cap():
     if not usage.exists():
         pytest.skip("needs Linux")
     # Libraries map far more address space than they use, so they are loaded before the cap.
-    for module in ("data.prepare", "experiment.lang_sources"):
+    for module in ("data.prepare", "recognition.lang_sources"):
         import_module(f"snowfall_like.{module}")
     before = resource.getrlimit(resource.RLIMIT_AS)
     cap = int(usage.read_text().split()[0]) * resource.getpagesize() + SPARE_BYTES

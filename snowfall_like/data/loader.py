@@ -74,7 +74,9 @@ def training_batches(
         rows = _rows(sizes, width, round(fitted.join_seconds / hop), rng)
         lengths = [sum(sizes[n] for n in row) for row in rows]
         features = maker.allocate(lengths, width * len(rows[0]))
-        pauses = torch.zeros(features.shape[:2], dtype=torch.bool, device="cpu")
+        shape = features.shape[:2]
+        pauses = torch.empty(shape, dtype=torch.bool, device="cpu", pin_memory=pin_memory)
+        pauses.numpy()[:] = False
         supervisions: list[list[Supervision]] = [[] for _ in rows]
         for r, row in enumerate(rows):
             for n, start in zip(row, accumulate((sizes[n] for n in row), initial=0), strict=False):

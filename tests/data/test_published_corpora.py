@@ -164,7 +164,7 @@ def test_a_hugging_face_dataset(run_prepare, cli, tmp_path):
     message = cli("prepare", tmp_path / "hub", "--out", tmp_path / "no", status=2).stderr
     assert "several splits (test, train)" in message
     out = run_prepare(tmp_path / "hub" / "data" / "train*.parquet").out
-    assert "would be deleted" in cli("prepare", out, "--out", out, status=2).stderr
+    assert "its own input" in cli("prepare", out, "--out", out, status=2).stderr
     (cut, *_) = lhotse.CutSet.from_file(out / "cuts.jsonl.gz")
     np.testing.assert_array_equal(cut.load_audio()[0], noise(4000, 0)[:, 0])
     found = waveforms(out.rename(tmp_path / "moved"))

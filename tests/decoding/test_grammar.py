@@ -10,6 +10,7 @@ import soundfile
 
 from snowfall_like import Decoder, InputError, Lang
 from snowfall_like.decoding.vocabulary.grammar_file import read_grammar_file
+from snowfall_like.decoding.word_times import Heard
 from snowfall_like.recipes.demo_speech.language import new_sentences
 from tests.decoding.test_decode_command import TOKENS, spoken
 from tests.decoding.test_recognizer import say
@@ -86,7 +87,7 @@ def test_a_stream_has_a_phrase_between_pauses_and_waits_inside_one(lang, grammar
     parts = "CAT", 20, "IS HERE", 20, "THE ", 20, "RADISH", 20, "THE CAT SAT", 50, "CAT", 20
     scores = np.concatenate([pause(p) if isinstance(p, int) else spoken(p) for p in parts])
     decoder = Decoder(lang, frame_seconds=0.04, grammar=grammar)
-    results = decoder.stream(np.array_split(scores[:, lang.columns], 40), lambda: 99.0, True)
+    results = decoder.stream(np.array_split(scores[:, lang.columns], 40), lambda: Heard(99.0), True)
     finals = [transcript for final, transcript in results if final and transcript.words]
     assert [transcript.text for transcript in finals] == ["CAT", "THE RADISH", "CAT"]
     assert finals[1].words[0].start == pytest.approx(60 * 0.04, abs=0.05)

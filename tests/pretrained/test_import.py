@@ -91,7 +91,7 @@ def test_with_an_lm_its_words_are_found(cli, hub_model, tmp_path):
     scores = np.full((11, len(tokens)), -20, np.float32)
     scores[range(11), [tokens.index(letter) for letter in "the|kat|zip"]] = 0
     scores[4, tokens.index("c")] = -0.5
-    recognizer._scores = lambda _: [scores]
+    recognizer.scorer.windowed = lambda _: [scores]
     assert recognizer.transcribe(noise(3520)).text.lower() == "the cat zip"
 
 

@@ -33,7 +33,7 @@ from tests.training.test_ranks import torchrun
 from tests.training.toy import metrics
 
 SMALL = ["model.options={width: 32, layers: 2, subsampling: 3, front_channels: 0}"]
-QUICK = ["training={steps: 8, log_steps: 2, device: cpu}", "data.batch_seconds=12"]
+QUICK = ["training={steps: 8, log_steps: 2, valid_steps: 8, device: cpu}", "data.batch_seconds=12"]
 PHASES = ["objective={ctc_warmup: 0.25, mbr_start: 0.5, mbr_ramp: 0.25}", "loss.search_beam=8"]
 
 

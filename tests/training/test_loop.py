@@ -58,7 +58,7 @@ def test_the_loop_learns_and_logs(tmp_path, name):
 
 
 def test_a_short_run_has_curves_of_ten_points(tmp_path):
-    run(tmp_path, steps=30)
+    run(tmp_path, steps=30, log_steps=None, valid_steps=None)
     for split in "train", "valid":
         assert [record["step"] for record in metrics(tmp_path, split)] == [*range(3, 31, 3)]
 
@@ -152,7 +152,7 @@ def test_final_weights_are_a_moving_average(tmp_path):
 
 def test_dropped_utterances_are_counted_and_named_once(tmp_path, caplog):
     run(tmp_path, plan=[[[1, 2, -7]]], steps=3)
-    assert sum(record["dropped"] for record in metrics(tmp_path, "train")) == 3
+    assert metrics(tmp_path, "train")[0]["dropped"] == 3
     assert caplog.text.count("row-7") == 1
 
 

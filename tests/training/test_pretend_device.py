@@ -15,7 +15,12 @@ from tests.training.toy import metrics, product, run
 
 SMALL = "model.options={width: 16, layers: 1, subsampling: 3, front_channels: 2, dropout: 0}"
 PHASES = "objective={ctc_warmup: 0.25, mbr_start: 0.5, mbr_ramp: 0}", "loss.search_beam=6"
-QUICK = "training.steps=4", "training.log_steps=1", "data={batch_seconds: 6, max_hours: 0.01}"
+QUICK = (
+    "training.steps=4",
+    "training.log_steps=1",
+    "training.valid_steps=4",
+    "data={batch_seconds: 6, max_hours: 0.01}",
+)
 # The CPU's engine stands in for Triton's, which has its own test on this device.
 STAND_IN = ("engines/cpu", "kernels/")
 
@@ -55,7 +60,7 @@ def assert_one_read_a_step(gpu):
 @pytest.mark.parametrize(
     "settings",
     [
-        ("model.name=tdnn", "optimizer.name=muon", "training.accumulation=2"),
+        ("optimizer.name=muon", "training.accumulation=2", "objective.whole_words=1"),
         ("model.name=conformer", "training.ema_decay=0.9", "training.clip_norm=0.1"),
     ],
     ids=["tdnn", "conformer"],

@@ -98,7 +98,8 @@ class ToyBatches:
 def run(folder, task=None, plan=None, optimizer=(), **training):
     task = task or ToyTask()
     optimizer = OptimizerConfig(**{"lr": 0.02, **dict(optimizer)})
-    config = TrainingConfig(**{"device": "cpu", "precision": "float32", **training})
+    plain = {"device": "cpu", "precision": "float32", "log_steps": 50, "valid_steps": 1000}
+    config = TrainingConfig(**plain | training)
     train(task, ToyBatches(plan), folder, optimizer, config)
     return task
 
