@@ -230,3 +230,16 @@ def test_saving_a_lang_spares_other_files(run):
     Path("d/lang.json").write_text('{"mine": 1}')
     with pytest.raises(InputError, match="did not write"):
         lang.save("d")
+
+
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_a_lang_folder_is_replaced_only_until_it_is_edited(cli, tmp_path, release):
+    out = shutil.copytree(
+        Path(__file__).parent / "compatibility" / release / "exp/lang", tmp_path / "l"
+    )
+    (text := tmp_path / "text").write_text("A B\n")
+    command = "lang", "--out", out, "--lm-text", text, "--units", "letters"
+    cli(*command)
+    (out / "lexicon.txt").write_text(mine := (out / "lexicon.txt").read_text() + "C 1 C\n")
+    assert "was edited" in cli(*command, status=2).stderr
+    assert (out / "lexicon.txt").read_text() == mine

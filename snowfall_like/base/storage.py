@@ -74,7 +74,9 @@ def check_outputs(
         else:
             is_free = not path.is_symlink() and is_ours(path)
         if not is_free:
-            message = "this command did not write it as it stands, and would overwrite it"
+            message = (
+                "this command did not write it, or it was edited since, and would overwrite it"
+            )
             raise InputError(f"{message}; {way_out}", path)
         if target in holding_inputs:
             message = "this command would overwrite its own input there"

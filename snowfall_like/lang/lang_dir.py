@@ -1,9 +1,11 @@
 """`Lang`: tokens, words, lexicon, language model and decoding graph, in memory or in a folder."""
 
+import json
 import logging
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -156,8 +158,7 @@ class Lang:
                 write_arpa(self.lm, new / ARPA_FILE)
             self.grammar.save(new / GRAMMAR_FILE)
             graph.save(new / GRAPH_FILE)
-            sources = "tokens.txt", "lexicon.txt", WORDS_FILE, GRAMMAR_FILE
-            summary["digest"] = digest((new / name for name in sources), repr(summary))
+            summary["digest"] = _digest(new, summary)
             write_json(new / SUMMARY_FILE, summary, FORMAT_VERSION)
         return LangDir(folder)
 
@@ -216,6 +217,18 @@ def check_output(out: StrPath, inputs: Iterable[StrPath | None] = ()) -> None:
     lexicon = "tokens.txt", "lexicon.txt", "lexicon.json", LEXICON_FST_FILE
     graphs = WORDS_FILE, ARPA_FILE, GRAMMAR_FILE, GRAPH_FILE
     check_replaceable(out, SUMMARY_FILE, *lexicon, *graphs, inputs=inputs)
+    is_edited = False
+    with suppress(FileNotFoundError, ValueError):  # a damaged folder is there to be built again
+        summary = json.loads(Path(out, SUMMARY_FILE).read_text("utf-8"))
+        stored, _ = summary.pop("digest", None), summary.pop("format_version", None)
+        is_edited = stored and stored != _digest(Path(out), summary)
+    if is_edited:
+        raise InputError("was edited since it was written; move it, or choose another --out", out)
+
+
+def _digest(folder: Path, summary: Mapping[str, Any]) -> str:
+    sources = "tokens.txt", "lexicon.txt", WORDS_FILE, GRAMMAR_FILE
+    return digest((folder / name for name in sources), repr(summary))
 
 
 def from_ngrams(

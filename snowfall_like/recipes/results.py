@@ -27,7 +27,7 @@ def print_result(out: Path, folder: Path, name: str, is_headline: bool) -> None:
     whole = shown = read_decoding(folder, name)
     tuning, vocabulary = read_tuning(out), read_vocabulary(out)
     if tuning and whole.includes(tuning):
-        shown = replace(whole, name=f"{name} with what was tuned on")
+        shown = replace(whole, name=f"{name}, tuning part included")
         if is_headline and (rest := whole.without(tuning)):
             logger.info("%s", _line(shown, vocabulary))
             shown = rest

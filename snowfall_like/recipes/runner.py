@@ -10,7 +10,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,9 +118,11 @@ def run_stages(
             previous_run = None
             for number, stage in planned:
                 record = _read_record(stage, out)
-                if number >= first:
-                    title = f"stage {number} ({stage.name})"
-                    follows = None if stage.stands_apart else previous_run
+                title = f"stage {number} ({stage.name})"
+                follows = None if stage.stands_apart else previous_run
+                if number < first:
+                    _warn_if_outdated(stage, title, out, record, follows)
+                else:
                     record = _next_record(stage, title, out, record, follows)
                     if record.run is None:
                         _execute(stage, title, out, record, server)
@@ -133,32 +135,52 @@ def has_run(name: str, out: Path) -> bool:
     return _record_path(name, out).exists()
 
 
-def _next_record(
+def _new_record(
     stage: Stage, title: str, out: Path, old: _Record | None, previous_run: str | None
 ) -> _Record:
-    """The record to go on from, which is finished only if there is nothing to do."""
     inputs = [_input_digest(path, out, title) for path in stage.inputs]
     steps = [_recorded(step, out) for step in stage.steps]
     written = {_portable(path, out) for path in stage.written}
-    record = _Record(
+    return _Record(
         _digest([steps, inputs, stage.settings, previous_run]),
         _digest([*stage.files.values()]),
         _digest([path.exists() and fingerprint(path, out) for path in stage.editable]),
         stage.behind() if stage.behind else None,
         sorted(written.union(old.written or () if old else ())),
     )
+
+
+def _has_changed(old: _Record, new: _Record) -> bool:
+    return bool(
+        old.basis != new.basis
+        or old.editable not in (None, new.editable)
+        or old.behind not in (None, new.behind)
+        or (old.run and old.files != new.files)
+    )
+
+
+def _warn_if_outdated(
+    stage: Stage, title: str, out: Path, old: _Record | None, previous_run: str | None
+) -> None:
+    """For a stage that --stage passes over, whose inputs need not even be there."""
+    with suppress(InputError):
+        if old and _has_changed(old, _new_record(stage, title, out, old, previous_run)):
+            message = "has changed inputs or settings, but --stage keeps its earlier result"
+            logger.warning(f"{title} {message}")
+
+
+def _next_record(
+    stage: Stage, title: str, out: Path, old: _Record | None, previous_run: str | None
+) -> _Record:
+    """The record to go on from, which is finished only if there is nothing to do."""
+    record = _new_record(stage, title, out, old, previous_run)
     if old is None:
         _set_aside(stage)  # another stage may have written there, under other settings
         return record
     kept = dataclasses.replace(
         old, files=record.files, editable=record.editable, behind=record.behind
     )
-    if (
-        old.basis != record.basis
-        or old.editable not in (None, record.editable)
-        or old.behind not in (None, record.behind)
-        or (old.run and old.files != record.files)
-    ):
+    if _has_changed(old, record):
         logger.info(f"{title}: an input, a setting or an earlier stage has changed")
         _set_aside(stage)
     elif old.run is None:
@@ -220,17 +242,26 @@ def _refuse_foreign(
     Nor may it write over what it reads itself, or what a stage before it does.
     """
     ours: list[Path] = []
+    texts = set()
     for stage in stages:
         if record := _read_record(stage, out):
             ours += stage.written if record.written is None else map(out.joinpath, record.written)
-    way_out = "choose another --out, or a later --stage to use it as it is"
+            texts.add(record.files)
+
+    def is_ours(path: Path) -> bool:
+        if path.is_file() and any(
+            path in stage.files for stage in stages
+        ):  # settings, which invite an edit
+            texts_match = _digest([path.read_text("utf-8", "replace")]) in texts
+            return texts_match and path in ours
+        return any(map(path.is_relative_to, ours))
+
+    way_out = "move it, choose another --out, or pass over its stage with --stage"
     inputs = list(given)
     for stage in stages:
         inputs += stage.inputs
         if any(stage is each for each in wanted):
-            check_outputs(
-                stage.written, lambda p: any(map(p.is_relative_to, ours)), inputs, way_out
-            )
+            check_outputs(stage.written, is_ours, inputs, way_out)
 
 
 def _set_aside(stage: Stage) -> None:

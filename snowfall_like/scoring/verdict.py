@@ -60,15 +60,18 @@ def _cause(curves: Curves, percent_outside: float | None) -> str:
         return max(curves.get(figure, {}).get(split) or [(0, math.nan)])
 
     (steps, _), (_, kept) = last("minutes", "train"), last("kept", "train")
-    loss = "mmi" if "mmi" in curves else "ctc"
+    loss = "ctc" if curves.get("ctc", {}).get("valid") else "mmi"  # a boosted MMI may be negative
     if kept < _LEAST_KEPT_PERCENT:
         return (
             f"training dropped {100 - kept:.0f}% of the speech, whose transcripts have more tokens "
             "than it has frames; try model.options.subsampling=2"
         )
     if 0 < steps < _FEW_UPDATES:
-        return f"training made only {steps:,.0f} updates; raise training.steps"
-    if last(loss, "valid")[1] > _OVERFITTED * last(loss, "train")[1]:
+        return (
+            f"training made only {steps:,.0f} updates; raise training.steps, and check that the "
+            "transcripts belong to the audio"
+        )
+    if last(loss, "valid")[1] > _OVERFITTED * last(loss, "train")[1] > 0:
         return "it has learnt its training set by heart; give more speech, or use --pretrained"
     if percent_outside and percent_outside > _MOST_PERCENT_OUTSIDE:
         return f"the LM lacks {percent_outside:.0f}% of the words; give --lm-text that has them"

@@ -105,6 +105,23 @@ def test_a_change_is_remembered_across_partial_runs(tmp_path, source):
             run(out, three(out, source), *span)
 
 
+def test_a_stage_that_is_passed_over_is_named_if_it_is_out_of_date(tmp_path, source, caplog):
+    out = tmp_path / "out"
+    run(out, three(out, source))
+    assert run(out, three(out, source), 2) == "" and "--stage keeps" not in caplog.text
+    source.write_text("two")
+    assert run(out, three(out, source), 2) == "" and "stage 1 (b) has changed" in caplog.text
+
+
+def test_edited_settings_are_not_written_over(tmp_path, source):
+    out = tmp_path / "out"
+    run(out, three(out, source))
+    (out / "c.yaml").write_text("mine")
+    with pytest.raises(InputError, match="edited"):
+        run(out, three(out, source, rate="2"))
+    assert (out / "c.yaml").read_text() == "mine" and (out / "c").exists()
+
+
 def test_a_moved_folder_stays_finished(tmp_path, source):
     run(tmp_path / "out", three(tmp_path / "out", source))
     moved = (tmp_path / "out").rename(tmp_path / "moved")
