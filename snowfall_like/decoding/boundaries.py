@@ -16,14 +16,14 @@ FILTERBANK = Fbank()
 _HOP, _BANDS = FILTERBANK.hop_seconds, 8
 
 # The prior lies this share of the gap before the next spike, and widens with the gap.
-_GAP_SHARE, _WIDEST_GAP, _PRIOR_DELAY = 0.6, 0.16, 0.015
+_GAP_SHARE, _WIDEST_GAP, _PRIOR_DELAY = 0.7, 0.16, 0.01
 _DEVIATION, _DEVIATION_PER_GAP = 0.02, 0.1
 _STEPS = np.arange(-10, 11)
 _LIKENESS_WEIGHT = 0.2
 
 # Quiet is the lowest part of the range from background to loud speech, over this many frames.
-_QUIET_SHARE, _LEVEL_FRAMES = 0.35, 1000
-_PAUSE_SECONDS, _LEAST_QUIET = 0.1, 0.03
+_QUIET_SHARE, _LEVEL_FRAMES = 0.4, 1000
+_PAUSE_SECONDS, _LEAST_QUIET = 0.12, 0.03
 _BEFORE_SPIKE, _AFTER_SPIKE = 0.04, 0.02  # a pause may reach so far into a spike beside it
 _CLOSURE_SECONDS = 0.2  # quiet that is shorter, with more quiet to come, is within the last word
 _REACH_SECONDS = 0.5  # sound further than this from a spike is not its token's
