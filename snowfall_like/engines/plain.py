@@ -1,0 +1,34 @@
+"""For an engine with no kernel of its own for `Sequences` or a `SparseBigram`."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snowfall_like.base.device import to_device
+from snowfall_like.engines.paths import Graphs
+from snowfall_like.graphs.bigram import Sequences, SparseBigram, token_columns
+
+
+def as_arcs(
+    graphs: Graphs | Sequences | SparseBigram, weights: Tensor | None, columns: int
+) -> tuple[Graphs, Tensor | None]:
+    """Graphs that list all their arcs, and their weights. Other graphs are left as they are."""
+    if isinstance(graphs, Sequences):
+        listed, weights = graphs.chains(), None
+    elif isinstance(graphs, SparseBigram):
+        assert weights is not None
+        listed = [graphs.all_pairs]
+        weights = pair_scores(graphs, weights.detach(), np.arange(columns**2))
+    else:
+        return graphs, weights
+    order = token_columns(columns, graphs.blank)
+    moved = [replace(g.graph, labels=order[g.graph.labels]) if graphs.blank else g for g in listed]
+    return moved if isinstance(graphs, Sequences) else moved[0], weights
+
+
+def pair_scores(bigram: SparseBigram, weights: Tensor, pairs: np.ndarray) -> Tensor:
+    """The score of each of the flat `pairs`, with a gradient to `weights`."""
+    cells = to_device(torch.from_numpy(bigram.cells(pairs).ravel() + 1), weights.device)
+    return torch.nn.functional.pad(weights, (1, 0)).index_select(0, cells).view(2, -1).sum(0)
