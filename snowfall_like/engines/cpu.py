@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.engines.paths import Beams, Graphs, Labels, each_graph
+from snowfall_like.engines.paths import Beams, Graphs, Labels, Paths, each_graph
+from snowfall_like.engines.plain import as_arcs
+from snowfall_like.graphs.bigram import Sequences, SparseBigram
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import picked
 from snowfall_like.graphs.topology import Expansion, as_graph
@@ -56,6 +58,19 @@ class WithGradient(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         return None, None, *ctx.kernel_backward(gradient)
+
+
+def cpu_paths(
+    scores: Tensor,
+    lengths: list[int],
+    graphs: Graphs | Sequences | SparseBigram,
+    weights: Tensor | None = None,
+    beams: Beams | None = None,
+    *,
+    arcs: bool = False,
+) -> Paths:
+    """An `Engine`."""
+    return CpuPaths(scores, lengths, *as_arcs(graphs, weights, scores.shape[2]), beams, arcs=arcs)
 
 
 class CpuPaths:
