@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from snowfall_like.base import limits
+from snowfall_like.base import file_kinds, limits
 from snowfall_like.base.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -20,21 +20,40 @@ StrPath = str | os.PathLike[str]
 codecs.register_error("snowfall_like.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
 _NOT_TEXT = re.compile(r"[\udc80\x00]|\x1b\[")
 _BLOCK_CHARACTERS = 1 << 18
+_ONE_LINERS = file_kinds.JSON, file_kinds.XML, file_kinds.ELAN
 
 
 def read_lines(
-    path: StrPath, *, encoding: str | None = None, keep_blank: bool = False, compose: bool = True
+    path: StrPath,
+    *,
+    encoding: str | None = None,
+    keep_blank: bool = False,
+    compose: bool = True,
+    expected: str | None = None,
 ) -> Iterator[tuple[int, str]]:
     """Stream (line number from 1, line without its ending) from a text file, packed or not.
 
     `encoding` is the value of the command's --encoding, if it has that option; a byte order mark
     overrules it. Accents are composed (NFC) unless `compose` is false, which is for lines that hold
     file names. `str.split()` on a line handles tabs and no-break and ideographic spaces.
+
+    `expected` says what the lines should hold, as in "a lexicon". With it, JSON, XML, subtitles and
+    annotation files are refused.
     """
-    for first, block in read_blocks(path, encoding=encoding, compose=compose):
+    for first, block in read_blocks(path, encoding=encoding, compose=compose, expected=expected):
         for number, line in enumerate(block[:-1].split("\n"), first):
             if keep_blank or (line and not line.isspace()):
                 yield number, line
+
+
+def read_text(path: StrPath, encoding: str | None = None, expected: str | None = None) -> str:
+    """All of a file in any text format. `expected` is for the error about a binary one."""
+    blocks, size = [], 0
+    for _, block in _blocks(path, encoding, True, expected):
+        blocks.append(block)
+        if (size := size + len(block)) > (most := limits.MAX_DOCUMENT_CHARACTERS):
+            raise InputError(f"the text is over the limit of {most:,} characters; split it", path)
+    return "".join(blocks)
 
 
 def reread_lines(path: StrPath | None) -> Iterator[tuple[int, str]]:
@@ -45,19 +64,34 @@ def reread_lines(path: StrPath | None) -> Iterator[tuple[int, str]]:
 
 
 def read_blocks(
-    path: StrPath, *, encoding: str | None = None, compose: bool = True
+    path: StrPath, *, encoding: str | None = None, compose: bool = True, expected: str | None = None
 ) -> Iterator[tuple[int, str]]:
     """What `read_lines` reads, as (first line number, many lines that each end in a newline)."""
-    number = 1
+    for number, block in _blocks(path, encoding, compose, expected):
+        if number == 1 and expected and (kind := file_kinds.text_kind(block)):
+            raise _wrong_kind(kind, expected, path)
+        yield number, block
+
+
+def _wrong_kind(kind: str, expected: str | None, path: StrPath) -> InputError:
+    return InputError(f"is {kind}; give {expected or 'a plain text file'}", path)
+
+
+def _blocks(
+    path: StrPath, encoding: str | None, compose: bool, expected: str | None
+) -> Iterator[tuple[int, str]]:
+    number, most = 1, limits.MAX_LINE_CHARACTERS
     try:
-        with _open_text(path, encoding) as text:
+        with _open_text(path, encoding, expected) as text:
             # A block is no longer than the longest line, so only its last line can be over.
             while block := text.read(min(_BLOCK_CHARACTERS, limits.MAX_LINE_CHARACTERS)):
+                if number == 1 and file_kinds.text_kind(block) in _ONE_LINERS:
+                    most = limits.MAX_DOCUMENT_CHARACTERS
                 if not block.endswith("\n"):
-                    block += text.readline(limits.MAX_LINE_CHARACTERS + 1)
+                    block += text.readline(most + 1)
                 block = block.removesuffix("\n")
                 last = number + block.count("\n")
-                if len(block) - block.rfind("\n") - 1 > (most := limits.MAX_LINE_CHARACTERS):
+                if len(block) - block.rfind("\n") - 1 > most:
                     message = f"the line is over the limit of {most:,} characters; split it"
                     raise InputError(message, path, last)
                 if not block.isascii() or "\x00" in block or "\x1b" in block:
@@ -84,7 +118,7 @@ def read_blocks(
 
 def _why_not_text(block: str, encoding: str | None) -> str:
     if "\x00" in block:
-        return "is not valid text, but binary or UTF-16 without its mark; give a plain text file"
+        return "is not valid text, as it holds zero bytes; give a plain text file"
     if "\udc80" not in block:
         return "holds a terminal's colour codes; write it again without them (--color=never)"
     offer = "name its encoding with --encoding, such as latin-1, or " if encoding else ""
@@ -92,12 +126,18 @@ def _why_not_text(block: str, encoding: str | None) -> str:
 
 
 @contextmanager
-def _open_text(path: StrPath, encoding: str | None) -> Iterator[io.TextIOWrapper]:
+def _open_text(
+    path: StrPath, encoding: str | None, expected: str | None
+) -> Iterator[io.TextIOWrapper]:
     from xopen import xopen
 
     with _PackedFile(io.FileIO(path)) as file, xopen(file, "rb", threads=0) as unpacked:
         stream = io.BufferedReader(_Limited(unpacked, file, path), 1 << 16)
-        marked = json.detect_encoding(stream.peek(4)[:4])
+        head = stream.peek(4)
+        is_wide = codecs.lookup(encoding or "utf-8").name.startswith(("utf-16", "utf-32"))
+        if not is_wide and (kind := file_kinds.binary_kind(head)):
+            raise _wrong_kind(kind, expected, path)
+        marked = json.detect_encoding(head[:4])
         has_mark = marked in ("utf-8-sig", "utf-16", "utf-32")
         codec = marked if has_mark else encoding or "utf-8"
         yield io.TextIOWrapper(stream, encoding=codec, errors="snowfall_like.mark")

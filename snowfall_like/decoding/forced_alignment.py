@@ -43,7 +43,7 @@ def text_words(text: str, lang: Lang) -> list[TextWord]:
     """
     lexicon, pairs = lang.lexicon, [(word, word) for word in text.split()]
     if not all(word in lexicon for word, _ in pairs):
-        pairs = written_words(text)
+        pairs = [each[:2] for each in written_words(text)]
         lexicon = with_spelt_words(lexicon, (word for word, _ in pairs))
     if not pairs:
         raise InputError("the transcript has no words; give the words that are spoken")

@@ -1,6 +1,7 @@
 """The rules by which transcripts and LM text are normalised. docs/data.md has examples.
 
 - Letters become capitals, except ß, µ and Georgian. Ligatures and full-width forms become plain.
+  In Turkish and Azerbaijani the capital of i is İ.
 - Punctuation becomes a space, except # % & @ ‰ § · ׳ ״. Symbols stay, and so do . , and : between
   digits. Apostrophes become ', and go where they pair up as quotation marks.
 - Up to five words in <> or [] are one tag. Words in () or {} are ordinary words.
@@ -11,12 +12,15 @@
 import html
 import re
 import unicodedata
+from typing import NamedTuple
 
+from snowfall_like.base.letters import is_turkic
 from snowfall_like.lm.tags import TAG
 
 # TIMIT begins a transcript with its first and its last sample.
 _SAMPLE_NUMBERS = re.compile(r"\s*0\s+[1-9]\d{3,}\s+(?=[^\d\s])")
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
+# A terminal's colours, and a subtitle's place or style, as in {\an8}.
+_CODE = re.compile(r"\x1b\[[0-9;]*[mK]|\{\\[^{}]*\}")
 _FORMATTING = re.compile(r"<(/?)(b|i|u|em|strong|font|span|p|br)(?:\s[^<>]*)?/?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x[\da-fA-F]{1,6});")
 _INSIDE_NUMBER = re.compile(r"((?<=\d)[.,:](?=\d))")
@@ -42,44 +46,62 @@ class _Replacements(dict[int, str]):
 _REPLACEMENTS = _Replacements()
 
 
-def normalise_text(text: str) -> str:
-    """Upper-case words without punctuation, separated by single spaces."""
-    return unicodedata.normalize("NFC", " ".join(_unquote(_words(_plain(text)))))
+class Written(NamedTuple):
+    word: str
+    written: str
+    line: int  # from 0
 
 
-def written_words(text: str) -> list[tuple[str, str]]:
+def normalise_text(text: str, turkic: bool | None = None) -> str:
+    """Upper-case words without punctuation, separated by single spaces.
+
+    `turkic` is `is_turkic` of the corpus or the lexicon. One short text may not show it.
+    """
+    text = _plain(text)
+    if turkic is None:
+        turkic = not text.isascii() and is_turkic(text.split())
+    return unicodedata.normalize("NFC", " ".join(_unquote(_words(text, turkic))))
+
+
+def written_words(text: str, turkic: bool | None = None) -> list[Written]:
     """Each word of `normalise_text`, with what the text has there from one space to the next.
 
     Where that gives several words, the later ones get "". A lone dash or bracket joins a neighbour.
     """
     written: list[str] = []
-    head, waiting = -1, ""
-    for match in re.finditer(rf"(?:{TAG.pattern}|\S)+", _plain(text)):
+    lines: list[int] = []
+    head, line, waiting = -1, 0, ""
+    for match in re.finditer(rf"\n|(?:{TAG.pattern}|[^\s\u200b])+", _plain(text)):
         piece = " ".join(match[0].split())
-        if count := len(_unquote(_words(piece))):
+        if count := len(_unquote(_words(piece, False))):
             head = len(written)
             written += [waiting + piece] + [""] * (count - 1)
+            lines += [line] * count
             waiting = ""
-        elif waiting or head < 0 or unicodedata.category(piece[0]) in ("Ps", "Pi"):
+        elif piece and (
+            waiting or lines[-1:] != [line] or unicodedata.category(piece[0]) in ("Ps", "Pi")
+        ):
             waiting += f"{piece} "
-        else:
+        elif piece:
             written[head] += f" {piece}"
+        line += match[0].count("\n")
     if waiting and written:
         written[head] += f" {waiting.rstrip()}"
-    return list(zip(normalise_text(text).split(), written, strict=True))
+    words = normalise_text(text, turkic).split()
+    return [Written(*each) for each in zip(words, written, lines, strict=True)]
 
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", _without_markup(without_sample_numbers(text)))
 
 
-def _words(text: str) -> list[str]:
+def _words(text: str, turkic: bool) -> list[str]:
     words = []
     for place, part in enumerate(TAG.split(text)):
         if place % 2:
             words.append(part[0] + "_".join(part[1:-1].split()) + part[-1])
         else:
-            pieces = _INSIDE_NUMBER.split(part)
+            pieces = _INSIDE_NUMBER.split(part.replace("i", "İ") if turkic else part)
             pieces[::2] = [piece.translate(_REPLACEMENTS) for piece in pieces[::2]]
             words += "".join(pieces).split()
     return words
@@ -95,7 +117,7 @@ def _without_markup(text: str) -> str:
     # A <b> that nothing closes may be a corpus's own tag, for a breath.
     closed = {name.lower() for slash, name in _FORMATTING.findall(text) if slash}
     gaps = {name: " " if name == "p" else "" for name in closed} | {"br": " "}
-    text = _FORMATTING.sub(lambda tag: gaps.get(tag[2].lower(), tag[0]), _COLOUR_CODE.sub("", text))
+    text = _FORMATTING.sub(lambda tag: gaps.get(tag[2].lower(), tag[0]), _CODE.sub("", text))
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 

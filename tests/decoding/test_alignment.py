@@ -135,17 +135,18 @@ def test_an_unrelated_text_is_refused(lang, said, text):
 def test_written_words_are_the_normalised_ones(characters):
     text = "".join(characters)
     pairs = written_words(text)
-    assert " ".join(word for word, _ in pairs) == normalise_text(text)
+    assert " ".join(word for word, _, _ in pairs) == normalise_text(text)
     assert not pairs or pairs[0][1]
 
 
 def test_punctuation_stays_with_its_word():
-    assert written_words("— 'Well-known <i>café</i>' – « oui » [loud noise]!") == [
-        ("WELL", "— 'Well-known"),
-        ("KNOWN", ""),
-        ("CAFÉ", "café' –"),
-        ("OUI", "« oui »"),
-        ("[loud_noise]", "[loud noise]!"),
+    assert written_words("— 'Well-known <i>café</i>' –\n- « oui » [loud\nnoise]! So") == [
+        ("WELL", "— 'Well-known", 0),
+        ("KNOWN", "", 0),
+        ("CAFÉ", "café' –", 0),
+        ("OUI", "- « oui »", 1),
+        ("[loud_noise]", "[loud noise]!", 1),
+        ("SO", "So", 2),
     ]
 
 

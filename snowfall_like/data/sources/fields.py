@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.disk_table import Origin
@@ -22,8 +23,6 @@ AUDIO_SUFFIXES = (
 _SIDES = {"A": 0, "B": 1}
 # No recording lasts this long, and sample counts stay far from overflow.
 _LATEST_SECONDS = 1e7
-# A JSON array is parsed whole, unlike JSON Lines.
-_MAX_ARRAY_CHARACTERS = 100_000_000
 
 
 def seconds(value: object, name: str, origin: Origin, per_second: int = 1) -> float:
@@ -80,12 +79,12 @@ def json_objects(
 ) -> Iterator[tuple[dict[str, Any], Origin]]:
     """The objects of a JSON Lines file, of one JSON array, or of SpeechBrain's object by id."""
     lines = read_lines(path, encoding=encoding, compose=False)
-    for number, line in lines:
+    for place, (number, line) in enumerate(lines):
         origin = Origin(str(path), number)
-        if line.lstrip().startswith("[") or (number == 1 and line.strip() == "{"):
+        if line.lstrip().startswith("[") or (not place and line.strip() == "{"):
             line = _join(chain([line], (later for _, later in lines)), origin)
         values = _parse(line, origin)
-        if number == 1 and isinstance(values, dict) and _is_by_id(values):
+        if not place and isinstance(values, dict) and _is_by_id(values):
             values = [{"id": name, **value} for name, value in values.items()]
         for value in values if isinstance(values, list) else [values]:
             if not isinstance(value, dict):
@@ -102,8 +101,8 @@ def _join(lines: Iterator[str], origin: Origin) -> str:
     for line in lines:
         parts.append(line)
         size += len(line)
-        if size > _MAX_ARRAY_CHARACTERS:
-            message = f"a JSON file is limited to {_MAX_ARRAY_CHARACTERS:,} characters"
+        if size > limits.MAX_DOCUMENT_CHARACTERS:
+            message = f"a JSON file is limited to {limits.MAX_DOCUMENT_CHARACTERS:,} characters"
             raise InputError(f"{message}; convert it to JSON Lines", *origin)
     return "\n".join(parts)
 
