@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from snowfall_like.base.letters import join_words
+
 # None from a `Decoder` that was given no `frame_seconds`.
 Seconds = float | Any
 
@@ -25,6 +27,8 @@ class Word:
     phones: tuple[Phone, ...] = ()
     # From alignment, the word as the text has it. Of "well-known," WELL has all, and KNOWN "".
     written: str | None = None
+    line: int | None = None  # of the aligned text, from 0
+    speaker: str | None = None  # from the tiers of an aligned file
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,10 @@ class Passage:
 class Transcript:
     """The words of one utterance, with times and a `duration` in seconds.
 
-    `text` is the words with spaces between them. Each of `words` has its `word`, `start`, `end`,
-    `confidence` and `phones`. Each phone has its `phone`, `start`, `end` and, after alignment,
-    `score`. `complete` is false if the search reached no final state. After loose alignment,
+    `text` is the words with spaces between them, except in Chinese and Japanese. Each of `words`
+    has its `word`, `start`, `end`, `confidence` and `phones`. Each phone has its `phone`, `start`,
+    `end` and, after alignment, `score`.
+    `complete` is false if the search reached no final state. After loose alignment,
     `unspoken` and `untranscribed` list the passages that did not match.
     """
 
@@ -53,7 +58,7 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        return " ".join(word.word for word in self.words)
+        return join_words(word.word for word in self.words)
 
     def as_written(self) -> "Transcript":
         """A copy whose words have the aligned text's own spelling, case and punctuation."""

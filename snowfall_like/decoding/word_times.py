@@ -34,6 +34,7 @@ class Span(NamedTuple):
     end: int
     confidence: float | None = None
     written: str | None = None
+    line: int | None = None
     # From `with_posteriors`: each token's first and end frame, counted from `start`, and its score.
     spikes: tuple[tuple[float, float], ...] = ()
     scores: tuple[float | None, ...] = ()
@@ -147,7 +148,8 @@ def timed_words(
         own = list(islice(seconds, len(span.tokens) + 1))
         names = [token_names[token] for token in span.tokens]
         phones = tuple(map(Phone, names, own, own[1:], span.scores or [None] * len(names)))
-        words.append(Word(span.word, own[0], own[-1], span.confidence, phones, span.written))
+        place = span.written, span.line
+        words.append(Word(span.word, own[0], own[-1], span.confidence, phones, *place))
     return tuple(words)
 
 

@@ -3,7 +3,6 @@
 import copy
 import logging
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import fold, is_turkic
 from snowfall_like.base.storage import read_json, write_json, write_symbols, write_text
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL, Entry, read_entries
@@ -104,7 +104,7 @@ class Lexicon:
         return len(self._table)
 
     def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and (word in self._table or _fold(word) in self._folded)
+        return isinstance(word, str) and (word in self._table or self.fold(word) in self._folded)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Lexicon):
@@ -117,9 +117,18 @@ class Lexicon:
     def __repr__(self) -> str:
         return f"Lexicon({len(self.words)} words, {len(self.tokens)} tokens)"
 
+    @cached_property
+    def turkic(self) -> bool:
+        """Whether its words have the Turkish pairs of letters, ı I and i İ."""
+        return is_turkic(self._table)
+
+    def fold(self, word: str) -> str:
+        """What `word` has in common with itself in another letter case."""
+        return fold(word, self.turkic)
+
     def resolve(self, word: str) -> str:
         """The lexicon's spelling of `word`, in whichever letter case it has, or `unknown`."""
-        return word if word in self._table else self._folded.get(_fold(word), self.unknown)
+        return word if word in self._table else self._folded.get(self.fold(word), self.unknown)
 
     def pronunciations(self, word: str) -> tuple[Pronunciation, ...]:
         """Those of `word`, in the order given. Each has `tokens`, as ids, and a `log_prob`."""
@@ -217,7 +226,7 @@ class Lexicon:
 
     @cached_property
     def _folded(self) -> dict[str, str]:
-        return {_fold(word): word for word in reversed(self.words)}
+        return {self.fold(word): word for word in reversed(self.words)}
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -269,7 +278,7 @@ def transcript_words(lexicon: Lexicon, text: str) -> list[str]:
     # The rules would change nothing but the case of a word in plain letters.
     if all(word.isascii() and word.isalpha() for word, found in pairs if found == unknown):
         return words
-    normalised = list(map(lexicon.resolve, normalise_text(text).split()))
+    normalised = list(map(lexicon.resolve, normalise_text(text, lexicon.turkic).split()))
     return min(words, normalised, key=lambda reading: reading.count(unknown))
 
 
@@ -342,7 +351,3 @@ def _noise_token(tokens: Sequence[str]) -> str | None:
 def _is_reserved_token(token: str) -> bool:
     is_symbol = token == "<eps>" or bool(DISAMBIGUATION_SYMBOL.fullmatch(token))
     return is_symbol or token.split() != [token]
-
-
-def _fold(word: str) -> str:
-    return word.lower() if word.isascii() else unicodedata.normalize("NFC", word.casefold())

@@ -95,7 +95,8 @@ def _arpa_text(model: NgramModel) -> Iterator[str]:
 
 def _pieces(path: StrPath, encoding: str | None) -> Iterator[tuple[int, str, str]]:
     """(line number, marker, "") for each marker line and (line number, "", text) between them."""
-    for number, block in read_blocks(path, encoding=encoding, compose=False):
+    expected = "a language model in the ARPA format"
+    for number, block in read_blocks(path, encoding=encoding, compose=False, expected=expected):
         parts = _MARKER.split(block) if "\\" in block else [block]
         for index, part in enumerate(parts):
             if index % 2:

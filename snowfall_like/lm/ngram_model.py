@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import fold, is_turkic
 
 SENTENCE_START, SENTENCE_END, UNKNOWN = "<s>", "</s>", "<unk>"
 LOG_ZERO = -99.0  # ARPA's stand-in for the logarithm of zero
@@ -56,12 +57,14 @@ class NgramModel:
         return [len(level.keys) for level in self.levels]
 
     def __contains__(self, word: str) -> bool:
-        return word in self._ids or word.casefold() in self._folded
+        return word in self._ids or fold(word, self._turkic) in self._folded
 
     def word_id(self, word: str) -> int:
         """The id of `word` in any letter case, else that of <unk>, else -1."""
         index = self._ids.get(word)
-        return self._folded.get(word.casefold(), self.unknown_id) if index is None else index
+        if index is None:
+            return self._folded.get(fold(word, self._turkic), self.unknown_id)
+        return index
 
     def check_shares_words(self, words: Iterable[str]) -> None:
         """Refuse a lexicon or text that has no real word in common with the model."""
@@ -140,9 +143,13 @@ class NgramModel:
         return np.array(stream)[positions[:, None] + np.arange(1 - self.order, 1)]
 
     @cached_property
+    def _turkic(self) -> bool:
+        return is_turkic(self.words)
+
+    @cached_property
     def _folded(self) -> dict[str, int]:
         likeliest_last = np.argsort(self.levels[0].log_probs, kind="stable").tolist()
-        return {self.words[index].casefold(): index for index in likeliest_last}
+        return {fold(self.words[index], self._turkic): index for index in likeliest_last}
 
 
 def _ten_to(exponent: float) -> float:

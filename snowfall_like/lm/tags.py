@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import filterfalse
+
+from snowfall_like.base.letters import is_turkic, lower, upper
 
 # Over five words in brackets are an aside that was spoken, and `a < b or c > d` holds no tag.
 TAG = re.compile(r"(<[^<>\s]+(?:\s+[^<>\s]+){0,4}>|\[\s*[^][\s]+(?:\s+[^][\s]+){0,4}\s*\])")
@@ -15,5 +18,7 @@ def is_tag(word: str) -> bool:
 
 def one_case(words: Iterable[str]) -> Callable[[str], str]:
     """What brings a word into the letter case of `words`, if all but the tags have one."""
-    letters = "".join(filterfalse(is_tag, words))
-    return next((case for case in (str.upper, str.lower) if case(letters) == letters), str)
+    said = list(filterfalse(is_tag, words))
+    letters, turkic = "".join(said), is_turkic(said)
+    cases = (partial(case, turkic=turkic) for case in (upper, lower))
+    return next((case for case in cases if case(letters) == letters), str)
