@@ -5,7 +5,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,8 @@ class Ranks:
     device: torch.device
     rank: int = 0
     world_size: int = 1
-    host_group: Any = None  # for Python numbers, which would make NCCL wait for the GPU
+    # Python numbers are exchanged on a CUDA stream of their own, behind none of the step's work.
+    stream: Any = None
 
     @property
     def is_first(self) -> bool:
@@ -45,15 +46,20 @@ class Ranks:
     def _reduce(self, values: Sequence[float], operation: str) -> list[float]:
         if self.world_size == 1:
             return list(values)
-        tensor = torch.tensor(values, dtype=torch.float64)
-        _RECENT.append(tensor)
-        dist.all_reduce(tensor, getattr(dist.ReduceOp, operation), self.host_group)
-        return tensor.tolist()
+        with torch.cuda.stream(self.stream) if self.stream else nullcontext():
+            tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
+            _RECENT.append(tensor)
+            dist.all_reduce(tensor, getattr(dist.ReduceOp, operation))
+            return tensor.tolist()
 
 
 def _this_rank(device: torch.device) -> Ranks:
-    host_group = dist.new_group(backend="gloo") if dist.get_backend() == "nccl" else None
-    return Ranks(device, dist.get_rank(), dist.get_world_size(), host_group)
+    if device.type != "cuda":
+        return Ranks(device, dist.get_rank(), dist.get_world_size())
+    # torchrun leaves each process one thread, and the risk's search needs this rank's cores.
+    if torch.get_num_threads() == 1 and (here := int(os.environ.get("LOCAL_WORLD_SIZE", "1"))) > 1:
+        torch.set_num_threads(max(len(os.sched_getaffinity(0)) // here, 1))
+    return Ranks(device, dist.get_rank(), dist.get_world_size(), torch.cuda.Stream(device))
 
 
 @contextmanager
