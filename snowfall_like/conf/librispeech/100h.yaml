@@ -21,9 +21,10 @@ data:
   frequency_mask_bins: 27
   time_mask_frames: 40
   time_warp_frames: 40
-loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}  # the mini recipe's
+# The MBR term is the one that wins in the mini recipe, with competitors from the decoder's LM.
+loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}
 objective:
-  lm_ngrams: 0
+  lm_ngrams: 300000
   ctc_warmup: 0.1
   mbr_start: 0.9
   mbr_ramp: 0.03
