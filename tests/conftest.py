@@ -1,6 +1,5 @@
 import importlib.util
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -14,8 +13,6 @@ from snowfall_like.cli import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 os.environ["SNOWFALL_LIKE_K2_INDEX"] = ""  # no test may reach the real one
-if shutil.which("nvidia-smi") is None:
-    os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when it is imported
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a process of its own
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")

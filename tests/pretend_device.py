@@ -2,12 +2,12 @@
 
 A tensor on it is a CPU tensor whose storage carries a tag. Operations refuse what CUDA would,
 `gpu.reads` lists the places where the host waited for a result, and `gpu.waits` those where it
-waited to upload. With TRITON_INTERPRET=1, Triton's kernels run on it. It shows nothing about speed,
+waited to upload. Inside the emulator, Triton's kernels run on it. It shows nothing about speed,
 the rounding of real kernels, k2's CUDA code or NCCL, and it acts in the thread that entered it.
 """
 
 import importlib
-import os
+import sys
 import traceback
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
@@ -250,8 +250,8 @@ class PretendDevice(ExitStack):
             return put(tensor, PINNED) if pin_memory else tensor
 
         patch.setattr(torch, "empty", empty)
-        if os.environ.get("TRITON_INTERPRET") == "1":
-            self._interpret_triton(patch)
+        if "triton" in sys.modules:
+            self._check_launches(patch, sys.modules["triton"].JITFunction)
         self.enter_context(_Calls(self))
         self.enter_context(_Operators(self))
         return self
@@ -262,19 +262,17 @@ class PretendDevice(ExitStack):
             raise RuntimeError("only CPU tensors can be pinned")
         return put(tensor.clone(), PINNED)
 
-    def _interpret_triton(self, patch):
-        from triton.runtime.interpreter import GridExecutor
+    def _check_launches(self, patch, kernel_type):
+        launch = kernel_type.run
 
-        launch = GridExecutor.__call__
-
-        def checked(executor, *args, **kwargs):
+        def checked(kernel, *args, **kwargs):
             if any(place(tensor) in (HOST, PINNED) for tensor in _tensors(args, kwargs)):
-                raise ValueError(f"a pointer of {executor.fn.__name__} is on the CPU")
+                raise ValueError(f"a pointer of {kernel.__name__} is on the CPU")
             self.launches += 1
             with self.suspended():
-                return launch(executor, *args, **kwargs)
+                return launch(kernel, *args, **kwargs)
 
-        patch.setattr(GridExecutor, "__call__", checked)
+        patch.setattr(kernel_type, "run", checked)
 
     @contextmanager
     def suspended(self):

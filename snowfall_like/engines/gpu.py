@@ -1,12 +1,12 @@
-"""The fused engine on a GPU. Only n-best lists read anything back to the host.
+"""The fused engine on a GPU. Pruned searches and n-best lists are left to the host.
 
 Triton is imported at the first use, so that `self_check` can say when it is missing.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,25 +15,26 @@ from torch import Tensor
 
 from snowfall_like.base.device import to_device
 from snowfall_like.engines import agreement
-from snowfall_like.engines.cpu import CpuPaths, WithGradient
-from snowfall_like.engines.paths import Beams, Graphs, Labels, Paths, each_graph
+from snowfall_like.engines.cpu import WithGradient, cpu_paths
+from snowfall_like.engines.gpu_mmi import cells_or_none, lengths_on, mmi_paths
+from snowfall_like.engines.paths import AnyGraphs, Beams, Graphs, Labels, Paths, each_graph
+from snowfall_like.engines.plain import as_arcs
+from snowfall_like.graphs.bigram import SparseBigram
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion, as_graph
 
 if TYPE_CHECKING:
     from snowfall_like.kernels.gpu.layout import Layout
     from snowfall_like.kernels.gpu.sweep import Cost, Sums
 
-# A bigram with more pairs is too large to list arc by arc for the rare inexact utterance.
-_MOST_LISTED_PAIRS = 2**22
-# What a shared graph has on each device: a layout for a `Graph`, and matrices for a bigram.
-_resident: "WeakKeyDictionary[Graph | Expansion, dict[torch.device, Any]]" = WeakKeyDictionary()
+_shared: "WeakKeyDictionary[Graph, dict[torch.device, Layout]]" = WeakKeyDictionary()
 
 
 @cache
 def self_check(device: torch.device) -> str | None:
     """Why the kernels cannot be used on `device`, or None if they give the CPU's results there."""
+    if torch.version.hip:
+        return "they are written for NVIDIA's GPUs"
     try:
         import triton  # noqa: F401
     except ImportError:
@@ -52,31 +53,47 @@ def self_check(device: torch.device) -> str | None:
 def gpu_paths(
     scores: Tensor,
     lengths: list[int],
-    graphs: Graphs,
+    graphs: AnyGraphs,
     weights: Tensor | None = None,
     beams: Beams | None = None,
     *,
     arcs: bool = False,
 ) -> Paths:
-    """An `Engine`, whose one sweep answers everything."""
-    listed = each_graph(graphs, len(lengths))
+    """An `Engine`."""
+    # A search touches only what survives its beam, and a GPU would visit every arc in every frame.
+    if beams:
+        return cpu_paths(scores, lengths, graphs, weights, beams, arcs=arcs)
     weights = None if weights is None else to_device(weights, scores.device)
+
+    def with_arcs() -> Paths:
+        if isinstance(graphs, SparseBigram):  # its pairs may be too many to list
+            return cpu_paths(scores, lengths, graphs, weights, arcs=True)
+        return _general_paths(scores, lengths, *as_arcs(graphs, weights, scores.shape[2]))
+
+    quick = None if arcs else mmi_paths(scores, lengths, graphs, weights, with_arcs)
+    return quick or with_arcs()
+
+
+def _general_paths(
+    scores: Tensor, lengths: list[int], graphs: Graphs, weights: Tensor | None
+) -> Paths:
+    listed = each_graph(graphs, len(lengths))
     [(common, uses)] = Counter(listed).most_common(1)
     if uses == len(listed) or 2 * uses <= len(listed):
         graphs = [common] if uses == len(listed) else listed
-        return _DevicePaths(scores, lengths, graphs, weights, beams)
+        return _GeneralPaths(scores, lengths, graphs, weights)
     # A few utterances with graphs of their own must not make the rest stop sharing theirs.
     order = sorted(range(len(listed)), key=lambda n: listed[n] is not common)
     rows = scores.index_select(0, to_device(torch.tensor(order), scores.device))
     sizes, others = [lengths[n] for n in order], [listed[n] for n in order[uses:]]
     parts = (
-        _DevicePaths(rows[:uses], sizes[:uses], [common], weights, beams),
-        _DevicePaths(rows[uses:], sizes[uses:], others, weights, beams),
+        _GeneralPaths(rows[:uses], sizes[:uses], [common], weights),
+        _GeneralPaths(rows[uses:], sizes[uses:], others, weights),
     )
     return _JoinedPaths(parts, np.argsort(order))
 
 
-class _DevicePaths:
+class _GeneralPaths:
     """`graphs` has one for all, or one for each."""
 
     def __init__(
@@ -85,13 +102,11 @@ class _DevicePaths:
         lengths: list[int],
         graphs: Sequence[Graph | Expansion],
         weights: Tensor | None,
-        beams: Beams | None,
     ) -> None:
-        self._scores, self._weights, self._graphs, self._beams = scores, weights, graphs, beams
+        self._scores, self._weights, self._graphs = scores, weights, graphs
         self._learns = weights is not None and weights.requires_grad and torch.is_grad_enabled()
-        self._sizes = lengths
-        self._lengths = to_device(torch.tensor(lengths, dtype=torch.int32), scores.device)
-        self._sums = self._run()
+        self._lengths, self._layout = lengths, _layout(graphs, scores.device)
+        self._sums = self._sweep()
 
     @property
     def totals(self) -> Tensor:
@@ -111,7 +126,7 @@ class _DevicePaths:
         def backward(cost: Tensor) -> tuple[Tensor, Tensor | None]:
             # Every path pays a frame's mean alike. Without it, costs add up to little in float32.
             table = cost - (cost * shares).sum(2, keepdim=True)
-            sums = self._sweep(self._layout, self._lengths, Cost(table, labels == "onsets"))
+            sums = self._sweep(Cost(table, labels == "onsets"))
             return self._gradients(sums, torch.ones_like(sums.totals))
 
         value = shares.to(self._scores.dtype)
@@ -119,72 +134,17 @@ class _DevicePaths:
 
     def nbest(self, count: int) -> list[list[list[int]]]:
         graphs = self._graphs[0] if len(self._graphs) == 1 else self._graphs
-        weights = None if self._weights is None else self._weights.detach().cpu()
-        problem = self._scores.detach().cpu(), self._sizes, graphs, weights, self._beams
-        return CpuPaths(*problem, arcs=True).nbest(count)
+        return cpu_paths(self._scores, self._lengths, graphs, self._weights, arcs=True).nbest(count)
 
-    def _run(self) -> "Sums":
-        from snowfall_like.kernels.gpu.bigram import bigram_sweep
+    def _sweep(self, cost: "Cost | None" = None) -> "Sums":
+        from snowfall_like.kernels.gpu.sweep import sweep
 
-        graph, size = self._graphs[0], self._scores.shape[2]
-        if not (
-            len(self._graphs) == 1
-            and not (self._learns or self._beams)
-            and isinstance(graph, Expansion)
-            and len(graph.token_graph.final_scores) == size
-            and graph.is_bigram
-        ):
-            return self._sweep(self._layout, self._lengths)
-        kept, device = _resident.setdefault(graph, {}), self._scores.device
-        if device not in kept:
-            kept[device] = _matrices(graph.token_graph, device)
-        log_probs = self._scored(*kept[device]).view(size, size)
-        quick, inexact = bigram_sweep(
-            self._scores, self._lengths, log_probs, graph.topology.ctc == "modified"
-        )
-        if len(graph.token_graph.tokens) > _MOST_LISTED_PAIRS:
-            return quick
-        # The host never learns which are taken again. With none, the two launches end at once.
-        again = self._sweep(
-            self._layout._replace(programs=1), self._lengths.masked_fill(~inexact, -1)
-        )
-        return quick._replace(
-            totals=torch.where(inexact, again.totals, quick.totals),
-            by_token=torch.where(inexact[:, None, None], again.by_token, quick.by_token),
-            by_onset=torch.where(inexact[:, None, None], again.by_onset, quick.by_onset),
-        )
-
-    @cached_property
-    def _layout(self) -> "Layout":
-        from snowfall_like.kernels.gpu.layout import Arcs, lay_out
-
-        graphs, device = [as_graph(graph) for graph in self._graphs], self._scores.device
-        kept = _resident.setdefault(graphs[0], {}) if len(graphs) == 1 else {}
-        if device not in kept:
-            arcs = [
-                Arcs(
-                    *(graph.sources(), graph.destinations, graph.labels),
-                    *(graph.labels * graph.onsets, graph.scores, _cells(graph.cells, graph.scores)),
-                    *(graph.final_scores, _cells(graph.final_cells, graph.final_scores)),
-                )
-                for graph in graphs
-            ]
-            kept[device] = lay_out(arcs, device)
-        return kept[device]
-
-    def _sweep(self, layout: "Layout", lengths: Tensor, cost: "Cost | None" = None) -> "Sums":
-        from snowfall_like.kernels.gpu.sweep import Pruning, sweep
-
-        pruning = self._beams and Pruning(self._beams.search_beam, self._beams.min_active)
-        weights = self._scored(layout.scores, layout.cells)
-        return sweep(self._scores, lengths, layout, weights, pruning, cost, self._learns)
-
-    def _scored(self, scores: Tensor, cells: Tensor) -> Tensor:
-        if self._weights is None:
-            return scores
-        return scores + torch.nn.functional.pad(self._weights.detach(), (1, 0)).index_select(
-            0, cells
-        )
+        layout, weights = self._layout, self._layout.scores
+        if self._weights is not None:
+            learned = torch.nn.functional.pad(self._weights.detach(), (1, 0))
+            weights = weights + learned.index_select(0, layout.cells)
+        lengths = lengths_on(self._scores.device, tuple(self._lengths))
+        return sweep(self._scores, lengths, layout, weights, cost, self._learns)
 
     def _gradients(self, sums: "Sums", factors: Tensor) -> tuple[Tensor, Tensor | None]:
         """To the scores and the weights, with each utterance's part multiplied by its factor."""
@@ -225,15 +185,19 @@ class _JoinedPaths:
         return torch.cat(values).index_select(0, places)
 
 
-def _cells(cells: np.ndarray | None, scores: np.ndarray) -> np.ndarray:
-    return np.full(len(scores), -1, np.int32) if cells is None or not len(cells) else cells
+def _layout(graphs: Sequence[Graph | Expansion], device: torch.device) -> "Layout":
+    from snowfall_like.kernels.gpu.layout import Arcs, lay_out
 
-
-def _matrices(graph: TokenGraph, device: torch.device) -> tuple[Tensor, ...]:
-    """A bigram's scores and its cells plus 1, as flattened (V, V) matrices. Column 0 is the end."""
-    size = len(graph.final_scores)
-    scores, cells = np.full((size, size), -np.inf), np.full((size, size), -1, np.int32)
-    scores[graph.sources, graph.tokens], scores[:, 0] = graph.scores, graph.final_scores
-    cells[graph.sources, graph.tokens] = _cells(graph.cells, graph.scores)
-    cells[:, 0] = _cells(graph.final_cells, graph.final_scores)
-    return tuple(to_device(torch.from_numpy(a.ravel()), device) for a in (scores, cells + 1))
+    plain = [as_graph(graph) for graph in graphs]
+    kept = _shared.setdefault(plain[0], {}) if len(plain) == 1 else {}
+    if device not in kept:
+        arcs = [
+            Arcs(
+                *(graph.sources(), graph.destinations, graph.labels, graph.labels * graph.onsets),
+                *(graph.scores, cells_or_none(graph.cells, graph.scores)),
+                *(graph.final_scores, cells_or_none(graph.final_cells, graph.final_scores)),
+            )
+            for graph in plain
+        ]
+        kept[device] = lay_out(arcs, device)
+    return kept[device]

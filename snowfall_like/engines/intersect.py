@@ -1,6 +1,5 @@
 """`intersect`, and the choice of the engine behind it."""
 
-import importlib.util
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,16 +12,17 @@ from torch import Tensor
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.engines.cpu import CpuPaths
+from snowfall_like.engines.cpu import cpu_paths
 from snowfall_like.engines.paths import Beams, Engine, Labels, Paths
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import check_can_end
 from snowfall_like.graphs.token_graph import TokenGraph
 
 logger = logging.getLogger(__name__)
-EngineName = Literal["auto", "k2", "fused"]
+EngineName = Literal["auto", "k2", "fused", "cpu"]
 # Engines take finite scores, so this stands for -inf, and half of it for a total with no path.
 _IMPOSSIBLE = -1e9
+_WITH_DOUBLES = "cpu", "cuda", "meta"
 
 
 def check_engine_name(name: EngineName) -> None:
@@ -32,30 +32,26 @@ def check_engine_name(name: EngineName) -> None:
 
 def choose_engine(name: EngineName, device: torch.device, lattice_beam: float) -> Engine:
     check_engine_name(name)
-    kind = "k2" if name == "k2" else _on_gpu(name, device) if device.type == "cuda" else "cpu"
-    if kind == "k2":
+    if name == "k2":
         from snowfall_like.engines.k2.intersection import K2Paths
 
         return partial(K2Paths, lattice_beam)
-    if kind == "triton":
-        from snowfall_like.engines.gpu import gpu_paths
+    if name == "cpu" or device.type == "cpu" or _on_gpu(device) == "cpu":
+        return cpu_paths
+    from snowfall_like.engines.gpu import gpu_paths
 
-        return gpu_paths
-    return CpuPaths
+    return gpu_paths
 
 
 @cache
-def _on_gpu(name: EngineName, device: torch.device) -> str:
+def _on_gpu(device: torch.device) -> Literal["triton", "cpu"]:
     from snowfall_like.engines.gpu import self_check
 
-    if (fault := self_check(device)) is None:
+    if device.type == "meta":  # where `gpu-check` counts the host's work
         return "triton"
-    if name == "auto" and importlib.util.find_spec("k2"):
-        from snowfall_like.engines.k2.intersection import runs_on
-
-        if runs_on(device):
-            logger.warning("the GPU kernels cannot be used (%s), so the loss runs on k2", fault)
-            return "k2"
+    fault = self_check(device) if device.type == "cuda" else f"the device is {device.type}"
+    if fault is None:
+        return "triton"
     logger.warning("the GPU kernels cannot be used (%s), so the loss runs on the CPU", fault)
     return "cpu"
 
@@ -75,12 +71,13 @@ def intersect(
         log_probs: (N, T, V) scores.
         lengths: (N,) numbers of frames.
         graphs: one `Graph`, or one for each utterance. They may have cycles.
-        engine: "fused", "k2" or "auto".
+        engine: "auto", "fused", "cpu" or "k2".
         weights: (arcs,) scores to add, graph after graph. They get a gradient.
         beam: drop the states that fall this far below their frame's best. Without it the sums are
             exact.
     """
-    scores, sizes = checked_batch(torch.as_tensor(log_probs), lengths)
+    log_probs = torch.as_tensor(log_probs)
+    scores, sizes = checked_batch(log_probs, lengths)
     device = scores.device
     listed = list(graphs) if isinstance(graphs, Sequence) else [graphs]
     if len(listed) not in (1, len(sizes)):
@@ -112,13 +109,17 @@ def intersect(
     )
     empty = torch.tensor([float(graph.final_scores[0]) for graph in listed], dtype=torch.float64)
     apart = torch.where(broken, torch.nan, to_device(empty, device))
-    return _Checked(paths, broken | (given == 0), apart)
+    return _Checked(paths, broken | (given == 0), apart, log_probs.device)
 
 
 def checked_batch(
     log_probs: Tensor, lengths: Tensor | Sequence[int], texts: Sequence[str] | None = None
 ) -> tuple[Tensor, list[int]]:
-    """The scores in at least single precision and with at least one frame, and their lengths."""
+    """The scores in at least single precision and with at least one frame, and their lengths.
+
+    Totals are doubles, which a device such as Apple's `mps` lacks. From there the scores are moved
+    to the host, and the results should be `handed_back`.
+    """
     if log_probs.dim() != 3 or not log_probs.is_floating_point():
         raise ValueError(
             f"log_probs must be (N, T, V) floats, not {tuple(log_probs.shape)} {log_probs.dtype}"
@@ -139,7 +140,15 @@ def checked_batch(
                 f"utterance {n} has length {length}, and log_probs has {frames} frames"
             )
     scores = log_probs if log_probs.dtype == torch.float64 else log_probs.float()
+    scores = scores if scores.device.type in _WITH_DOUBLES else scores.cpu()
     return scores if frames else torch.nn.functional.pad(scores, (0, 0, 0, 1)), sizes
+
+
+def handed_back(result: Tensor, device: torch.device) -> Tensor:
+    """A result for the `device` that `checked_batch` was given the scores on."""
+    if device.type in _WITH_DOUBLES:
+        return result
+    return (result.float() if result.is_floating_point() else result).to(device)
 
 
 def check_graph(graph: Graph, columns: int) -> None:
@@ -154,18 +163,24 @@ def check_graph(graph: Graph, columns: int) -> None:
 class _Checked:
     """An engine's paths, less the utterances with no frames, a NaN, or only paths through -inf."""
 
-    def __init__(self, paths: Paths, apart: Tensor, their_totals: Tensor) -> None:
-        totals = paths.totals
+    def __init__(
+        self, paths: Paths, apart: Tensor, their_totals: Tensor, device: torch.device
+    ) -> None:
+        totals, self._device = paths.totals, device
         self._paths, self._void = paths, apart | (totals < _IMPOSSIBLE / 2)
-        self.totals = torch.where(apart, their_totals, totals.masked_fill(self._void, -torch.inf))
+        totals = torch.where(apart, their_totals, totals.masked_fill(self._void, -torch.inf))
+        self.totals = handed_back(totals, device)
 
     def posteriors(self, labels: Labels = "tokens") -> Tensor:
         if labels not in get_args(Labels):
             raise InputError(f"labels cannot be {labels!r}; {suggest(labels, get_args(Labels))}")
-        return self._paths.posteriors(labels).masked_fill(self._void[:, None, None], 0.0)
+        return self._shares(self._paths.posteriors(labels))
 
     def occupancy(self) -> Tensor:
-        return self._paths.occupancy().masked_fill(self._void[:, None, None], 0.0)
+        return self._shares(self._paths.occupancy())
+
+    def _shares(self, found: Tensor) -> Tensor:
+        return handed_back(found.masked_fill(self._void[:, None, None], 0.0), self._device)
 
     def nbest(self, count: int) -> list[list[list[int]]]:
         if count < 1:

@@ -5,12 +5,14 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from torch import Tensor
 
+from snowfall_like.graphs.bigram import Sequences, SparseBigram
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.topology import Expansion
 
 Labels = Literal["onsets", "tokens"]
 # One graph for the whole batch, or one for each utterance.
 Graphs: TypeAlias = Graph | Expansion | Sequence[Graph | Expansion]
+AnyGraphs: TypeAlias = Graphs | Sequences | SparseBigram
 
 
 class Beams(NamedTuple):
@@ -50,7 +52,7 @@ class Engine(Protocol):
         self,
         scores: Tensor,
         lengths: list[int],
-        graphs: Graphs,
+        graphs: AnyGraphs,
         weights: Tensor | None = None,
         beams: Beams | None = None,
         *,

@@ -72,13 +72,13 @@ def test_each_cause_of_an_unusable_gpu_has_its_way_out(doctor, gpu, cuda, built,
     assert "the CPU is used" in doctor(0, hidden=True, **machine).stdout
 
 
-def test_a_gpu_needs_one_engine_that_works_on_it(doctor):
+def test_failing_kernels_are_a_fault_only_on_nvidias_gpus(doctor):
     machine, wrong = {"gpus": [H100], "cuda_build": "12.8"}, {"kernels": "totals differ by 3"}
     cuda, k2 = {"cuda": "12.8, H100"}, {"k2": "1.24.4"}
     assert "kernels agree" in doctor(0, cuda | {"kernels": "agree"}, **machine).stdout
     result = doctor(1, cuda | k2, wrong, **machine)
     assert "totals differ by 3" in result.stderr and "on the CPU only" in result.stdout
-    assert "totals differ" in doctor(0, cuda | k2 | {"k2 on cuda": "1"}, wrong, **machine).stdout
+    assert "the loss runs on the CPU" in doctor(0, cuda, wrong, gpus=[Gpu("MI300X", (9, 4))]).stdout
 
 
 def test_a_missing_shared_library_is_named(doctor):

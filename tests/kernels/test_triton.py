@@ -1,6 +1,9 @@
-"""The Triton kernels against the CPU's: on a GPU if there is one, else in Triton's interpreter."""
+"""The Triton kernels against the CPU's: on the emulator, and on a GPU if there is one."""
 
-import os
+import inspect
+import re
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -8,114 +11,193 @@ import torch
 
 from snowfall_like import GraphCompiler, Lexicon, LossConfig, MmiMbrLoss
 from snowfall_like.engines import agreement
-from snowfall_like.engines import gpu as triton_engine
 from snowfall_like.engines import intersect as engine
-from snowfall_like.engines.agreement import TOLERANCE, bigram_problem, graph_problem
-from snowfall_like.engines.gpu import gpu_paths
+from snowfall_like.engines.agreement import TOLERANCE, graph_problem, sparse_bigram_problem
+from snowfall_like.engines.cpu import cpu_paths
+from snowfall_like.engines.gpu import gpu_paths, self_check
 from snowfall_like.engines.paths import Beams
 from snowfall_like.graphs.graph import Graph
 from tests.pretend_device import PretendDevice
 
 pytest.importorskip("triton", "3.4")
-from snowfall_like.kernels.gpu import bigram, layout, sweep
+from triton import knobs
 
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # tests/conftest.py sets it
-DEVICE = torch.device("cpu" if INTERPRETED else "cuda")
-pytestmark = [] if INTERPRETED else [pytest.mark.gpu]
-# The interpreter is slow. More frames make the long utterances long.
-FRAMES = int(os.environ.get("SNOWFALL_LIKE_TEST_FRAMES", 8))
+from snowfall_like.kernels.gpu import bigram, chain, general, layout, sweep, two_way
+from tests.emulator.launching import Emulator, compiling_for
+
+CPU = torch.device("cpu")
 CLOSE = dict(atol=TOLERANCE, rtol=TOLERANCE)
-HARD = agreement.hard_problems(FRAMES, tokens=12)
+SMALL, HARD = agreement.small_problems(), agreement.hard_problems(frames=300)
+# The general kernels are compiled for one utterance and for four at once.
+VARIANTS = sorted(
+    name
+    for module in (bigram, chain, general, general)
+    for name in vars(module)
+    if name.endswith("_kernel")
+)
 
 
-@pytest.fixture(autouse=True)
-def quicker_interpreter(monkeypatch):
-    """It patches the whole language again at each call of a helper, which is most of its time."""
-    from triton.runtime.interpreter import InterpretedFunction
-
-    call, patched = InterpretedFunction.__call__, set()
-
-    def call_once_patched(self, *args, **kwargs):
-        if self.fn.__module__ in patched:
-            return self.rewrite()(*args, **kwargs)
-        patched.add(self.fn.__module__)
-        return call(self, *args, **kwargs)
-
-    monkeypatch.setattr(InterpretedFunction, "__call__", call_once_patched)
+@pytest.fixture(scope="module")
+def emulator(tmp_path_factory):
+    if shutil.which("g++") is None:
+        pytest.skip("the emulator needs g++")
+    return Emulator(tmp_path_factory.mktemp("emulator"))
 
 
-def error(problem):
-    inputs = torch.tensor(problem.scores), *problem[1:3], torch.tensor(problem.weights)
-    assert agreement.CpuPaths(*inputs).totals.isfinite().any()
-    return agreement.largest_error(gpu_paths, DEVICE, problem)
+@pytest.fixture(params=["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """On the emulator, a test also fails on a race, or if it needs a variant of its own."""
+    if request.param == "cuda":
+        yield torch.device("cuda")
+        return
+    emulator = request.getfixturevalue("emulator")
+    with emulator.running() as faults:
+        yield CPU
+    assert not faults
+    names = [kernel.name for kernel in emulator.kernels.values()]
+    assert all(names.count(name) <= VARIANTS.count(name) for name in names)
+
+
+def error(problem, device):
+    inputs = torch.tensor(problem.scores), problem.lengths, problem.graphs
+    assert cpu_paths(*inputs, torch.tensor(problem.weights)).totals.isfinite().any()
+    return agreement.largest_error(gpu_paths, device, problem)
+
+
+def test_the_self_check_passes(device):
+    assert self_check.__wrapped__(device) is None
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_where_float32_could_fail(name):
-    assert error(HARD[name]) < TOLERANCE
+def test_hard_problems(name, device):
+    assert error(HARD[name], device) < TOLERANCE
 
 
-def test_states_of_every_degree():
-    problem = graph_problem([2, 1], 20, 700)
-    degrees = np.bincount(problem.graphs[0].destinations)
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_self_check_compiles_every_variant_and_none_spills(capability, tmp_path):
+    kernels = {}
+    with compiling_for(capability, lambda kernel, *_: kernels.update({kernel.hash: kernel})):
+        for problem in SMALL.values():
+            agreement.results(gpu_paths, CPU, problem)
+    assert sorted(kernel.name for kernel in kernels.values()) == VARIANTS
+    for kernel in kernels.values():
+        (tmp_path / "code").write_bytes(kernel.asm["cubin"])
+        command = knobs.nvidia.cuobjdump.path, "--dump-resource-usage", tmp_path / "code"
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        assert re.findall(r"STACK:(\d+)", usage) == ["0"], usage
+
+
+@pytest.mark.parametrize(
+    ("kernel", "number", "problem"),
+    [
+        (chain.chain_kernel, 0, agreement.sequence_problem([40], [20])),
+        (bigram.bigram_kernel, 1, SMALL["a sparse bigram"]),
+        (general.backward_kernel, 1, graph_problem([3], 20, 700)),
+    ],
+    ids=["chain", "bigram", "general"],
+)
+def test_the_emulator_catches_a_removed_barrier(emulator, kernel, number, problem):
+    source, start = inspect.getsourcelines(kernel.fn)
+    barriers = [line for line, text in enumerate(source, start) if "debug_barrier" in text]
+    with emulator.running([(kernel.__name__, barriers[number])]) as faults:
+        agreement.results(gpu_paths, CPU, problem)
+    assert {(fault.kernel, fault.kind) for fault in faults} == {
+        (kernel.__name__, "race of threads")
+    }
+
+
+def test_the_emulator_catches_a_read_past_the_end(emulator):
+    problem = agreement.sequence_problem([3], [1])._replace(lengths=[4])
+    with emulator.running() as faults:
+        agreement.results(gpu_paths, CPU, problem)
+    assert "out of bounds" in {fault.kind for fault in faults}
+
+
+def test_the_small_graphs_have_states_of_every_degree():
+    degrees = np.bincount(SMALL["a graph for each utterance"].graphs[0].destinations)
     assert degrees.max() > 256 and ((degrees > 8) & (degrees < 256)).any() and degrees.min() <= 8
-    assert error(problem) < TOLERANCE
 
 
-def test_a_shared_graph_spread_over_programs_and_swept_in_stretches(monkeypatch):
+def test_a_shared_graph_spread_over_programs_and_swept_in_stretches(device, monkeypatch):
     monkeypatch.setattr(layout, "_ROUNDS_A_LAUNCH", 0)
-    monkeypatch.setattr(sweep, "_TRELLIS_BYTES", 0)
-    assert error(graph_problem([4, 1, 3, 4, 2], 10, 40, shared=True)) < TOLERANCE
+    monkeypatch.setattr(sweep, "how_many_fit", lambda *_: 1)
+    assert error(graph_problem([4, 1, 3, 4, 2], 10, 40, shared=True), device) < TOLERANCE
 
 
-def test_a_bigram_spread_over_programs(monkeypatch):
-    monkeypatch.setattr(bigram, "_TOKENS_A_PROGRAM", 0)
-    scores, lengths, graph, weights, *_ = bigram_problem([3, 1], 70)
-    found = [
-        each(torch.tensor(scores, device=device), lengths, graph, torch.tensor(weights).to(device))
-        for each, device in ((gpu_paths, DEVICE), (agreement.CpuPaths, "cpu"))
-    ]
-    torch.testing.assert_close(*((p.totals.cpu(), p.occupancy().cpu()) for p in found), **CLOSE)
+@pytest.mark.parametrize("problem", [SMALL["transcripts"], sparse_bigram_problem([3, 1, 4], 9)])
+def test_a_batch_that_does_not_fit_the_memory_is_swept_in_groups(problem, device, monkeypatch):
+    monkeypatch.setattr(two_way, "how_many_fit", lambda *_: 2)
+    assert error(problem, device) < TOLERANCE
 
 
-def two_ways(frames):
+def test_working_memory_is_half_of_what_the_card_has_free(monkeypatch):
+    answers = {"mem_get_info": (7 * 2**30, 0), "memory_reserved": 2**32, "memory_allocated": 2**30}
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda _, answer=answer: answer)
+    wanted = (3, 2**30), (21, 2**30), (21, 2**40)
+    assert [two_way.how_many_fit(*each, torch.device("cuda")) for each in wanted] == [3, 5, 1]
+
+
+def test_mmi_takes_raw_scores_in_any_layout(device):
+    """A masked column, NaN in the padding, and an utterance with a NaN, which gets no gradient."""
+    numerators = agreement.sequence_problem([5, 3, 4], [2, 1, 1])
+    denominator, lengths = sparse_bigram_problem([1], 6), numerators.lengths
+    unused = min({0, 1, 2} - set(numerators.graphs.tokens.ravel() - 1))
+    clean = torch.tensor(numerators.scores, dtype=torch.float32).transpose(0, 1).contiguous()
+    clean[..., unused] = -1e9
+    raw = clean.masked_fill(clean == -1e9, -torch.inf).to(device)
+    raw[3:, 1] = raw[2, 2, 0] = torch.nan
+
+    def mmi(paths, scores, combine):
+        weights = torch.tensor(denominator.weights, device=scores.device)
+        by_utterance = scores.requires_grad_().transpose(0, 1)
+        both = (paths(by_utterance, lengths, p.graphs, weights) for p in (denominator, numerators))
+        terms = combine(*both)
+        return terms.detach().cpu(), torch.autograd.grad(terms[:2].sum(), scores)[0].cpu()
+
+    terms, gradient = mmi(gpu_paths, raw, lambda a, b: a.less(b, 0.7))
+    expected = mmi(cpu_paths, clean, lambda a, b: 0.7 * a.totals - b.totals)
+    torch.testing.assert_close((terms[:2], gradient), (expected[0][:2], expected[1]), **CLOSE)
+    assert terms[:2].isfinite().all() and terms[2].isnan()
+
+
+def two_ways(frames, device):
     """A path that reads column 0 and cannot end, and one that reads column 1 and can."""
     arcs = np.array([(0, 1, 0), (1, 1, 0), (0, 2, 1), (2, 2, 1)]).T
     graph = Graph.from_arcs(*arcs, np.zeros(4), np.array([-np.inf, -np.inf, 0.0]))
-    return torch.tensor([[0.0, -200.0]] * frames, device=DEVICE)[None], [frames], graph
+    return torch.tensor([[0.0, -200.0]] * frames, device=device)[None], [frames], graph
 
 
-def test_a_state_far_under_float32s_range_can_still_win():
-    paths = gpu_paths(*two_ways(3))
+def test_a_state_far_under_float32s_range_can_still_win(device):
+    paths = gpu_paths(*two_ways(3, device))
     assert paths.totals.item() == pytest.approx(-600)
     assert paths.occupancy()[0, :, 1].tolist() == pytest.approx([1, 1, 1])
 
 
 @pytest.mark.parametrize(("beam", "total"), [(20.0, -np.inf), (2000.0, -1400)])
-def test_a_beam_drops_what_falls_behind(beam, total):
-    paths = gpu_paths(*two_ways(7), None, Beams(beam, beam, 0, 100))
+def test_a_beam_drops_what_falls_behind(beam, total, device):
+    paths = gpu_paths(*two_ways(7, device), None, Beams(beam, beam, 0, 100))
     assert paths.totals.item() == pytest.approx(total)
 
 
-def test_the_self_check_names_wrong_results_and_failures(monkeypatch):
+def test_the_self_check_names_wrong_results_and_failures(device, monkeypatch):
     monkeypatch.setattr(agreement, "small_problems", lambda: {"it": graph_problem([1], 3, 9)})
-    check, widen = triton_engine.self_check.__wrapped__, sweep._widen
-    assert check(DEVICE) is None
+    check, widen = self_check.__wrapped__, sweep._widen
     monkeypatch.setattr(sweep, "_widen", lambda logs: widen(1.01 * logs))
-    assert "differ from the CPU's" in check(DEVICE)
+    assert "differ from the CPU's" in check(device)
     monkeypatch.setattr(sweep, "_widen", None)
-    assert "failed on it, with TypeError" in check(DEVICE)
+    assert "failed on it, with TypeError" in check(device)
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, dict(risk="smbr", boost=0.3, pruned_bigram=True)],
-    ids=["posterior", "pruned bigram"],
+    [dict(mbr_weight=0), dict(risk="smbr", boost=0.3, pruned_bigram=True), dict(risk="mpe")],
+    ids=["mmi", "smbr", "mpe"],
 )
-def test_the_whole_loss_on_the_device_reads_nothing_back(settings, monkeypatch):
+def test_the_whole_loss_on_the_device_reads_nothing_back(settings, device, monkeypatch):
     lexicon = Lexicon.from_entries([("A", ["a"]), ("AB", ["a", "b"]), ("AB", ["b"]), ("C", ["c"])])
     compiler, texts = GraphCompiler(lexicon, ["AB A", "A"]), ["C AB", "A A A", "A"]
-    config = LossConfig(search_beam=1e3, output_beam=1e3, **settings)
+    config = LossConfig(**settings)
     noise = torch.randn(3, 4, len(lexicon.tokens), generator=torch.Generator().manual_seed(0))
 
     def results(scores, criterion):
@@ -125,7 +207,7 @@ def test_the_whole_loss_on_the_device_reads_nothing_back(settings, monkeypatch):
 
     expected = results(noise.clone(), MmiMbrLoss(compiler, config))
     assert expected[2].tolist() == [True, False, True]
-    if not INTERPRETED:
+    if device.type == "cuda":
         found = [t.cpu() for t in results(noise.cuda(), MmiMbrLoss(compiler, config).cuda())]
     else:
         monkeypatch.setattr(engine, "_on_gpu", lambda *_: "triton")

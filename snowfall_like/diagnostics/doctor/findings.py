@@ -54,12 +54,9 @@ class Findings:
         """Why a GPU that is present cannot be trained on."""
         if not self.gpus or self.hidden or "torch" not in self.working:
             return None
+        if "cuda" in self.working:  # without the Triton kernels, the loss runs on the CPU
+            return None
         gpu, torch = self.gpus[0], f"torch {self.working['torch']}"
-        if "cuda" in self.working:
-            if "kernels" in self.working or "k2 on cuda" in self.working:
-                return None
-            cause = f"the Triton kernels fail their check ({self.broken.get('kernels')})"
-            return GpuFault(cause, f"mend that, or {FIX} for a k2 to take their place")
         if self.cuda_build is None:
             return GpuFault(f"{torch} is built for the CPU alone", FIX)
         other = "install a torch built with an older CUDA (see pytorch.org)"
@@ -127,7 +124,9 @@ def report(findings: Findings) -> list[str]:
     if findings.lacks("k2"):
         states["k2"] += f"; {NO_K2}"
     if "cuda" in findings.working:
-        states["kernels"] = findings.working.get("kernels") or findings.broken["kernels"]
+        states["kernels"] = findings.working.get("kernels") or (
+            f"{findings.broken['kernels']}; the loss runs on the CPU"
+        )
         if "k2" in findings.working and "k2 on cuda" not in findings.working:
             states["k2"] += ", on the CPU only"
     elif not findings.gpus or findings.hidden:
@@ -162,6 +161,11 @@ def advice(findings: Findings, repaired: bool = False) -> str | None:
         return (
             f"the {findings.gpus[0].name} cannot be used: {fault.cause}; {way_out}. "
             "To work on the CPU, give training.device=cpu or --device cpu"
+        )
+    if "cuda" in findings.working and findings.cuda_build and "kernels" in findings.broken:
+        return (
+            f"the Triton kernels fail their check ({findings.broken['kernels']}). Until that is "
+            "mended, the network runs on the GPU and the loss on the CPU"
         )
     if "k2" in findings.working or findings.lacks("k2"):
         return None

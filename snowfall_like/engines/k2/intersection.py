@@ -21,14 +21,6 @@ _WIDEST_BEAM = 1e10
 _shared: "WeakKeyDictionary[Graph | Expansion, dict[torch.device, k2.Fsa]]" = WeakKeyDictionary()
 
 
-def runs_on(device: torch.device) -> bool:
-    try:
-        k2.arc_sort(k2.ctc_topo(1).to(device))
-    except RuntimeError:
-        return False
-    return True
-
-
 def to_fsa_vec(graphs: list[Graph], device: torch.device) -> "k2.Fsa":
     return k2.create_fsa_vec([to_fsa(graph, with_cells=True) for graph in graphs]).to(device)
 

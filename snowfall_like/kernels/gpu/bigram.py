@@ -1,161 +1,259 @@
-"""Forward-backward over a bigram under the CTC topology, with a frame as one matrix product.
+"""Forward-backward over a token bigram under CTC's topology: MMI's denominator.
 
-The recursion is that of `kernels/denominator.py`, for `ROWS` utterances at once, in float32 with
-one scale for each frame. Both directions run in the same launch, and there are no atomics.
+The bigram is `excess[u, v] + backoff[u] * unigram[v]`, where only the listed pairs have an excess.
+Tokens are numbered as the network's columns, and the blank's number stands for the start and the
+end. With `e` the frame's emissions, and `stay` 1 less the weight of a barred repeat:
 
-One scale is enough if no entry of P is under `_FLOOR`: a frame's best token can then be read from
-every state, so a state too small to represent can never catch up. Smaller entries, such as the
-zeros of a pruned bigram, are raised to the floor. The posterior that this lets in is bounded
-afterwards, and an utterance where it could show is reported, for the general kernel to take.
+    forwards, with `carried` the mass in a token or in the blank after it, and `kept` that in it:
+        onward[v]   = sum of carried[u] * excess[u, v] + unigram[v] * sum of carried[u] * backoff[u]
+        kept'[v]    = e[v] * (onward[v] + stay[v] * kept[v])
+        carried'[v] = kept'[v] + e[blank] * carried[v]
+
+    backwards, with `carried` the mass to come if a token is read next, and `kept` if a blank is:
+        onward[u]   = sum of excess[u, v] * carried[v] + backoff[u] * sum of unigram[v] * carried[v]
+        kept'[u]    = e[blank] * (onward[u] + kept[u])
+        carried'[u] = e[u] * (onward[u] + kept[u] + stay[u] * carried[u])
+
+A frame has two halves. In the first, each thread sums a *slot* of `DEPTH` pairs that lead to one
+token, so the work is even however the pairs are spread. In the second it updates a token.
+
+Values are float64, with one power of 2 as the scale of a frame. That loses nothing while every pair
+weighs over 1e-150: the frame's best token can then be read from every state, so a state too small
+to represent can never catch up.
 """
 
 # Triton reads annotations as argument types, and infers those that are left out.
 # mypy: allow-untyped-defs
 
+import math
+from typing import NamedTuple
+
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from snowfall_like.kernels.gpu.sweep import Sums, on_device, shifted_scores
+from snowfall_like.base.device import to_device
+from snowfall_like.kernels.gpu.launch import kernel, launch
+from snowfall_like.kernels.gpu.two_way import Gradient, TwoWaySweep
 
-# Left to itself, ptxas may spill so that more programs fit a processor, but there are only a few.
-_OPTIONS = {"num_warps": 8, "maxnreg": 255}
-ROWS, COLUMNS, INNER = tl.constexpr(16), tl.constexpr(64), tl.constexpr(32)
-# Up to this many tokens, one program does a frame's product in less time than a launch takes.
-_TOKENS_A_PROGRAM = 128
-# Its square must stay well within float32.
-_FLOOR = 2.0**-44
-_TOLERATED_LEAK = 1e-6
+BLOCK, DEPTH = tl.constexpr(512), tl.constexpr(8)
+LOG_2 = tl.constexpr(math.log(2))
+# After a history's frames come the rows that its program works in.
+_WORKING_ROWS = 3
 
-# The planes of a frame's values. CARRIED is what the next step multiplies by P.
-CARRIED = tl.constexpr(0)
-# Forwards: the mass that has just entered a token, stayed in it, or read a blank after it.
-ENTERED, STAYED, BLANK = (tl.constexpr(plane) for plane in (1, 2, 3))
-# Backwards: the mass still to come from inside a token and after it, and the second with the
-# frame's blank. CARRIED is the first with the frame's token.
-INSIDE, AFTER, WITH_BLANK = (tl.constexpr(plane) for plane in (1, 2, 3))
+
+class Pairs(NamedTuple):
+    """A bigram as the kernels read it. The first axis of the first two is the direction."""
+
+    owners: Tensor  # (2, slots): the token that a slot adds to
+    others: Tensor  # (2, DEPTH, slots): the tokens that it reads
+    # (3, factors), for `weigh_kernel`: the excess of each of `others`, and then for each token its
+    # back-off, its unigram and the weight of its barred repeat.
+    cells: Tensor
+    blank: int
+
+
+def lay_out_pairs(
+    pairs: np.ndarray, backoffs: np.ndarray, blank: int, modified: bool, device: torch.device
+) -> Pairs:
+    """`pairs` is (3, K): the first token, the second and the cell. `backoffs` is (2, V): the cells
+    of each token's back-off and of its unigram, or -1 if every pair is listed."""
+    size = backoffs.shape[1]
+    degrees = [np.bincount(owners, minlength=size) for owners in (pairs[1], pairs[0])]
+    widths = -(-np.array(degrees) // DEPTH.value)
+    slots = BLOCK.value * max(triton.cdiv(int(widths.sum(1).max()), BLOCK.value), 1)
+    owners, others = np.zeros((2, slots), np.int32), np.zeros((2, DEPTH.value, slots), np.int32)
+    of_pairs = np.full((3, *others.shape), -1)
+    for way, (owner, other) in enumerate([(pairs[1], pairs[0]), (pairs[0], pairs[1])]):
+        order = np.lexsort((other, owner))
+        (first, second, cell), owner = pairs[:, order], owner[order]
+        # A token's pairs are dealt to its slots in turn, so that neighbours read nearby tokens.
+        rank = np.arange(len(owner)) - np.searchsorted(owner, owner)
+        depth, slot = np.divmod(rank, widths[way, owner])
+        slot += (np.cumsum(widths[way]) - widths[way])[owner]
+        owners[way, slot], others[way, depth, slot] = owner, other[order]
+        of_pairs[:, way, depth, slot] = cell, backoffs[0, first], backoffs[1, second]
+
+    of_tokens = np.full((3, 3, size), -1)
+    of_tokens[0, :2] = backoffs
+    if not modified:
+        of_tokens[1:, 2] = backoffs
+        token, _, cell = pairs[:, pairs[0] == pairs[1]]
+        of_tokens[0, 2, token], of_tokens[1:, 2, token] = cell, -1
+    cells = np.hstack([of_pairs.reshape(3, -1), of_tokens.reshape(3, -1)]).astype(np.int32)
+    tensors = (to_device(torch.from_numpy(array), device) for array in (owners, others, cells))
+    return Pairs._make((*tensors, blank))
 
 
 @triton.jit
-def _product(carried, awake, matrix, column, width):
-    """(ROWS, COLUMNS) of `carried` times the matrix, and the sums of the rows of `carried`."""
-    product, sums = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS, INNER], tl.float32)
-    done = width * 0
-    while done < width:
-        inner = done + tl.arange(0, INNER)
-        left = tl.load(carried + inner[None, :], awake, 0.0)
-        right = tl.load(matrix + inner[:, None] * width + column)
-        product = tl.dot(left, right, product, input_precision="ieee")
-        sums += left
-        done += INNER
-    return product, tl.sum(sums, 1, keep_dims=True)
+def _weight(weights, cell):
+    return tl.load(weights + cell, cell >= 0, -math.inf).to(tl.float64)
 
 
-@triton.jit(do_not_specialize=["first", "last", "count", "frames", "direct"])
+@kernel
+def weigh_kernel(weights, cells, count, factors):
+    """A factor is the difference between its first cell's weight and the product of the others'."""
+    place = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    listed = _weight(weights, tl.load(cells + place, place < count, -1))
+    backoff = _weight(weights, tl.load(cells + count + place, place < count, -1))
+    unigram = _weight(weights, tl.load(cells + 2 * count + place, place < count, -1))
+    tl.store(factors + place, tl.abs(tl.exp(listed) - tl.exp(backoff + unigram)), place < count)
+
+
+@triton.jit
+def _add_excess(owners, others, excess, slots, carried, onward):
+    block = slots * 0
+    while block < slots:
+        slot = block + tl.arange(0, BLOCK)
+        part = tl.zeros([BLOCK], tl.float64)
+        for depth in tl.static_range(DEPTH):
+            pair = depth * slots + slot
+            part += tl.load(excess + pair) * tl.load(carried + tl.load(others + pair))
+        tl.atomic_add(onward + tl.load(owners + slot), part, part != 0, sem="relaxed")
+        block += BLOCK
+
+
+@triton.jit
+def _scale_of(mass):
+    """The power of 2 that brings `mass` near 1, and the logarithm of what that takes away."""
+    exponent = mass.to(tl.int64, bitcast=True) >> 52 & 2047
+    scale = ((2046 - exponent) << 52).to(tl.float64, bitcast=True)
+    return scale, (exponent - 1023).to(tl.float64) * LOG_2
+
+
+@kernel
 def bigram_kernel(
-    matrices, again, ends, emissions, lengths, history, first, last, count, frames, width, direct
-):
-    """Take steps `first` up to `last`. The grid is (programs, blocks of rows, 2 directions).
+    scores, utterance_step, frame_step, lengths, history, rows, size, totals, first, blank,
+    tops, frames, owners, others, factors, slots,
+):  # fmt: skip
+    """The grid is (utterances from `first` on, 2 directions). `tops` has each frame's best score.
 
-    `matrices` is P without its diagonal `again` and its column `ends`, and then the transpose.
-    `history` is (2, N, frames + 2, 4, width), and frame t has row t + 1. `direct` is 1 if a token
-    may follow itself with no blank between.
+    A row of the history has the mass inside each token: backwards, without the frame's emission.
+    In the blank's place is the logarithm of the row's scale.
     """
-    backwards = tl.program_id(2)
-    n = (tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]).to(tl.int64)
-    length = tl.load(lengths + n, n < count, 0)
-    step = first
-    while step < last:
-        awake = step < length
-        t = step + backwards * (length - 1 - 2 * step)
-        new = history + ((backwards * count + n) * (frames + 2) + t + 1) * 4 * width
-        old = new + (2 * backwards - 1) * 4 * width
-        frame = emissions + (n * frames + t) * width
-        blank = tl.load(frame, awake, 0.0)
-        block = tl.program_id(0) * COLUMNS
-        while block < width:
-            column = block + tl.arange(0, COLUMNS)[None, :]
-            matrix = matrices + backwards * width * width
-            onward, total = _product(old + CARRIED * width, awake, matrix, column, width)
-            scale = 1 / tl.where(total > 0, total, 1.0)
-            carried = tl.load(old + CARRIED * width + column, awake, 0.0)
-            token, repeat = tl.load(frame + column, awake, 0.0), tl.load(again + column)
-            if backwards == 0:
-                token = tl.where(column > 0, token, 0.0)
-                inside = tl.load(old + ENTERED * width + column, awake, 0.0)
-                inside += tl.load(old + STAYED * width + column, awake, 0.0)
-                after = tl.load(old + BLANK * width + column, awake, 0.0)
-                entered = (onward + repeat * (after + direct * inside)) * scale * token
-                stayed, waited = inside * scale * token, carried * scale * blank
-                tl.store(new + CARRIED * width + column, entered + stayed + waited, awake)
-                tl.store(new + ENTERED * width + column, entered, awake)
-                tl.store(new + STAYED * width + column, stayed, awake)
-                tl.store(new + BLANK * width + column, waited, awake)
-            else:
-                onward += tl.load(old + WITH_BLANK * width + column, awake, 0.0)
-                if step == 0:
-                    inside = tl.broadcast_to(tl.load(ends + column), [ROWS, COLUMNS])
-                    after = inside
-                else:
-                    inside = (onward + carried * (1 + direct * repeat)) * scale
-                    after = (onward + carried * repeat) * scale
-                # No arc enters token 0, so its place carries the blank's mass into the scale.
-                carried = tl.where(column > 0, inside, after) * token
-                tl.store(new + CARRIED * width + column, carried, awake)
-                tl.store(new + INSIDE * width + column, inside, awake)
-                tl.store(new + AFTER * width + column, after, awake)
-                tl.store(new + WITH_BLANK * width + column, after * blank, awake)
-            block += tl.num_programs(0) * COLUMNS
+    place, backwards = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    n = first + place
+    length = tl.load(lengths + n)
+    own = history + (2 * place + backwards) * rows * size
+    all_carried = own + frames.to(tl.int64) * size
+    all_kept, all_onward = all_carried + size, all_carried + 2 * size
+    of_tokens, pairs = factors + 2 * DEPTH * slots, backwards * DEPTH * slots
+    leaving, entering = of_tokens + backwards * size, of_tokens + (1 - backwards) * size
+
+    block = size * 0
+    while block < size:
+        token = block + tl.arange(0, BLOCK)
+        tl.store(all_carried + token, (token == blank).to(tl.float64), token < size)
+        tl.store(all_kept + token, 0.0, token < size)
+        tl.store(all_onward + token, 0.0, token < size)
+        block += BLOCK
+    mass, log_scale = tl.full([], 1.0, tl.float64), tl.full([], 0.0, tl.float64)
+    backed_off, step = tl.load(leaving + blank), length * 0
+    tl.debug_barrier()
+
+    # Forwards, one more half of a frame leads to the end.
+    while step < length + 1 - backwards:
+        mine = owners + backwards * slots
+        _add_excess(mine, others + pairs, factors + pairs, slots, all_carried, all_onward)
         tl.debug_barrier()
+        if step < length:
+            t = (step + backwards * (length - 1 - 2 * step)).to(tl.int64)
+            frame = scores + n * utterance_step + t * frame_step
+            top = tl.load(tops + n * frames + t).to(tl.float64)
+            scale, taken = _scale_of(mass)
+            in_blank = scale * tl.exp(tl.load(frame + blank).to(tl.float64) - top)
+            row_scale = log_scale + taken + tl.where(backwards == 0, top, 0.0)
+            log_scale += taken + top
+            masses, backing_off = tl.zeros([BLOCK], tl.float64), tl.zeros([BLOCK], tl.float64)
+            block = size * 0
+            while block < size:
+                token = block + tl.arange(0, BLOCK)
+                awake = token < size
+                score = tl.load(frame + token, awake & (token != blank), -math.inf)
+                emission = tl.exp(score.to(tl.float64) - top)
+                onward = tl.load(all_onward + token, awake, 0.0, volatile=True)
+                onward += backed_off * tl.load(entering + token, awake, 0.0)
+                stay = 1 - tl.load(of_tokens + 2 * size + token, awake, 0.0)
+                carried = tl.load(all_carried + token, awake, 0.0)
+                kept = tl.load(all_kept + token, awake, 0.0)
+                if backwards == 0:
+                    inside = scale * (onward + stay * kept) * emission
+                    carried, kept = inside + in_blank * carried, inside
+                else:
+                    inside = scale * (onward + kept + stay * carried)
+                    carried, kept = inside * emission, in_blank * (onward + kept)
+                tl.store(own + t * size + token, tl.where(token == blank, row_scale, inside), awake)
+                tl.store(all_carried + token, carried, awake)
+                tl.store(all_kept + token, kept, awake)
+                tl.store(all_onward + token, 0.0, awake)
+                masses += carried + kept
+                backing_off += carried * tl.load(leaving + token, awake, 0.0)
+                block += BLOCK
+            mass, backed_off = tl.sum(masses, 0), tl.sum(backing_off, 0)
+            tl.debug_barrier()
         step += 1
 
+    ending = tl.load(all_onward + blank, volatile=True) + backed_off * tl.load(entering + blank)
+    tl.store(totals + n, log_scale + tl.log(ending), backwards == 0)
 
-def bigram_sweep(
-    scores: Tensor, lengths: Tensor, log_probs: Tensor, direct: bool
-) -> tuple[Sums, Tensor]:
-    """The sums for (N, T, V) `scores`, and (N,) whether each utterance's may be inexact.
 
-    `log_probs` is (V, V), from row to column. Row 0 is the start and column 0 the end.
-    """
-    count, frames, size = scores.shape
-    blocks = triton.cdiv(size, COLUMNS.value)
-    width, pad = blocks * COLUMNS.value, torch.nn.functional.pad
-    shifted, offsets = shifted_scores(scores, lengths)
-    emissions = pad(shifted.exp().float(), (0, width - size)).contiguous()
-    exact = log_probs.detach().double().exp()
-    matrix = pad(exact.clamp(_FLOOR, 2.0).float(), (0, width - size) * 2)
-    ends = matrix[:, 0].clone()
-    matrix[:, 0].zero_()
-    again = matrix.diagonal().clone()
-    matrix.diagonal().zero_()
-    history = emissions.new_zeros(2, count, frames + 2, 4, width)
-    # The start is the blank after token 0.
-    history[0, :, 0, :: BLANK.value, 0].fill_(1.0)
+@kernel
+def bigram_gradient_kernel(
+    lengths, history, rows, size, totals, first, blank,
+    factors, factor_step, scale, to_scores, frames,
+):  # fmt: skip
+    """The grid is (frames, utterances from `first` on). The blank has what the tokens leave."""
+    t, place = tl.program_id(0), tl.program_id(1).to(tl.int64)
+    n = first + place
+    total, factor = tl.load(totals + n), scale * tl.load(factors + n * factor_step)
+    if (t < tl.load(lengths + n)) & (factor != 0) & (total - total == 0):
+        forward = history + (2 * place * rows + t) * size
+        backward, out = forward + rows.to(tl.int64) * size, to_scores + (n * frames + t) * size
+        rescale = tl.exp(tl.load(forward + blank) + tl.load(backward + blank) - total)
+        shares, block = tl.zeros([BLOCK], tl.float64), size * 0
+        while block < size:
+            token = block + tl.arange(0, BLOCK)
+            awake = (token < size) & (token != blank)
+            share = tl.load(forward + token, awake, 0.0) * rescale
+            share *= tl.load(backward + token, awake, 0.0)
+            tl.atomic_add(out + token, (factor * share).to(tl.float32), awake, sem="relaxed")
+            shares += share
+            block += BLOCK
+        rest = tl.maximum(1 - tl.sum(shares, 0), 0.0)
+        tl.atomic_add(out + blank, (factor * rest).to(tl.float32), sem="relaxed")
 
-    spread = size > _TOKENS_A_PROGRAM
-    grid = (blocks if spread else 1, triton.cdiv(count, ROWS.value), 2)
-    arrays = (torch.stack([matrix, matrix.T]), again, ends, emissions, lengths, history)
-    with on_device(scores):
-        for first, last in [(t, t + 1) for t in range(frames)] if spread else [(0, frames)]:
-            bigram_kernel[grid](*arrays, first, last, count, frames, width, int(direct), **_OPTIONS)
 
-    carried, entered, stayed, waited = history[0, :, 1:-1, :, :size].unbind(2)
-    read, inside, after, _ = history[1, :, 1:-1, :, :size].unbind(2)
-    by_onset = entered.double() * inside
-    by_token = by_onset + stayed.double() * inside
-    by_token[..., 0] = (waited.double() * after).sum(2)
-    by_onset[..., 0] = (by_token - by_onset).sum(2)
-    # Past its length an utterance's values are all 0.
-    mass = by_token.sum(2)
-    reciprocal = mass.reciprocal().masked_fill(mass == 0, 0.0)
+class BigramSweep(TwoWaySweep):
+    """`weights` has the float32 logarithms that the cells of `pairs` index."""
 
-    left = lengths[:, None] - torch.arange(1, frames + 1, device=scores.device)
-    scales = carried.sum(2).double()
-    totals = torch.where(left == 0, mass, scales).log().masked_fill(left < 0, 0.0).sum(1)
-    # A frame starts from a mass of 1, of which no more than the floor takes a raised entry.
-    raised = read[..., 1:].sum(2) + scales * (left == 0)
-    leaks = (exact < _FLOOR).any() & (_FLOOR * (raised * reciprocal).sum(1) > _TOLERATED_LEAK)
-    inexact = leaks | ~(exact <= 2.0).all() | ~totals.isfinite() | (lengths == 0)
-    by_token, by_onset = by_token * reciprocal[..., None], by_onset * reciprocal[..., None]
-    return Sums(totals + offsets, by_token, by_onset, None), inexact
+    def __init__(self, scores: Tensor, lengths: Tensor, pairs: Pairs, weights: Tensor) -> None:
+        count, (_, frames, size) = pairs.cells.shape[1], scores.shape
+        factors = weights.new_empty(count, dtype=torch.float64)
+        grid = (triton.cdiv(count, BLOCK.value),)
+        launch(weigh_kernel, grid, BLOCK.value, weights, pairs.cells, count, factors)
+        self._lengths, self._blank = lengths, pairs.blank
+        self._inputs = (
+            scores.amax(2).contiguous(),
+            frames,
+            *pairs[:2],
+            factors,
+            pairs.owners.shape[1],
+        )
+        super().__init__(scores, lengths, frames + _WORKING_ROWS, size)
+
+    def _arguments(self, group: range, history: Tensor) -> tuple[Tensor | int, ...]:
+        return history, *self._shape, self.totals, group.start, self._blank
+
+    def _recurse(self, group: range, history: Tensor) -> None:
+        arguments = *self._batch, *self._arguments(group, history), *self._inputs
+        launch(bigram_kernel, (len(group), 2), BLOCK.value, *arguments)
+
+    def _collect(self, group: range, history: Tensor, gradient: Gradient) -> None:
+        factors, scale, to_scores, _ = gradient
+        launch(
+            bigram_gradient_kernel, (self._frames, len(group)), BLOCK.value // 4,
+            self._lengths, *self._arguments(group, history),
+            factors, factors.stride(0), scale, to_scores, self._frames,
+        )  # fmt: skip

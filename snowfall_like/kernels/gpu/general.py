@@ -33,6 +33,8 @@ them through many frames, with a barrier after each, or a launch is one frame.
 import triton
 import triton.language as tl
 
+from snowfall_like.kernels.gpu.launch import kernel
+
 SLOTS = tl.constexpr(512)
 MIDDLE_WIDTH = tl.constexpr(16)
 # The arcs that a slot loads at once, so that their waits for memory overlap.
@@ -41,17 +43,11 @@ DEPTH = tl.constexpr(4)
 BIAS = tl.constexpr(1 << 29)
 ONE = tl.constexpr(1 << 61 | 0x3F800000)
 NEGLIGIBLE_POSTERIOR = tl.constexpr(1e-15)
-# Nothing is pruned over the last frames, so that some word can be finished.
-CLOSING_FRAMES = tl.constexpr(4)
 
-# The columns of `tiles`, `states`, `arcs` and `search`.
+# The columns of `tiles`, `states` and `arcs`.
 FIRST_ROW, LAST_ROW, LOG_WIDTH, DEGREE = (tl.constexpr(column) for column in range(4))
 STATE, FIRST_ARC, LAST_ARC = (tl.constexpr(column) for column in range(3))
 SOURCE, LABEL, ONSET = (tl.constexpr(column) for column in range(3))
-BEST, SURVIVORS, BEAM = (tl.constexpr(column) for column in range(3))
-
-# Triton would compile again whenever one of these became 1 or a multiple of 16.
-_SIZES = ["first", "last", "base", "frames", "size", "room", "graph_step", "beam", "min_active"]
 
 
 @triton.jit
@@ -97,15 +93,11 @@ def _slots(tiles, tile, states, awake, LANES: tl.constexpr):
 
 
 @triton.jit
-def _terms(arc, valid, arcs, weights, alpha, emissions, reads, floor, LANES, PRUNED):
+def _terms(arc, valid, arcs, weights, alpha, emissions, reads, LANES):
     """Where each of (DEPTH, SLOTS) arcs comes from, its label, and its term of the sum."""
     source = tl.load(arcs + 3 * arc + SOURCE, valid, 0) * LANES
     label = tl.load(arcs + 3 * arc + LABEL, valid, 0)
-    came = tl.load(alpha[None, :] + source, valid, 0)
-    if PRUNED:
-        came = tl.where(came >= floor[None, :], came, 0)
-        valid &= came > 0
-    mantissa, exponent = _split(came)
+    mantissa, exponent = _split(tl.load(alpha[None, :] + source, valid, 0))
     weight, weight_exponent = _split(tl.load(weights + arc, valid, 0))
     emission, emission_exponent = _split(tl.load(emissions[None, :] + label, valid & reads, ONE))
     exponent = tl.maximum(exponent + weight_exponent + emission_exponent, -BIAS)
@@ -113,26 +105,11 @@ def _terms(arc, valid, arcs, weights, alpha, emissions, reads, floor, LANES, PRU
 
 
 @triton.jit
-def _arc_costs(arc, valid, arcs, source, cost_so_far, costs, reads, BY_ONSET: tl.constexpr):
+def _arc_costs(arc, valid, arcs, source, cost_so_far, costs, reads, cost_column):
     """The mean cost of the paths up to and with each arc."""
-    label = tl.load(arcs + 3 * arc + (ONSET if BY_ONSET else LABEL), valid, 0)
+    label = tl.load(arcs + 3 * arc + cost_column, valid, 0)
     own = tl.load(costs[None, :] + label, valid & reads, 0.0)
     return tl.load(cost_so_far[None, :] + source, valid, 0.0) + own
-
-
-@triton.jit
-def _pruning(record, step, closing, beam, min_active):
-    """The least alpha that survives, and the beam, in powers of 2, that gave it.
-
-    `record` is the frame's row of `search`, and the previous frame's is `step` before it. As in the
-    CPU's search, the beam opens while too few states survive.
-    """
-    previous = tl.maximum(tl.load(record - step + BEAM, volatile=True), beam).to(tl.int32)
-    starved = tl.load(record - step + SURVIVORS, volatile=True) < min_active
-    opened = tl.minimum(previous + previous // 4 + 1, BIAS)
-    now = tl.where(starved, opened, previous - (previous - beam + 4) // 5).to(tl.int64)
-    floor = tl.load(record + BEST, volatile=True) - (now << 32)
-    return tl.where(closing, 1, tl.maximum(floor, 1)), now
 
 
 @triton.jit
@@ -151,32 +128,24 @@ def _across_slots(mantissa, exponent, cost, WIDTH: tl.constexpr, LANES: tl.const
     )
 
 
-@triton.jit(do_not_specialize=[*_SIZES, "searching"])
+@kernel
 def forward_kernel(
     tile_splits, tiles, states, arcs, weights, emissions, costs, lengths, alpha, cost_so_far,
-    search, log2_totals, searching,
-    first, last, base, frames, size, room, graph_step, beam, min_active,
-    LANES: tl.constexpr, PRUNED: tl.constexpr, WITH_COST: tl.constexpr, BY_ONSET: tl.constexpr,
+    log2_totals,
+    first, last, base, frames, size, room, graph_step, cost_column, LANES: tl.constexpr,
 ):  # fmt: skip
     """Take frames `first` up to `last`. The grid is (programs, groups of `LANES` utterances).
 
     `alpha` and `cost_so_far` are (rows, groups, room, LANES), and row 0 comes before frame `base`.
-    `search`, (frames + 3, utterances, 3), is filled if `searching`, and else only read.
+    `cost_column` is the column of `arcs` that indexes the `costs`, or 0 if there are none.
     """
     group, groups = tl.program_id(1).to(tl.int64), tl.num_programs(1).to(tl.int64)
     lane = tl.arange(0, SLOTS) % LANES
-    n, row_size, record_size = group * LANES + lane, groups * room * LANES, groups * LANES * 3
+    n, row_size = group * LANES + lane, groups * room * LANES
     length = tl.load(lengths + n)
     t, stop = first, tl.minimum(last, tl.max(length, 0) + 1)
     while t < stop:
-        now = (t - base) * row_size + group * room * LANES + lane
-        frame, record = (n * frames + t) * size, search + (t + 1) * record_size
-        floor = tl.zeros([SLOTS], tl.int64)
-        best, survivors = floor, floor
-        if PRUNED:
-            closing = t + CLOSING_FRAMES > length
-            floor, beam_now = _pruning(record + 3 * n, record_size, closing, beam, min_active)
-
+        now, frame = (t - base) * row_size + group * room * LANES + lane, (n * frames + t) * size
         tile, end_tile, tile_limit = _tiles_at(t, tile_splits, group * graph_step, lengths, LANES)
         while tile < tile_limit:
             reads = tl.broadcast_to(tile, [SLOTS]) != end_tile
@@ -189,17 +158,16 @@ def forward_kernel(
                 arc = first_arc[None, :] + done + tl.arange(0, DEPTH)[:, None] * width
                 valid = arc < last_arc[None, :]
                 source, _, terms, exponents = _terms(
-                    arc, valid, arcs, weights, alpha + now, emissions + frame, reads, floor,
-                    LANES, PRUNED,
-                )  # fmt: skip
+                    arc, valid, arcs, weights, alpha + now, emissions + frame, reads, LANES
+                )
                 top = tl.maximum(exponent, tl.max(exponents, 0))
                 terms *= _power_of_2(exponents - top[None, :])
                 scale = _power_of_2(exponent - top)
                 mantissa, exponent = mantissa * scale + tl.sum(terms, 0), top
-                if WITH_COST:
+                if cost_column != 0:
                     terms *= _arc_costs(
                         arc, terms > 0, arcs, source, cost_so_far + now, costs + frame, reads,
-                        BY_ONSET,
+                        cost_column,
                     )  # fmt: skip
                     cost = cost * scale + tl.sum(terms, 0)
                 done += DEPTH * width
@@ -215,25 +183,12 @@ def forward_kernel(
             value = _join(mantissa, exponent)
             tl.store(alpha + now + row_size + state, value, leads)
             mantissa = tl.where(value > 0, mantissa, 1.0)
-            if WITH_COST:
+            if cost_column != 0:
                 tl.store(cost_so_far + now + row_size + state, cost / mantissa, leads)
             if tile == end_tile:
                 log2_total = exponent.to(tl.float64) + tl.log2(mantissa).to(tl.float64)
                 tl.store(log2_totals + n, log2_total, leads & (value > 0))
-            if PRUNED:
-                best = tl.maximum(best, tl.where(leads & reads, value, 0))
-                survivors += (tl.load(alpha + now + state, leads & reads, 0) >= floor).to(tl.int64)
             tile += tl.num_programs(0)
-
-        if PRUNED:  # noqa: SIM102 (the outer test is made when compiling)
-            if searching:
-                # These land in cells that no program reads before the next frame.
-                tl.store(record + 3 * n + BEAM, beam_now, tl.arange(0, SLOTS) < LANES)
-                own = record + 3 * (group * LANES + tl.arange(0, LANES))
-                count = tl.sum(tl.reshape(survivors, [SLOTS // LANES, LANES]), 0)
-                tl.atomic_add(own + SURVIVORS, count, count > 0, sem="relaxed")
-                top_value = tl.max(tl.reshape(best, [SLOTS // LANES, LANES]), 0)
-                tl.atomic_max(own + record_size + BEST, top_value, top_value > 0, sem="relaxed")
         tl.debug_barrier()
         t += 1
 
@@ -244,13 +199,11 @@ def _add(sums, values, where):
     tl.atomic_add(sums, values.to(tl.float64), where, sem="relaxed")
 
 
-@triton.jit(do_not_specialize=[*_SIZES, "arc_step"])
+@kernel
 def backward_kernel(
     tile_splits, tiles, states, arcs, weights, emissions, costs, lengths, alpha, cost_so_far,
-    search, posteriors, gradients, by_token, by_onset, by_arc, arc_step,
-    first, last, base, frames, size, room, graph_step, beam, min_active,
-    LANES: tl.constexpr, PRUNED: tl.constexpr, WITH_COST: tl.constexpr, BY_ONSET: tl.constexpr,
-    WITH_ARCS: tl.constexpr,
+    posteriors, gradients, by_token, by_onset, by_arc, arc_step, with_arcs,
+    first, last, base, frames, size, room, graph_step, cost_column, LANES: tl.constexpr,
 ):  # fmt: skip
     """Take the same frames in reverse, adding up arcs' posteriors, or with a cost their gradients.
 
@@ -259,17 +212,12 @@ def backward_kernel(
     """
     group, groups = tl.program_id(1).to(tl.int64), tl.num_programs(1).to(tl.int64)
     lane = tl.arange(0, SLOTS) % LANES
-    n, row_size, record_size = group * LANES + lane, groups * room * LANES, groups * LANES * 3
+    n, row_size = group * LANES + lane, groups * room * LANES
     length, own = tl.load(lengths + n), group * room * LANES + lane
     t = tl.minimum(last - 1, tl.max(length, 0))
     while t >= first:
         now, frame = (t - base) * row_size + own, (n * frames + t) * size
         earlier, later = t % 2 * row_size + own, (t + 1) % 2 * row_size + own
-        floor = tl.zeros([SLOTS], tl.int64)
-        if PRUNED:
-            record, closing = search + (t + 1) * record_size + 3 * n, t + CLOSING_FRAMES > length
-            floor, _ = _pruning(record, record_size, closing, beam, min_active)
-
         tile, end_tile, tile_limit = _tiles_at(t, tile_splits, group * graph_step, lengths, LANES)
         while tile < tile_limit:
             reads = tl.broadcast_to(tile, [SLOTS]) != end_tile
@@ -283,33 +231,31 @@ def backward_kernel(
                 whole, whole_exponent = _split(tl.load(alpha + now + row_size + state, visited, 0))
                 visited &= whole > 0
                 reciprocal = 1 / tl.maximum(whole, 1.0)
-                if WITH_COST:
-                    gradient = tl.load(gradients + later + state, visited, 0.0, volatile=True)
-                    gradient = gradient.to(tl.float32)
-                    mean = tl.load(cost_so_far + now + row_size + state, visited, 0.0)
+                costed = visited & (cost_column != 0)
+                gradient = tl.load(gradients + later + state, costed, 0.0, volatile=True)
+                gradient = gradient.to(tl.float32)
+                mean = tl.load(cost_so_far + now + row_size + state, costed, 0.0)
                 # All of a state's slots must have read it before one of them clears it.
                 tl.debug_barrier()
                 tl.store(posteriors + later + state, 0.0, leads & visited)
-                if WITH_COST:
-                    tl.store(gradients + later + state, 0.0, leads & visited)
+                tl.store(gradients + later + state, 0.0, leads & costed)
 
                 done, degree = tile * 0, tl.load(tiles + 4 * tile + DEGREE)
                 while done < degree:
                     arc = first_arc[None, :] + done + tl.arange(0, DEPTH)[:, None] * width
                     valid = (arc < last_arc[None, :]) & visited[None, :]
                     source, label, terms, exponents = _terms(
-                        arc, valid, arcs, weights, alpha + now, emissions + frame, reads, floor,
-                        LANES, PRUNED,
-                    )  # fmt: skip
+                        arc, valid, arcs, weights, alpha + now, emissions + frame, reads, LANES
+                    )
                     behind = tl.minimum(exponents - whole_exponent[None, :], 0)
                     share = terms * _power_of_2(behind) * reciprocal[None, :]
                     result = share * posterior[None, :]
                     taken = result > NEGLIGIBLE_POSTERIOR
                     _add(posteriors + earlier[None, :] + source, result, taken)
-                    if WITH_COST:
+                    if cost_column != 0:
                         excess = -mean[None, :] + _arc_costs(
                             arc, taken, arcs, source, cost_so_far + now, costs + frame, reads,
-                            BY_ONSET,
+                            cost_column,
                         )  # fmt: skip
                         result = share * gradient[None, :] + result * excess
                         _add(gradients + earlier[None, :] + source, result, taken)
@@ -317,7 +263,7 @@ def backward_kernel(
                         onset = tl.load(arcs + 3 * arc + ONSET, taken, 0)
                         _add(by_onset + frame[None, :] + onset, result, taken & reads)
                     _add(by_token + frame[None, :] + label, result, taken & reads)
-                    if WITH_ARCS:
+                    if with_arcs != 0:
                         _add(by_arc + n[None, :] * arc_step + arc, result, taken)
                     done += DEPTH * width
             tile += tl.num_programs(0)
