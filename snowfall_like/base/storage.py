@@ -245,14 +245,17 @@ def write_arrays(path: StrPath, arrays: Mapping[str, "np.ndarray"], version: int
             raise OSError(int(code[1]) if code else errno.EIO, str(error), str(path)) from None
 
 
-def read_arrays(path: StrPath, version: int) -> dict[str, "np.ndarray"]:
-    """Read what `write_arrays` wrote. `version` is the newest that the caller understands."""
+def read_arrays(path: StrPath, version: int, framework: str = "np") -> dict[str, "np.ndarray"]:
+    """Read what `write_arrays` wrote. `version` is the newest that the caller understands.
+
+    The `framework` "pt" gives torch's tensors, which are mapped from the file and not copied.
+    """
     from safetensors import SafetensorError, safe_open
 
     if not Path(path).is_file():
         raise InputError("no such file; check the path, or run the stage that writes it", path)
     try:
-        with safe_open(str(path), framework="np") as file:
+        with safe_open(str(path), framework=framework) as file:
             stored = (file.metadata() or {}).get("format_version", "")
             check_version(int(stored) if stored.isdecimal() else None, version, path)
             return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

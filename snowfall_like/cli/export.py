@@ -17,14 +17,18 @@ from snowfall_like.cli.options import FILE, PATH, encoding_option
 @click.option("--lm-text", type=PATH, multiple=True, help="Or text to train one on.")
 @click.option("--lexicon", type=PATH, help="The words' tokens, if those are phones.")
 @click.option("--language", help="Which adapter and tokens, of a model such as MMS.")
+@click.option("--revision", help="A branch, tag or commit on the hub, as in NAME@REVISION.")
 @encoding_option
-def import_(name: str, out: Path, **options: Any) -> None:
+def import_(name: str, out: Path, revision: str | None, **options: Any) -> None:
     """Turn the Hugging Face CTC model NAME, a hub name or a folder, into a model folder.
 
-    Only safetensors weights are read, and no code from the model's repository is run.
+    No code from the model's repository is run.
     """
     from snowfall_like.recognition.importing import import_model
 
+    if revision and Path(name).exists():
+        raise InputError("is a folder, and has no revisions; leave out --revision", name)
+    name += f"@{revision}" if revision else ""
     click.echo(f"{out}: {import_model(name, out, **options)}")
 
 
@@ -32,19 +36,32 @@ def import_(name: str, out: Path, **options: Any) -> None:
 @click.argument("exp", type=PATH)
 @click.option("--out", type=PATH, required=True, help="The folder to write.")
 @click.option(
+    "--format",
+    "form",
+    type=click.Choice(["onnx", "transformers"]),
+    default="onnx",
+    show_default=True,
+)
+@click.option("--int8", is_flag=True, help="Quantise the ONNX model's matrix products.")
+@click.option(
     "--beam",
     default=16.0,
     show_default=True,
     help="Make sherpa-onnx search with this beam, by scaling the output and the graph by 16/BEAM.",
 )
-def command(exp: Path, out: Path, beam: float) -> None:
-    """Write the model in EXP as ONNX and its graph as OpenFst, for sherpa-onnx."""
-    from snowfall_like.recognition.export.sherpa import export
+def command(exp: Path, out: Path, form: str, int8: bool, beam: float) -> None:
+    """Write the model in EXP as ONNX with its graph as OpenFst, or as a folder of transformers."""
+    from snowfall_like.recognition.export import sherpa
+    from snowfall_like.recognition.export.transformers_folder import export_transformers
 
-    difference = export(exp, out, beam)
-    click.echo(
-        f"{out}: model.onnx (within {difference:.1e} of torch), HLG.fst, tokens.txt, words.txt"
-    )
+    if form == "transformers":
+        if int8 or beam != sherpa.SHERPA_BEAM:
+            raise InputError("--int8 and --beam are for --format onnx; leave them out")
+        click.echo(f"{out}: {export_transformers(exp, out)} with its processor")
+        return
+    difference = sherpa.export(exp, out, beam, int8)
+    others = (name for name in (sherpa.GRAPH, sherpa.TOKENS, sherpa.WORDS) if (out / name).exists())
+    click.echo(f"{out}: model.onnx (within {difference:.1e} of torch), {', '.join(others)}")
 
 
 @click.command()

@@ -169,6 +169,7 @@ class AudioConfig(Settings):
     silence_seconds: NonNegative = 0.5  # digital silence this long is kept from the network
     level_jump_db: NonNegative = 10.0  # the network sees each side of this apart; 0 is never
     cache_encoder: bool = False  # add a frozen encoder's output to the prepared set
+    precision: Literal["auto", "float32"] = "auto"  # auto: a large encoder on a CPU, in bfloat16
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -27,10 +27,16 @@ class Model(nn.Module):
 
     front_end: FrontEnd = Fbank()
     subsampling: int
+    rounds_up = False  # whether the input frames that are left over may get an output frame
 
     @property
     def frame_seconds(self) -> float:
         return self.subsampling * self.front_end.hop_seconds
+
+    def most_frames(self, inputs: int) -> int:
+        """The output frames that decoding takes for so many input frames."""
+        whole, rest = divmod(inputs, self.subsampling)
+        return whole + bool(self.rounds_up and whole and rest)
 
 
 def as_model(module: nn.Module, front_end: FrontEnd | None = None) -> Model:

@@ -1,6 +1,7 @@
 """Moving a module's weights to and from the arrays that are stored."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,38 @@ def to_tensors(arrays: Mapping[str, np.ndarray], prefix: str = "") -> dict[str, 
         for name, array in arrays.items()
         if name.startswith(prefix)
     }
+
+
+def read_pickle(path: StrPath, admitted: Iterable[Any] = ()) -> Any:
+    """What `torch.save` wrote, if it holds only tensors, containers and `admitted` classes."""
+    if torch.__version__ < "2.6":  # torch's own string, which compares as a version
+        message = f"is a pickle, which torch {torch.__version__} cannot read safely"
+        raise InputError(f"{message}; convert it with torch 2.6 or later", path)
+    try:
+        with torch.serialization.safe_globals(list(admitted)):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except FileNotFoundError:
+        raise InputError("no such file; check the path", path) from None
+    except Exception as error:  # a damaged pickle can raise nearly any type
+        # torch's own message is not passed on, as it advises turning `weights_only` off.
+        if named := re.search(r"GLOBAL (\S+)", str(error)):
+            message = f"holds {named[1]}, which is not a tensor or a setting. Nothing was run"
+            raise InputError(f"{message}; ask for a checkpoint without it", path) from None
+        raise InputError(
+            "is not a whole torch checkpoint, or has the format of torch 1.5 and before, which "
+            "cannot be read safely; fetch it again or, if you trust it, load it and save it anew",
+            path,
+        ) from None
+
+
+def adopt_weights(
+    module: nn.Module, weights: Mapping[str, Tensor], path: Path, remedy: str
+) -> None:
+    """`load_weights` without a copy, so that a large model's weights stay in their mapped file."""
+    own = module.state_dict(keep_vars=True)
+    check_fit(weights, own, path, remedy)
+    for name, tensor in own.items():
+        tensor.data = weights[name].to(tensor.dtype).contiguous()
 
 
 def load_weights(

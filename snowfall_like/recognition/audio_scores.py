@@ -13,6 +13,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import AudioConfig
 from snowfall_like.decoding.frame_scores import LOG_ZERO
+from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import as_model
 from snowfall_like.recognition.levels import level_jumps
 
@@ -24,6 +25,8 @@ class AudioScorer:
         self, model: torch.nn.Module, num_tokens: int, config: AudioConfig, device: torch.device
     ) -> None:
         self.model: Any = as_model(model)
+        if isinstance(model, ModelWithEncoder) and config.precision == "auto":
+            model.speed_up()
         self.config, self.device, self.front_end = config, device, self.model.front_end
         self.rate: int = self.model.subsampling
         self.frame_seconds: float = self.model.frame_seconds
@@ -82,7 +85,8 @@ class AudioScorer:
         return len(features) // self.rate * self.frame_seconds <= self.config.whole_seconds
 
     def _scores(self, utterances: Sequence[np.ndarray]) -> list[np.ndarray]:
-        scores = [np.tile(self._blank, (len(each) // self.rate, 1)) for each in utterances]
+        sizes = [self.model.most_frames(len(each)) for each in utterances]
+        scores = [np.tile(self._blank, (size, 1)) for size in sizes]
         clips = [
             (rows, *clip)
             for rows, features in zip(scores, utterances, strict=True)
@@ -115,6 +119,8 @@ class AudioScorer:
         )
         powers = self.front_end.powers(kept[: len(places) * rate]).reshape(-1, rate).mean(axis=1)
         cuts = level_jumps(powers, self.frame_seconds, least) if least else []
+        if heard[-1]:  # the frame of what is left over, in a model that rounds up
+            places = np.append(places, np.arange(len(heard), self.model.most_frames(len(features))))
         return zip(
             np.split(places, cuts), np.split(kept, [cut * rate for cut in cuts]), strict=True
         )

@@ -1,35 +1,48 @@
-"""From a Hugging Face CTC model to a model folder."""
+"""From a Hugging Face CTC model to a model folder, or straight to an `Experiment`."""
 
 import dataclasses
-import logging
+import json
+import shutil
 import tempfile
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
-from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import atomic_path, check_outputs, check_replaceable, write_symbols
-from snowfall_like.lang.lang_dir import check_output, lang_without_lm
-from snowfall_like.lang.token_table import TokenTable, token_table
+from snowfall_like.base.textio import StrPath
+from snowfall_like.data.audio import SAMPLE_RATE
+from snowfall_like.lang.lang_dir import LangDir, check_output, lang_without_lm
+from snowfall_like.lang.token_table import TokenTable
 from snowfall_like.models.encoders import hugging_face
-from snowfall_like.models.encoders.hub import HubModel
+from snowfall_like.models.encoders.hub import HubModel, is_hub_model
+from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import LINEAR, ModelConfig, build_model
-from snowfall_like.models.tensors import load_weights
+from snowfall_like.models.tensors import adopt_weights, load_weights
 from snowfall_like.recognition import model_folder
+from snowfall_like.recognition.hub_tokens import HubTokens
 from snowfall_like.recognition.lang_options import LangSources
 from snowfall_like.recognition.lang_sources import make_lang
 from snowfall_like.recognition.model_files import DECODING_FILES
+from snowfall_like.recognition.model_folder import Experiment
 from snowfall_like.recognition.stored_decoding import save_decoding
 
-logger = logging.getLogger(__name__)
-
-_HEAD = "lm_head.weight", "lm_head.bias"
+_BLANK_SHARE = 0.3  # of the frames of a hiss
 # A CTC model has learned much of the language itself, so the LM weighs less than after MMI. And the
 # model's own words are those of the whole utterance, with no cuts where its level changes.
 _DECODING = {"lm_scale": 0.4, "level_jump_db": 0.0}
+
+
+class _Imported(NamedTuple):
+    source: HubModel
+    model: Model
+    config: ModelConfig
+    tokens: list[str]
 
 
 def import_model(name: str, out: Path, language: str | None = None, **lm: Any) -> str:
@@ -39,47 +52,104 @@ def import_model(name: str, out: Path, language: str | None = None, **lm: Any) -
     check_replaceable(out, model_folder.DESCRIPTION, *ours, inputs=inputs)
     check_output(out / model_folder.LANG)
     check_outputs([out / model_folder.WEIGHTS], _is_imported)
-    has_lm = lm.get("arpa") or lm.get("lm_text")
-    if lm.get("lexicon") and not has_lm:
+    if lm.get("lexicon") and not (lm.get("arpa") or lm.get("lm_text")):
         raise InputError("a lexicon needs a language model; give --arpa or --lm-text too")
+    imported = _read_model(name, language)
+    model, lang = imported.model, model_folder.LANG
+    with atomic_path(out) as folder:
+        _write_lang(imported, folder / lang, lm)
+        model_folder.write_experiment(folder, model, imported.config, None, folder / lang)
+        save_decoding(folder, _DECODING)
+    size = sum(weight.numel() for weight in model.parameters())
+    return (
+        f"{imported.source.config['model_type']} with {size:,} parameters, "
+        f"{len(imported.tokens):,} tokens and frames of {1000 * model.frame_seconds:g} ms, "
+        f"decoded {'with the LM' if LangDir(out / lang).has_lm else 'greedily'}"
+    )
+
+
+def open_model(name: StrPath, device: str | torch.device = "cpu") -> Experiment:
+    """A model folder, or else a Hugging Face model as `import` would write it."""
+    if Path(name, model_folder.DESCRIPTION).is_file() or not is_hub_model(str(name)):
+        return Experiment.load(name, device)
+    imported, scratch = _read_model(str(name), None), Path(tempfile.mkdtemp())
+    _write_lang(imported, scratch / model_folder.LANG, {})
+    lang = LangDir(scratch / model_folder.LANG)
+    weakref.finalize(lang, shutil.rmtree, scratch, ignore_errors=True)
+    config = model_folder.self_contained(imported.config, imported.model)
+    return Experiment(Path(name), imported.model.to(device), config, lang, None, dict(_DECODING))
+
+
+def _read_model(name: str, language: str | None) -> _Imported:
     source = HubModel(name)
     architecture = hugging_face.describe(source)
     if not source.has_ctc_head:
         remedy = "to train one on it, give it to `recipe custom --pretrained`"
         raise InputError(f"has no CTC head, so it cannot be decoded as it is; {remedy}", name)
-    vocabulary, adapters = _language(source, language)
-    files, family = [*source.weight_files(), *adapters], architecture["family"]
-    head = hugging_face.read_weights(files, _HEAD, family)
-    if len(head) < len(_HEAD):
-        raise InputError("has no weights for its CTC head; give a fine-tuned model", name)
-    table = _tokens(source, vocabulary, len(head[_HEAD[1]]))
+    tokens, adapters = HubTokens.fetch(source, language)
+    tensors = hugging_face.read_tensors([*source.weight_files(), *adapters])
+    weight, bias = _head(tensors, architecture, name)
 
     config = ModelConfig(LINEAR, encoder={"architecture": architecture, "frozen": "none"})
     with torch.random.fork_rng(devices=[]):
-        model: Any = build_model(config, len(table.tokens))
-    network, remedy = model.encoder.network, "its weights and its config do not go together"
-    weights = hugging_face.read_weights(files, network.state_dict(), family)
-    load_weights(network, weights, Path(name), remedy)
-    rows = {key.removeprefix("lm_head."): value[table.columns] for key, value in head.items()}
-    load_weights(model.head.output, rows, Path(name), remedy)
+        model: Any = build_model(config, len(bias)).eval()
+        network, remedy = model.encoder.network, "its weights and its config do not go together"
+        weights = hugging_face.encoder_weights(tensors, network.state_dict(), architecture)
+    adopt_weights(network, weights, Path(name), remedy)
+    load_weights(model.head.output, {"weight": weight, "bias": bias}, Path(name), remedy)
 
-    with atomic_path(out) as folder, tempfile.TemporaryDirectory() as scratch:
-        lang, in_order = folder / model_folder.LANG, TokenTable.in_order(table.tokens)
-        if has_lm:
-            tokens = Path(scratch) / "tokens.txt"
-            write_symbols(tokens, table.tokens)
-            sources = LangSources(**lm, tokens=tokens)
-            is_open = in_order.marks_words and not sources.lexicon
-            make_lang(lang, dataclasses.replace(sources, open_vocabulary=is_open))
-        else:
-            lang_without_lm(in_order).save(lang)
-        model_folder.write_experiment(folder, model, config, None, lang)
-        save_decoding(folder, _DECODING)
-    size = sum(weight.numel() for weight in model.parameters())
-    return (
-        f"{family} with {size:,} parameters, {len(table.tokens):,} tokens and frames of "
-        f"{1000 * model.frame_seconds:g} ms, decoded {'with the LM' if has_lm else 'greedily'}"
+    blank = _blank(model, tokens.possible_blanks(source.config))
+    table = tokens.table(len(bias), blank)
+    model.head.output.load_state_dict(
+        {"weight": weight[table.columns], "bias": bias[table.columns]}
     )
+    # What `export` needs to give the model back.
+    origin = {
+        "blank": table.columns[0],
+        "tokenizer": tokens.with_blank(table.columns[0]).as_texts(),
+    }
+    if key := next((key for key in tensors if key.endswith(hugging_face.MASK_VECTOR)), None):
+        origin["mask_vector"] = json.dumps(tensors[key].tolist())
+    model.options = dataclasses.replace(model.options, architecture=architecture | origin)
+    return _Imported(source, model, config, table.tokens)
+
+
+def _head(
+    tensors: Mapping[str, Tensor], architecture: Mapping[str, Any], name: str
+) -> tuple[Tensor, Tensor]:
+    """(V, width) and (V,). It may be stored as a convolution, or under the name of a tied layer."""
+    whole, _, head = hugging_face.ctc_model(architecture, {})
+    tied = getattr(whole, "all_tied_weights_keys", {})
+    keys = f"{head}.weight", f"{head}.bias"
+    weight, bias = (tensors.get(key, tensors.get(tied.get(key, key))) for key in keys)
+    if weight is None or bias is None:
+        raise InputError("has no weights for its CTC head; give a fine-tuned model", name)
+    return weight.flatten(1), bias
+
+
+@torch.no_grad()
+def _blank(model: Any, columns: list[int]) -> int | None:
+    """That of `columns` which the model puts out when nothing is said."""
+    columns = [column for column in columns if 0 <= column < model.head.output.out_features]
+    if len(columns) < 2:
+        return next(iter(columns), None)
+    hiss = 1e-3 * torch.randn(1, SAMPLE_RATE, 1, generator=torch.Generator().manual_seed(0))
+    log_probs, _ = model(hiss, torch.tensor([SAMPLE_RATE]))
+    # No token but the blank is so persistent, so in doubt the first stands.
+    shares = [float((log_probs.argmax(2) == column).float().mean()) for column in columns]
+    return columns[shares.index(max(shares))] if max(shares) > _BLANK_SHARE else columns[0]
+
+
+def _write_lang(imported: _Imported, out: Path, lm: Mapping[str, Any]) -> None:
+    table = TokenTable.in_order(imported.tokens)
+    if not (lm.get("arpa") or lm.get("lm_text")):
+        lang_without_lm(table).save(out)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        write_symbols(tokens := Path(scratch) / "tokens.txt", table.tokens)
+        sources = LangSources(**lm, tokens=tokens)
+        is_open = table.marks_words and not sources.lexicon
+        make_lang(out, dataclasses.replace(sources, open_vocabulary=is_open))
 
 
 def _is_imported(weights: Path) -> bool:
@@ -91,42 +161,3 @@ def _is_imported(weights: Path) -> bool:
     except SafetensorError:
         is_trained = False  # nothing is lost with a damaged file
     return model.name == LINEAR and model.encoder is not None and not is_trained
-
-
-def _language(source: HubModel, language: str | None) -> tuple[dict[str, Any], list[Path]]:
-    """The vocabulary, and the file with the adapters and the head that go with it, as in MMS."""
-    vocabulary = source.json("vocab.json")
-    if not vocabulary:
-        raise InputError("has no vocab.json; save the model's tokenizer beside it", source.name)
-    if not all(isinstance(table, Mapping) for table in vocabulary.values()):
-        if language:
-            raise InputError("has one language only; leave out --language", source.name)
-        return vocabulary, []
-    built_in = source.json("tokenizer_config.json").get("target_lang")
-    built_in = built_in or (next(iter(vocabulary)) if len(vocabulary) == 1 else None)
-    if (chosen := language or built_in) not in vocabulary:
-        hint = suggest(language, vocabulary) if language else "choose one with --language"
-        message = f"has no language {language!r}" if language else "has several languages"
-        raise InputError(f"{message}; {hint}", source.name)
-    adapter = source.file(filename := f"adapter.{chosen}.safetensors")
-    if adapter is None and chosen != built_in:
-        raise InputError(f"has no {filename}; choose another --language", source.name)
-    return dict(vocabulary[chosen]), [adapter] if adapter else []
-
-
-def _tokens(source: HubModel, vocabulary: dict[str, Any], columns: int) -> TokenTable:
-    """One token for each column of the head, which may have more or fewer than the tokenizer."""
-    tokenizer = source.json("tokenizer_config.json")
-
-    def special(key: str) -> Any:
-        token = tokenizer.get(key)
-        return token.get("content") if isinstance(token, Mapping) else token
-
-    ids = source.json("added_tokens.json") | vocabulary
-    if not all(isinstance(column, int) for column in ids.values()):
-        raise InputError("has a vocab.json that does not map tokens to numbers", source.name)
-    blank = ids.get(special("pad_token"), source.config.get("pad_token_id"))
-    if (delimiter := special("word_delimiter_token")) in ids and "|" not in ids:
-        ids["|"] = ids.pop(delimiter)
-    names = {column: token for token, column in ids.items()}
-    return token_table([names.get(n, f"<unused{n}>") for n in range(columns)], blank)

@@ -25,9 +25,10 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.decoding.decode_config import overridden, without
 from snowfall_like.lang.lang_dir import Lang, LangDir
 from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, as_built, build_model
-from snowfall_like.models.tensors import load_weights, to_arrays, to_tensors
+from snowfall_like.models.tensors import adopt_weights, load_weights, to_arrays
 from snowfall_like.recognition.model_files import (
     DECODING,
     DESCRIPTION,
@@ -42,6 +43,7 @@ from snowfall_like.recognition.stored_decoding import (
 )
 
 FORMAT_VERSION = 1
+_MODEL = "model."
 
 
 @dataclass(frozen=True)
@@ -81,13 +83,15 @@ class StoredModel:
     def read(cls, folder: StrPath) -> "StoredModel":
         folder = Path(folder)
         description = read_description(folder)
-        arrays = read_arrays(folder / WEIGHTS, FORMAT_VERSION)
-        size = len(description.tokens)
-        bigram = torch.tensor(arrays["bigram"]) if "bigram" in arrays else None
+        is_large = description.model.encoder is not None  # then its file is mapped, and not read
+        tensors: Any = read_arrays(folder / WEIGHTS, FORMAT_VERSION, "pt" if is_large else "np")
+        tensors = {name: torch.as_tensor(array) for name, array in tensors.items()}
+        size, bigram = len(description.tokens), tensors.get("bigram")
         if bigram is not None and bigram.shape != (size, size):
             message = f"has a bigram that is not over the {size} tokens of {DESCRIPTION}"
             raise InputError(f"{message}; restore the model's own files", folder / WEIGHTS)
-        return cls(folder, description, to_tensors(arrays, "model."), bigram)
+        weights = {k.removeprefix(_MODEL): v for k, v in tensors.items() if k.startswith(_MODEL)}
+        return cls(folder, description, weights, bigram)
 
 
 @dataclass
@@ -109,7 +113,8 @@ class Experiment:
         # Initial weights are drawn and thrown away, which should not disturb the caller's draws.
         with torch.random.fork_rng(devices=[]):
             model = build_model(description.model, len(description.tokens))
-        load_weights(model, stored.weights, folder / WEIGHTS, "restore the model's own files")
+        load = load_weights if description.model.encoder is None else adopt_weights
+        load(model, stored.weights, folder / WEIGHTS, "restore the model's own files")
         model = model.to(device).eval()
         return cls(folder, model, description.model, lang, stored.bigram, read_decoding(folder))
 
@@ -149,8 +154,12 @@ def write_experiment(
     """Write what `Experiment.load` reads. `bigram` holds log-probabilities."""
     folder, lang = Path(folder), LangDir(Path(lang_dir))
     model_config = self_contained(model_config, model)
+    weights = model.state_dict()
+    if isinstance(model, ModelWithEncoder):
+        weights, options = model.merged_weights(), without(model_config.encoder or {}, "rank")
+        model_config = dataclasses.replace(model_config, encoder=options)
     description = ModelDescription(model_config, lang.tokens, lang.topology)
-    arrays = to_arrays(model.state_dict(), "model.")
+    arrays = to_arrays(weights, _MODEL)
     if bigram is not None:
         arrays |= to_arrays({"bigram": bigram.float()})
     if (folder / DECODING).exists() and not _holds(folder, arrays, lang):
@@ -167,7 +176,7 @@ def write_experiment(
 
 def _holds(folder: Path, arrays: Mapping[str, np.ndarray], lang: LangDir) -> bool:
     try:
-        stored, own = read_arrays(folder / WEIGHTS, FORMAT_VERSION), LangDir(folder / LANG)
+        stored, own = read_arrays(folder / WEIGHTS, FORMAT_VERSION, "pt"), LangDir(folder / LANG)
     except InputError:
         return False
     same = stored.keys() == arrays.keys() and own.digest == lang.digest

@@ -44,7 +44,7 @@ def model_scores(
             cuts, scorer.batch(cuts), batch.supervisions, strict=True
         ):
             for part in supervisions:
-                rows = scores[part.start // rate :][: part.length // rate]
+                rows = scores[part.start // rate :][: scorer.model.most_frames(part.length)]
                 own = cut[part.start // rate * rate :][: part.length]
                 yield Scored(part.id, rows, part.length * front_end.hop_seconds, part.text, own)
 

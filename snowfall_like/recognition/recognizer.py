@@ -20,6 +20,7 @@ from snowfall_like.decoding.frame_scores import as_array
 from snowfall_like.decoding.transcript import Transcript
 from snowfall_like.decoding.word_times import Heard
 from snowfall_like.recognition.audio_scores import AudioScorer
+from snowfall_like.recognition.importing import open_model
 from snowfall_like.recognition.model_folder import Experiment, check_lang
 
 Audio = StrPath | np.ndarray | torch.Tensor
@@ -63,14 +64,15 @@ class Recognizer:
         """A `Recognizer` that decodes as its model was scored.
 
         Args:
-            experiment: the folder that `train`, `import` or a recipe wrote.
+            experiment: the folder that `train`, `import` or a recipe wrote; or the hub name or
+                the folder of a Hugging Face CTC model.
             words: a file of new words.
             boost: a file of phrases to favour.
             device: "auto", "cpu" or "cuda", for the networks.
             settings: `lang`, or any of those in docs/decoding.md, in place of the stored ones.
         """
         chosen = choose_device(device)
-        loaded = Experiment.load(experiment, chosen)
+        loaded = open_model(experiment, chosen)
         return cls.of(loaded, loaded.settings({"words": words, "boost": boost, **settings}), chosen)
 
     def transcribe(

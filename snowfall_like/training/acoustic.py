@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from snowfall_like.base.config import build, read_settings
-from snowfall_like.base.device import tuned_process
+from snowfall_like.base.device import choose_device, choose_precision, tuned_process
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import check_replaceable
 from snowfall_like.base.textio import StrPath
@@ -23,7 +23,7 @@ from snowfall_like.lang.token_table import with_spelt_words
 from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
-from snowfall_like.models.tensors import load_weights
+from snowfall_like.models.tensors import adopt_weights, load_weights
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.loss import MmiMbrLoss
@@ -142,7 +142,12 @@ def build_task(
     criterion = MmiMbrLoss(compiler, config.loss, engine=config.objective.engine)
     origin = "random weights" if init is None else _describe(init)
     objective = config.objective.starting(from_random_weights=init is None)
-    return AcousticTask(model, model_config, criterion, objective, lang, initialise, origin)
+    start = initialise
+    if isinstance(model, ModelWithEncoder) and model.options.rank:
+        initialise()  # also on resuming, as checkpoints lack the weights under the updates
+        device, start = choose_device(config.training.device), lambda: None
+        model.add_updates(model.options.rank, choose_precision(config.training.precision, device))
+    return AcousticTask(model, model_config, criterion, objective, lang, start, origin)
 
 
 def _model_config(given: ModelConfig | None, init: StoredModel | None) -> ModelConfig:
@@ -196,7 +201,7 @@ def _describe(stored: StoredModel) -> str:
     """A name for these weights that does not change when their folder moves."""
     checksum = 0
     for name in sorted(stored.weights):
-        checksum = zlib.crc32(stored.weights[name].numpy().tobytes(), checksum)
+        checksum = zlib.crc32(stored.weights[name].contiguous().numpy().data, checksum)
     return f"--init (weights {checksum:08x})"
 
 
@@ -232,7 +237,8 @@ def _start_from(
             "another token set: %d of %d tokens keep their weights", len(shared), len(tokens)
         )
     remedy = "leave `model:` out of the config, or give the one that --init was trained with"
-    load_weights(model, weights, stored.folder / WEIGHTS, remedy)
+    load = adopt_weights if isinstance(model, ModelWithEncoder) else load_weights
+    load(model, weights, stored.folder / WEIGHTS, remedy)
 
 
 def _carry_over(

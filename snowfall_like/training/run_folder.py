@@ -47,7 +47,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     # Through JSON, as the old ones came: it turns tuples into lists.
     before, after = _flatten(old), _flatten(json.loads(json.dumps(new)))
     return [
-        f"{key} was {before.get(key)}, is now {after.get(key)}"
+        f"{key} was {before.get(key)!s:.200}, is now {after.get(key)!s:.200}"
         for key in sorted({*before, *after})
         if before.get(key) != after.get(key)
     ]

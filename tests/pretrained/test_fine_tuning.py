@@ -3,6 +3,7 @@ import time
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.models.encoders import frozen as frozen_part
@@ -17,7 +18,7 @@ from snowfall_like.models.registry import ModelConfig, build_model
 from snowfall_like.recognition.model_folder import Experiment, StoredModel
 from tests.pretend_device import PretendDevice
 from tests.pretrain.test_s3prl import checkpoint, convert
-from tests.pretrained.tiny import whisper
+from tests.pretrained.tiny import ctc_model, whisper
 from tests.training.toy import metrics
 
 QUICK = "training.steps=4", "training.log_steps=1", "training.checkpoint_steps=2"
@@ -138,6 +139,70 @@ def test_only_the_parts_above_the_frozen_ones_learn(train, imported, tmp_path, s
 
     same = [torch.equal(weights(before, n), weights(after, n)) for n in range(5)]
     assert same == [True] * still + [False] * (5 - still)
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision"),
+    [("wav2vec2", "float32"), ("parakeet_ctc", "bf16"), ("wav2vec2-bert", "float32")],
+)
+def test_low_rank_updates_alone_are_checkpointed_resume_and_are_merged(
+    train, cli, speech, tmp_path, kind, precision
+):
+    pytest.importorskip("peft")
+    ctc_model(tmp_path / "hub", kind)
+    start, exp, lang = tmp_path / "start", tmp_path / "exp", tmp_path / "lang"
+    cli("import", tmp_path / "hub", "--out", start)
+    cli("lang", "--like", start, "--transcripts", speech / "data", "--out", lang)
+    encoder = "model.encoder={rank: 2, time_mask_share: 0.2, channel_mask_share: 0.2}"
+    more = "optimizer.encoder_lr=0.01", f"training.precision={precision}", "loss.mbr_weight=0"
+    train("exp", "--init", start, encoder, *more, lang=lang)
+    last = exp / "checkpoints/step-00000004.safetensors"
+    saved = [name for name in load_file(last) if name.startswith("weights.model.encoder.")]
+    saved = [name for name in saved if not name.endswith("num_batches_tracked")]
+    assert saved and all(".lora_" in name for name in saved)
+
+    before, after = (StoredModel.read(folder).weights for folder in (start, exp))
+    assert before.keys() == after.keys()
+    changes = {k: after[k] - before[k] for k in before if k.startswith("encoder.")}
+    changes = {name: change for name, change in changes.items() if change.any()}
+    assert len(changes) == len(saved) // 2  # norms, their statistics and convolutions are as before
+    assert {int(torch.linalg.matrix_rank(change, atol=1e-5)) for change in changes.values()} == {2}
+
+    whole = (exp / "model.safetensors").read_bytes()
+    last.unlink()
+    (exp / "model.safetensors").unlink()
+    assert "resuming from step 2" in train("exp", "--init", start, encoder, *more, lang=lang).stderr
+    assert (exp / "model.safetensors").read_bytes() == whole
+
+
+@pytest.mark.parametrize(("kind", "frozen"), [("parakeet_ctc", "none"), ("wavlm", 1)])
+@torch.no_grad()
+def test_merged_updates_give_the_scores_that_were_trained(tmp_path, kind, frozen):
+    pytest.importorskip("peft")
+    ctc_model(tmp_path, kind)
+    model, plain = (pretrained(tmp_path, frozen=frozen) for _ in range(2))
+    model.add_updates(2, torch.float32)
+    for weight in model.encoder.parameters():
+        weight += 0.1 * torch.randn_like(weight) * weight.requires_grad
+    batch = 0.1 * torch.randn(2, 9000, 1), torch.tensor([9000, 9000])
+    plain.head = model.head
+    assert not torch.allclose(plain(*batch)[0], model.eval()(*batch)[0], atol=0.01)
+    plain.load_state_dict(model.merged_weights())
+    torch.testing.assert_close(plain(*batch), model(*batch), atol=1e-4, rtol=0)
+
+
+def test_a_feature_extractors_output_is_masked_in_training_only(tmp_path):
+    ctc_model(tmp_path, "parakeet_ctc")
+    model = pretrained(tmp_path, frozen="none", time_mask_share=0.2, channel_mask_share=0.3)
+    seen = []
+    model.encoder.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0] == 0))
+    for is_training in True, False:
+        model.train(is_training)(torch.randn(40, 32000, 1), torch.full((40,), 32000))
+    masked, plain = (zeros[:, :-1] for zeros in seen)
+    assert not plain.any()
+    # Spans may overlap.
+    assert masked.all(2).float().mean() == pytest.approx(0.18, abs=0.05)
+    assert masked.all(1).float().mean() == pytest.approx(0.26, abs=0.08)
 
 
 def test_the_encoder_has_its_own_rate(train, imported, tmp_path):

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.models.encoders.hub import HubModel
+from snowfall_like.models.encoders.hub import HubModel, is_hub_model
 
 constants = pytest.importorskip("huggingface_hub.constants")
 AUDIO = "preprocessor_config.json"
@@ -21,7 +21,7 @@ def hub(tmp_path, monkeypatch):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            answer = files.get(self.path.rpartition("/")[2])
+            answer = files.get(self.path.partition("/resolve/")[2].removeprefix("main/"))
             content = json.dumps(answer).encode()
             headers = {"Content-Length": len(content)}
             if not isinstance(answer, int):
@@ -65,6 +65,18 @@ def test_a_refused_file_is_an_error_and_is_read_once_the_hub_is_back(hub, status
 def test_a_file_that_the_hub_or_a_mirror_does_not_have_is_absent(hub, answer):
     hub[AUDIO] = answer
     assert HubModel("own/model").file(AUDIO) is None
+
+
+def test_a_revision_has_its_own_files(hub):
+    hub["v2/config.json"] = {"model_type": "hubert"}
+    assert HubModel("own/model@v2").config == {"model_type": "hubert"}
+
+
+def test_a_path_with_a_slip_in_it_is_not_taken_for_a_hub_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "out").mkdir()
+    names = "own/model", "own/model@refs/pr/1", "out/epx", "exp", "/own/model", "a/b/c", "../exp"
+    assert [*filter(is_hub_model, names)] == ["own/model", "own/model@refs/pr/1"]
 
 
 def test_offline_only_what_the_hub_said_before_is_known(hub, monkeypatch):

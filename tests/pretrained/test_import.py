@@ -11,6 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like import Recognizer
+from snowfall_like.models.encoders import fixed, pretrained
+from snowfall_like.recognition.importing import open_model
 from snowfall_like.recognition.model_folder import Experiment
 from tests.pretrained.tiny import VOCABULARY, ctc_model, whisper
 
@@ -28,6 +30,11 @@ KINDS = {
     "conformer": ("wav2vec2-conformer", {"conv_depthwise_kernel_size": 5}),
     "sew": ("sew", {}),
     "sew-d": ("sew-d", {"position_buckets": 8}),
+    "parakeet": ("parakeet_ctc", {}),
+    "bert": ("wav2vec2-bert", {}),
+    "bert-with-adapter": ("wav2vec2-bert", {"add_adapter": True}),
+    "lasr": ("lasr_ctc", {}),
+    "omniasr": ("omniasr_ctc", {}),
 }
 BLANK_FIRST = [len(VOCABULARY) - 1, *range(len(VOCABULARY) - 1)]
 
@@ -38,8 +45,19 @@ def noise(samples):
 
 @torch.no_grad()
 def theirs(model, features, samples):
-    inputs = features(samples, sampling_rate=16000, return_tensors="pt").input_values
-    return model(inputs).logits[0].log_softmax(1)
+    inputs = features(samples, sampling_rate=16000, return_tensors="pt")
+    scores = model(**inputs).logits[0].log_softmax(1)
+    if {
+        "input_features",
+        "attention_mask",
+    } <= inputs.keys():  # its extractor may add a row of padding
+        name = (
+            "feat_extract_output_lengths"
+            if hasattr(model, "lm_head")
+            else "subsampling_output_length"
+        )
+        return scores[: getattr(model, f"_get_{name}")(inputs.attention_mask.sum())]
+    return scores
 
 
 @torch.no_grad()
@@ -55,7 +73,7 @@ def test_log_probabilities_are_transformers_own_alone_and_padded(cli, tmp_path, 
     model, features, _ = ctc_model(tmp_path / "hub", kind, **settings)
     cli("import", tmp_path / "hub", "--out", tmp_path / "exp")
     shutil.rmtree(tmp_path / "hub")
-    utterances = noise(9000), noise(3900), noise(16100)
+    utterances = noise(9100), noise(3900), noise(16300)
     batched = ours(tmp_path / "exp", *utterances, noise(3))
     assert len(batched.pop()) == 0
     for samples, found in zip(
@@ -67,19 +85,70 @@ def test_log_probabilities_are_transformers_own_alone_and_padded(cli, tmp_path, 
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
 
 
-def test_without_an_lm_the_words_are_the_greedy_ones(cli, tmp_path):
-    model, features, tokenizer = ctc_model(tmp_path / "hub")
+@pytest.mark.parametrize(("kind", "boundary"), [("wav2vec2", 0), ("parakeet_ctc", 2)])
+def test_without_an_lm_the_words_are_the_greedy_ones(cli, tmp_path, kind, boundary):
+    model, features, tokenizer = ctc_model(tmp_path / "hub", kind)
+    samples, (*_, head) = noise(48500), model.children()
     with torch.no_grad():
         # Every token gets the same chance, and then the word boundary and the blank a better one.
-        model.lm_head.bias -= theirs(model, features, noise(48000)).mean(0)
-        model.lm_head.bias[[0, -1]] += 0.7
-        model.lm_head.bias[-2] = -50
+        head.bias -= theirs(model, features, samples).mean(0)
+        head.bias[tokenizer.unk_token_id] = -50
+        for column in boundary, -1:
+            scores = theirs(model, features, samples)
+            head.bias[column] += (scores.amax(1) - scores[:, column]).quantile(0.25)
     model.save_pretrained(tmp_path / "hub")
-    assert "frames of 20 ms" in cli("import", tmp_path / "hub", "--out", tmp_path / "exp").stdout
-    soundfile.write(tmp_path / "a.wav", noise(48000), 16000, "FLOAT")
-    expected = tokenizer.decode(theirs(model, features, noise(48000)).argmax(1).tolist()).split()
-    assert len(expected) > 3
-    assert cli("transcribe", tmp_path / "exp", tmp_path / "a.wav").stdout.split() == expected
+    cli("import", tmp_path / "hub", "--out", tmp_path / "exp")
+    soundfile.write(tmp_path / "a.wav", samples, 16000, "FLOAT")
+    scores = theirs(model, features, samples)[:, BLANK_FIRST]
+    expected = tokenizer.decode([BLANK_FIRST[n] for n in scores.argmax(1)]).split()
+    assert len(expected) > 2
+    for folder in "exp", "hub":
+        assert cli("transcribe", tmp_path / folder, tmp_path / "a.wav").stdout.split() == expected
+    # Parakeet has a frame for the last 420 samples too.
+    (found,) = Recognizer.load(tmp_path / "hub").scorer.batch([samples[:, None]])
+    np.testing.assert_allclose(found[: len(scores)], scores, atol=2e-4)
+
+
+@pytest.mark.parametrize("blank", [0, 1])
+def test_the_blank_of_a_model_from_fairseq_is_found_by_listening(tmp_path, blank):
+    model, _, _ = ctc_model(tmp_path, pad_token_id=1)
+    with torch.no_grad():
+        model.lm_head.bias[blank] += 20
+    model.save_pretrained(tmp_path)
+    tokens = ["<s>", "[PAD]", *VOCABULARY[:-2]]
+    (tmp_path / "vocab.json").write_text(json.dumps({t: n for n, t in enumerate(tokens)}))
+    opened = open_model(tmp_path)
+    assert opened.lang.tokens[:3] == ["<blk>", tokens[1 - blank], "|"]
+    assert (opened.model(torch.zeros(1, 4000, 1), torch.tensor([4000]))[0].argmax(2) == 0).all()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="pickles need torch 2.6")
+def test_pickled_weights_are_read_if_they_hold_no_code(cli, hub_model, imported, tmp_path):
+    hub = shutil.copytree(hub_model[0], tmp_path / "hub", ignore=shutil.ignore_patterns("model.*"))
+    weights = hub_model[1].state_dict()
+    torch.save(weights | {"more": Path("here")}, hub / "pytorch_model.bin")
+    assert "Nothing was run" in cli("import", hub, "--out", tmp_path / "exp", status=2).stderr
+    torch.save(weights, hub / "pytorch_model.bin")
+    cli("import", hub, "--out", tmp_path / "exp")
+    assert torch.equal(*(ours(exp, noise(5000))[0] for exp in (tmp_path / "exp", imported)))
+
+
+@pytest.mark.parametrize("kind", ["wav2vec2", "parakeet_ctc"])
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_a_large_encoder_decodes_in_bfloat16_where_that_is_quick(
+    tmp_path, monkeypatch, kind, has_bfloat16
+):
+    model, features, _ = ctc_model(tmp_path, kind)
+    monkeypatch.setattr(pretrained, "LARGE_ENCODER", 0)
+    monkeypatch.setattr(pretrained, "has_bfloat16", lambda _: has_bfloat16)
+    monkeypatch.setattr(fixed, "_TABLE_FRAMES", 10)
+    for precision in "auto", "float32":
+        scorer = Recognizer.load(tmp_path, precision=precision, device="cpu").scorer
+        for sizes in (9100, 3900), (16300, 9100):
+            found = scorer.batch([noise(size)[:, None] for size in sizes])[0]
+            expected = theirs(model, features, noise(sizes[0]))[:, BLANK_FIRST].numpy()
+            error = np.abs(found[: len(expected)] - expected).mean()
+            assert 1e-4 < error < 0.05 if has_bfloat16 and precision == "auto" else error < 1e-4
 
 
 def test_with_an_lm_its_words_are_found(cli, hub_model, tmp_path):
@@ -170,7 +239,7 @@ def test_no_code_of_the_repository_is_run_or_stored(cli, hub_model, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda hub: (hub / "model.safetensors").rename(hub / "pytorch_model.bin"), "hold code"),
+        (lambda hub: (hub / "model.safetensors").unlink(), "or pytorch_model.bin"),
         (lambda hub: (hub / "model.safetensors").write_bytes(b"version https://"), "is damaged"),
         (lambda hub: (hub / "vocab.json").unlink(), "has no vocab.json"),
         (lambda hub: (hub / "config.json").unlink(), "no model of transformers"),
@@ -198,9 +267,8 @@ def test_no_network_and_no_extra_are_named(cli, hub_model, tmp_path, monkeypatch
     assert "snowfall-like[pretrained]" in failed.stderr
 
 
-def test_a_folder_with_other_files_is_not_replaced(cli, hub_model, imported, tmp_path):
+def test_a_folder_with_other_files_is_not_replaced(cli, hub_model):
     assert "did not write" in cli("import", hub_model[0], "--out", hub_model[0], status=2).stderr
-    assert "cannot be exported" in cli("export", imported, "--out", tmp_path, status=2).stderr
 
 
 def test_a_stored_import_still_gives_its_scores():

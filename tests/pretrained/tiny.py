@@ -1,5 +1,6 @@
 """Tiny Hugging Face models with random weights, saved as transformers saves them."""
 
+import copy
 import json
 import math
 import string
@@ -24,19 +25,49 @@ _SMALL = {
 }
 
 
+_LAYERS = {key: _SMALL[key] for key in list(_SMALL)[:4]}
+_CONFORMER = {"encoder_config": _LAYERS | {"subsampling_conv_channels": 4, "conv_kernel_size": 5}}
+# For the families with a feature extractor of their own: its class, and their config.
+_OWN_FEATURES = {
+    "parakeet_ctc": ("ParakeetFeatureExtractor", _CONFORMER),
+    "lasr_ctc": ("LasrFeatureExtractor", _CONFORMER),
+    "omniasr_ctc": ("OmniASRFeatureExtractor", {"audio_config": _SMALL, "blank_token_id": 29}),
+    "wav2vec2-bert": ("SeamlessM4TFeatureExtractor", _LAYERS | {"conv_depthwise_kernel_size": 5}),
+}
+PIECES = ["<unk>", "▁t", "▁", *string.ascii_lowercase, "<pad>"]
+
+
 def ctc_model(folder, kind="wav2vec2", normalise=True, **settings):
     transformers = pytest.importorskip("transformers")
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"this transformers has no {kind}")
+    extractor, small = _OWN_FEATURES.get(kind, ("Wav2Vec2FeatureExtractor", _SMALL))
     size = {"vocab_size": len(VOCABULARY), "pad_token_id": len(VOCABULARY) - 1}
-    config = transformers.AutoConfig.for_model(kind, **_SMALL | size | settings)
+    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(small) | size | settings)
     model = _with_own_weights(transformers.AutoModelForCTC.from_config(config))
     model.save_pretrained(folder)
-    (folder / "vocab.json").write_text(json.dumps({t: n for n, t in enumerate(VOCABULARY)}))
-    marks = dict(pad_token="[PAD]", unk_token="[UNK]", bos_token=None, eos_token=None)
-    tokenizer = transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), **marks)
+    tokenizer = (_pieces if kind == "parakeet_ctc" else _letters)(folder, transformers)
     tokenizer.save_pretrained(folder)
-    features = transformers.Wav2Vec2FeatureExtractor(do_normalize=normalise)
+    features = getattr(transformers, extractor)(do_normalize=normalise)
     features.save_pretrained(folder)
     return model, features, tokenizer
+
+
+def _letters(folder, transformers):
+    (folder / "vocab.json").write_text(json.dumps({t: n for n, t in enumerate(VOCABULARY)}))
+    marks = dict(pad_token="[PAD]", unk_token="[UNK]", bos_token=None, eos_token=None)
+    return transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), **marks)
+
+
+def _pieces(folder, transformers):
+    import tokenizers
+
+    ids = {piece: number for number, piece in enumerate(PIECES)}
+    pieces = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [("▁", "t")], unk_token="<unk>"))
+    pieces.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    pieces.decoder = tokenizers.decoders.Metaspace()
+    marks = dict(pad_token="<pad>", unk_token="<unk>")
+    return transformers.ParakeetTokenizer(tokenizer_object=pieces, **marks)
 
 
 def whisper(folder, positions=50):

@@ -1,27 +1,39 @@
 """The files of a Hugging Face model, by its hub name or its folder. Only data is ever read."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from snowfall_like.base.errors import InputError
 
-CONFIG, WEIGHTS, SHARDS = "config.json", "model.safetensors", "model.safetensors.index.json"
+CONFIG, WEIGHTS, PICKLED = "config.json", "model.safetensors", "pytorch_model.bin"
+_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@.+)?")
 
 
 def missing_extra(torch_version: str = "2") -> InputError:
-    bound = " 'transformers<4.40'" if torch_version < "2" else ""
+    bound = " 'transformers<4.40' 'peft<0.12'" if torch_version < "2" else ""
     command = f"pip install 'snowfall-like[pretrained]'{bound}"
     return InputError(f"a Hugging Face model needs transformers; run `{command}`")
 
 
+def is_hub_model(name: str) -> bool:
+    """Whether `name` is a folder of transformers, or no path and of the form OWNER/MODEL."""
+    found = _HUB_NAME.fullmatch(name)
+    return Path(name, CONFIG).is_file() or bool(found and not Path(found[1]).exists())
+
+
 class HubModel:
+    """`name` is a folder or a hub name, which may end in @REVISION."""
+
     def __init__(self, name: str) -> None:
         self.name, self.folder = name, Path(name).expanduser()
+        self._repository, _, self._revision = name.partition("@")
         if self.folder.is_file():
             raise InputError("is a file; give the model's folder", name)
-        if not self.folder.is_dir() and (name.startswith(("/", ".", "~")) or name.count("/") > 1):
+        is_path = name.startswith(("/", ".", "~")) or self._repository.count("/") > 1
+        if is_path and not self.folder.is_dir():
             raise InputError("no such folder; check the path", name)
         self.config = self.json(CONFIG)
         if not isinstance(self.config.get("model_type"), str):
@@ -42,14 +54,17 @@ class HubModel:
             from huggingface_hub import hf_hub_download, try_to_load_from_cache, utils
         except ImportError:
             raise missing_extra() from None
+        place: Any = dict(
+            repo_id=self._repository, filename=filename, revision=self._revision or None
+        )
         try:
-            return Path(hf_hub_download(self.name, filename))
+            return Path(hf_hub_download(**place))
         except utils.LocalEntryNotFoundError as error:
             # The client says this of every failure. A file is absent only if the hub says so, or
             # said so earlier: the cache then holds a mark, which is neither a path nor None.
             cause = error.__cause__ or error
             status = getattr(getattr(cause, "response", None), "status_code", None)
-            is_marked = not isinstance(try_to_load_from_cache(self.name, filename), str | None)
+            is_marked = not isinstance(try_to_load_from_cache(**place), str | None)
             if filename != CONFIG and (status == 404 or is_marked):
                 return None
         except utils.EntryNotFoundError:
@@ -72,16 +87,15 @@ class HubModel:
             raise InputError(f"cannot be read ({error}); fetch it again", path) from None
 
     def weight_files(self) -> list[Path]:
-        if whole := self.file(WEIGHTS):
-            return [whole]
-        shards = self.json(SHARDS).get("weight_map")
-        names = sorted(set(map(str, shards.values()))) if isinstance(shards, Mapping) else []
-        files = [self.file(name) for name in names if name == Path(name).name]
-        if not files or None in files:
-            raise InputError(
-                f"has no {WEIGHTS}. Other weight files can hold code, and are not read; if you "
-                "trust them, load the model with transformers and give the folder that its "
-                "`save_pretrained` writes",
-                self.name,
-            )
-        return [*filter(None, files)]
+        for kind in WEIGHTS, PICKLED:
+            if whole := self.file(kind):
+                return [whole]
+            shards = self.json(f"{kind}.index.json").get("weight_map")
+            names = sorted(set(map(str, shards.values()))) if isinstance(shards, Mapping) else []
+            files = {name: self.file(name) for name in names if name == Path(name).name}
+            if missing := [name for name, path in files.items() if path is None]:
+                raise InputError(f"has no {missing[0]}; fetch it again", self.name)
+            if files:
+                return [*filter(None, files.values())]
+        message = f"has no {WEIGHTS} or {PICKLED}; give the folder that `save_pretrained` writes"
+        raise InputError(message, self.name)

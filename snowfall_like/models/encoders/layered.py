@@ -6,17 +6,26 @@ given, padding included.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.models.attention import HIDDEN
 from snowfall_like.models.streaming import padding_mask
+
+
+class Masks(NamedTuple):
+    """What training hides: a share of the time, in spans of so many frames, and of the channels."""
+
+    time_share: float
+    time_frames: int
+    channel_share: float
 
 
 class LayeredEncoder(nn.Module, ABC):
@@ -25,11 +34,17 @@ class LayeredEncoder(nn.Module, ABC):
     depth: int
     stride: int  # frames of the front end to a frame of a state
     piece = 0  # the most frames of a state that a layer may see at once; 0 is any number
+    rounds_up = False  # as in `Model`
     _frozen: Sequence[nn.Module] = ()
 
     @abstractmethod
     def stem(self, frames: Tensor) -> Tensor:
         """(T, dim) to (S, width), with at least one frame."""
+
+    def stems(self, utterances: Sequence[Tensor], masks: Masks | None = None) -> list[Tensor]:
+        """`stem` of each. Only an encoder with no layers after it applies `masks`, to its input."""
+        device = next(self.parameters()).device
+        return [self.stem(to_device(frames, device)) for frames in utterances]
 
     @abstractmethod
     def layer(self, number: int, hidden: Tensor, paddings: Tensor | None) -> Tensor:
@@ -56,6 +71,12 @@ class LayeredEncoder(nn.Module, ABC):
         for module in self._frozen:
             module.requires_grad_(False).eval()
 
+    def parts_above(self, frozen: int) -> list[nn.Module]:
+        return [module for n in range(frozen + 1, self.depth + 1) for module in self.part(n)]
+
+    def keep_evaluating(self, modules: Iterable[nn.Module]) -> None:
+        self._frozen = [*self._frozen, *modules]
+
     def train(self, mode: bool = True) -> "LayeredEncoder":
         super().train(mode)
         for module in self._frozen:
@@ -81,6 +102,12 @@ class LayeredEncoder(nn.Module, ABC):
             hidden = self.layer(number, hidden, paddings, **options)
             states[number] = hidden.reshape(batch, -1, width)[:, :size]
         return states
+
+
+def kept_places(count: int, size: int, share: float, span: int) -> Tensor:
+    """(count, size) of ones, with about `share` of them zeroed in random spans."""
+    starts = torch.rand(count, 1, size + span - 1) < share / span
+    return 1 - functional.max_pool1d(starts.float(), span, 1)[:, 0]
 
 
 def key_bias(hidden: Tensor, paddings: Tensor) -> Tensor:

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,16 +13,22 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from snowfall_like.base.device import to_device
+from snowfall_like.base.device import has_bfloat16, to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.settings import NonNegativeInt, PositiveInt, Settings
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.models.acoustic_model import Dropout
 from snowfall_like.models.encoders import sources
+from snowfall_like.models.encoders.fixed import fix_products
 from snowfall_like.models.encoders.frozen import StateCache, frozen_states, state_names
+from snowfall_like.models.encoders.layered import Masks, kept_places
+from snowfall_like.models.encoders.low_rank import LowRankUpdates
 from snowfall_like.models.interface import Model
 from snowfall_like.models.normalisation import MIN_DEVIATION
 from snowfall_like.models.streaming import padding_mask
+
+LARGE_ENCODER = 20_000_000  # parameters. A smaller one would lose precision and gain little time
+_NETWORK = "encoder.network."
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class PretrainedOptions(Settings):
     architecture: dict[str, Any] | None = None  # read from `name`, and stored with the model
     layers: tuple[NonNegativeInt, ...] | Literal["last", "alternate", "all"] = "last"
     frozen: int | Literal["all", "none"] = 0  # below 0, all but that many layers
+    rank: PositiveInt | None = None  # of updates that learn in place of the weights above `frozen`
     dropout: Dropout | None = None
     time_mask_share: Dropout = 0.0
     time_mask_frames: PositiveInt = 5
@@ -41,6 +49,10 @@ class PretrainedOptions(Settings):
             raise InputError("name is missing; give a hub name or a folder, or use --init")
         if not self.layers:
             raise InputError("layers is empty; list some, or write last or all")
+
+    @property
+    def masks(self) -> Masks:
+        return Masks(self.time_mask_share, self.time_mask_frames, self.channel_mask_share)
 
     def states(self, depth: int) -> tuple[list[int], int]:
         """The states that the head reads, and the last frozen one or -1."""
@@ -113,7 +125,10 @@ class ModelWithEncoder(Model):
         self.front_end = encoder.front_end
         self.head = make_head(self.front_end, encoder.width)
         self.subsampling = encoder.stride * self.head.subsampling
+        self.rounds_up = encoder.rounds_up and self.head.subsampling == 1
         self.cache: StateCache | None = None
+        self._updates: LowRankUpdates | None = None
+        self._autocast: Callable[[], AbstractContextManager] = nullcontext
 
     @property
     def cached_states(self) -> list[int]:
@@ -135,6 +150,28 @@ class ModelWithEncoder(Model):
             raise InputError("model.encoder.name is missing; give a hub name or a folder")
         sources.load_pretrained(self.encoder, self.options.name)
 
+    def add_updates(self, rank: int, precision: torch.dtype) -> None:
+        """Train low-rank updates of the present weights, under autocast in `precision`."""
+        self._updates = LowRankUpdates(self.encoder, self.frozen, rank)
+        fix_products(self.encoder.parts_above(self.frozen), precision)
+
+    def merged_weights(self) -> dict[str, Tensor]:
+        """The `state_dict` of the model without updates that gives the same scores."""
+        if self._updates is None:
+            return self.state_dict()
+        own = {k: v for k, v in self.state_dict().items() if not k.startswith(_NETWORK)}
+        return own | {_NETWORK + name: value for name, value in self._updates.merged().items()}
+
+    def speed_up(self) -> None:
+        """From now on only decode, in bfloat16 if the encoder is large and the CPU has that."""
+        parts, device = self.encoder.parts_above(self.frozen), self.mean.device
+        size = sum(weight.numel() for part in parts for weight in part.parameters())
+        if size >= LARGE_ENCODER and device.type == "cpu":
+            self.requires_grad_(False)
+            is_mixed = has_bfloat16(device)
+            fix_products(parts, torch.bfloat16 if is_mixed else torch.float32)
+            self._autocast = partial(torch.autocast, "cpu", torch.bfloat16, is_mixed)
+
     @torch.no_grad()
     def standardise(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Take each state's mean and deviation from these inputs and lengths.
@@ -154,22 +191,28 @@ class ModelWithEncoder(Model):
         self.train(training)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        states, counts = self._states(inputs, lengths.cpu())
+        with self._autocast():
+            states, counts = self._states(inputs, lengths.cpu())
+        log_probs, counts = self.classify(states, counts)
+        return log_probs, counts.to(lengths.device)
+
+    def classify(self, states: list[Tensor], counts: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's output for the chosen states, each (N, S, width)."""
         scales = self.layer_weights.softmax(0)[:, None] / self.std
         mixed = -(scales * self.mean).sum(0)
         for state, scale in zip(states, scales, strict=True):
             mixed = torch.addcmul(mixed, state.float(), scale)
         if self.frozen == self.encoder.depth:
             mixed = self._masked(mixed)
-        log_probs, counts = self.head(mixed, counts)
-        return log_probs, counts.to(lengths.device)
+        return self.head(mixed, counts)
 
     def _states(self, inputs: Tensor, lengths: Tensor) -> tuple[list[Tensor], Tensor]:
         """Those that the head reads, each (N, S, width), and their lengths on the host."""
         encoder, device = self.encoder, self.mean.device
         utterances = [row[:length] for row, length in zip(inputs, lengths.tolist(), strict=True)]
         if self.frozen < 0:
-            alone = [{0: encoder.stem(to_device(row, device))} for row in utterances]
+            masks = self.options.masks if self.training else None
+            alone = [{0: state} for state in encoder.stems(utterances, masks)]
         else:
             alone = [
                 frozen_states(encoder, row, self.cached_states, self.cache) for row in utterances
@@ -180,17 +223,16 @@ class ModelWithEncoder(Model):
         if first < encoder.depth:
             hidden = self._masked(states[first])
             states |= encoder.states_above(first, hidden, to_device(counts, device))
-        counts = torch.minimum(counts, torch.div(lengths, encoder.stride, rounding_mode="floor"))
+        whole = torch.div(lengths, encoder.stride, rounding_mode="floor")
+        counts = torch.minimum(counts, whole + (whole > 0) * encoder.rounds_up)
         return [encoder.read(number, states[number]) for number in self.layers], counts
 
     def _masked(self, hidden: Tensor) -> Tensor:
         """In training, spans of frames and an utterance's channels are zeroed."""
         options, (count, size, width) = self.options, hidden.shape
         if self.training and options.time_mask_share:
-            span = options.time_mask_frames
-            starts = torch.rand(count, 1, size + span - 1) < options.time_mask_share / span
-            covered = functional.max_pool1d(starts.float(), span, 1).view(count, size, 1)
-            hidden = hidden * to_device(1 - covered, hidden.device)
+            kept = kept_places(count, size, options.time_mask_share, options.time_mask_frames)
+            hidden = hidden * to_device(kept[:, :, None], hidden.device)
         if self.training and options.channel_mask_share:
             kept = functional.dropout(torch.ones(count, 1, width), options.channel_mask_share)
             hidden = hidden * to_device(kept, hidden.device)

@@ -24,7 +24,7 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.models.encoders.encoder import EncoderConfig, MaskedAcousticModel
 from snowfall_like.models.encoders.encoder_file import MISFIT, SETTINGS, WEIGHTS, write_encoder
-from snowfall_like.models.tensors import check_fit
+from snowfall_like.models.tensors import check_fit, read_pickle
 
 # Where s3prl has kept the model's settings, newest first. Today its `Config` is the trainer's.
 _CONFIG_HOMES = ("Upstream_Config", "Config", "Settings.Config")
@@ -99,26 +99,9 @@ def encoder_config_from(settings: Mapping[str, Any], path: StrPath) -> EncoderCo
 
 
 def _read_checkpoint(path: StrPath) -> Any:
-    if torch.__version__ < "2.6":  # torch's own string, which compares as a version
-        message = f"is a pickle, which torch {torch.__version__} cannot read safely"
-        raise InputError(f"{message}; convert it with torch 2.6 or later", path)
     # A schedule's stand-in takes the stored attributes, and does nothing.
-    admitted: Any = [argparse.Namespace, *((type("Schedule", (), {}), n) for n in _SCHEDULES)]
-    try:
-        with torch.serialization.safe_globals(admitted):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except FileNotFoundError:
-        raise InputError("no such file; check the path", path) from None
-    except Exception as error:  # a damaged pickle can raise nearly any type
-        # torch's own message is not passed on, as it advises turning `weights_only` off.
-        if named := re.search(r"GLOBAL (\S+)", str(error)):
-            message = f"holds {named[1]}, which is not a tensor or a setting. Nothing was run"
-            raise InputError(f"{message}; ask for a checkpoint without it", path) from None
-        raise InputError(
-            "is not a whole torch checkpoint, or has the format of torch 1.5 and before, which "
-            "cannot be read safely; fetch it again or, if you trust it, load it and save it anew",
-            path,
-        ) from None
+    schedules = ((type("Schedule", (), {}), name) for name in _SCHEDULES)
+    return read_pickle(path, [argparse.Namespace, *schedules])
 
 
 def _find(content: Any, keys: str) -> Mapping[str, Any] | None:

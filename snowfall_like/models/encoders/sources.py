@@ -15,7 +15,7 @@ from snowfall_like.models.encoders.encoder import Encoder, EncoderConfig
 from snowfall_like.models.encoders.hub import HubModel
 from snowfall_like.models.encoders.layered import LayeredEncoder
 from snowfall_like.models.encoders.s3prl import convert_s3prl
-from snowfall_like.models.tensors import load_weights, to_tensors
+from snowfall_like.models.tensors import adopt_weights, to_tensors
 
 _MASKED = "masked"
 
@@ -36,7 +36,7 @@ def check(name: str) -> None:
 
 
 def build_encoder(architecture: Mapping[str, Any], dropout: float | None) -> LayeredEncoder:
-    """With random weights, and from no file."""
+    """From no file. Its weights are yet to be loaded."""
     if architecture["family"] != _MASKED:
         return hugging_face.build_encoder(architecture, dropout)
     encoder = Encoder(config.build(EncoderConfig, architecture["config"]), dropout)
@@ -62,12 +62,12 @@ def load_pretrained(encoder: LayeredEncoder, name: str) -> None:
     with _own_folder(name) as folder:
         if folder is None:
             source = HubModel(name)
-            family = source.config["model_type"]
-            weights = hugging_face.read_weights(source.weight_files(), wanted, family)
+            tensors = hugging_face.read_tensors(source.weight_files())
+            weights = hugging_face.encoder_weights(tensors, wanted, hugging_face.describe(source))
         else:
             arrays = storage.read_arrays(folder / encoder_file.WEIGHTS, encoder_file.FORMAT_VERSION)
             weights = {k: v for k, v in to_tensors(arrays, "encoder.").items() if k in wanted}
-    load_weights(network, weights, Path(name), "its weights and its settings do not go together")
+    adopt_weights(network, weights, Path(name), "its weights and its settings do not go together")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -23,15 +24,17 @@ from snowfall_like.graphs.graph import Graph
 from snowfall_like.lang.lang_dir import ARPA_FILE, Lang, LangDir, from_ngrams
 from snowfall_like.lang.open_vocabulary import SPELT
 from snowfall_like.lm.arpa import read_arpa
+from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import Model
+from snowfall_like.recognition.export.encoder_network import EncoderNetwork
 from snowfall_like.recognition.export.onnx_model import write_onnx
-from snowfall_like.recognition.model_folder import Experiment
+from snowfall_like.recognition.importing import open_model
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 SUMMARY, MODEL, GRAPH = "export.json", "model.onnx", "HLG.fst"
-TOKENS, WORDS = "tokens.txt", "words.txt"
+TOKENS, WORDS, EXTRACTOR = "tokens.txt", "words.txt", "preprocessor_config.json"
 SHERPA_BEAM = 16.0  # it has no setting for this
 
 
@@ -46,19 +49,17 @@ class _Scaled(Model):
         return log_probs * self.scale, lengths
 
 
-def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> float:
+def export(
+    experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM, int8: bool = False
+) -> float:
     """Write the folder `out`. Returns the largest difference between ONNX and torch.
 
     All scores are scaled alike, so that sherpa-onnx's fixed beam prunes as `beam` would.
     """
     if not 1 <= beam < math.inf:
         raise InputError(f"--beam must be a finite number, 1 or more, not {beam}")
-    check_replaceable(out, SUMMARY, MODEL, GRAPH, TOKENS, WORDS)
-    loaded = Experiment.load(experiment)
-    if loaded.model_config.encoder is not None:
-        raise InputError(
-            "has a pretrained encoder, which cannot be exported; use `transcribe`", experiment
-        )
+    check_replaceable(out, SUMMARY, MODEL, f"{MODEL}.data", GRAPH, TOKENS, WORDS, EXTRACTOR)
+    loaded = open_model(experiment)
     stored = take(DecodeConfig, loaded.decoding)
     config = stored.steered_by(stored.trial("best-path").weights)
     if stored.grammar:
@@ -66,9 +67,15 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
     lang = _closed(loaded.search_lang(loaded.decoding))
     lang = adapt_lang(lang, stored.words, stored.boost, encoding=stored.encoding)
     scale = SHERPA_BEAM / beam
-    model = loaded.model if scale == 1 else _Scaled(loaded.model, scale).eval()
+    model: Any = loaded.model
+    if isinstance(model, ModelWithEncoder):
+        model = EncoderNetwork(model, scale).eval()
+    elif scale != 1:
+        model = _Scaled(model, scale).eval()
+    reads_features = isinstance(model, EncoderNetwork) and model.reads_features
     if not isinstance(model.front_end, Fbank) or model.front_end != Fbank(model.front_end.dim):
-        logger.warning("sherpa-onnx cannot compute %s; run %s on your own", model.front_end, MODEL)
+        inputs = f"the features of {EXTRACTOR}" if reads_features else model.front_end
+        logger.warning("sherpa-onnx cannot compute %s; run %s on your own", inputs, MODEL)
     elif model.subsampling != 4:
         logger.warning(
             "sherpa-onnx 2.0.4 reads this model's frame rate, but older releases assume 40 ms: "
@@ -77,11 +84,14 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
         )
     with atomic_path(out) as folder:
         folder.mkdir()
-        difference = write_onnx(model, len(lang.tokens), folder / MODEL)
-        graph = without_hidden_words(lang.search_graph())
-        graph.write_openfst(folder / GRAPH, scale * config.lm_scale, scale * config.word_penalty)
+        difference = write_onnx(model, len(lang.tokens), folder / MODEL, int8)
         write_symbols(folder / TOKENS, lang.tokens)
-        write_symbols(folder / WORDS, lang.words)
+        if loaded.search_lang(loaded.decoding).has_lm:
+            graph = without_hidden_words(lang.search_graph())
+            graph.write_openfst(
+                folder / GRAPH, scale * config.lm_scale, scale * config.word_penalty
+            )
+            write_symbols(folder / WORDS, lang.words)
         summary = {
             "sample_rate": SAMPLE_RATE,
             "feature_dim": model.front_end.dim,
@@ -93,6 +103,10 @@ def export(experiment: StrPath, out: StrPath, beam: float = SHERPA_BEAM) -> floa
             "max_active": config.max_active,
             "onnx_difference": difference,
         }
+        if reads_features:
+            model.model.encoder.extractor.save_pretrained(folder)
+            dim = model.inputs_of(np.ones(SAMPLE_RATE)).shape[1]
+            summary |= {"feature_dim": dim, "front_end": {"name": EXTRACTOR, "options": {}}}
         write_json(folder / SUMMARY, summary, FORMAT_VERSION)
     return difference
 
