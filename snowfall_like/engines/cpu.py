@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from snowfall_like.engines.paths import Beams, Graphs, Labels, Paths, each_graph
-from snowfall_like.engines.plain import as_arcs
-from snowfall_like.graphs.bigram import Sequences, SparseBigram
+from snowfall_like.engines.autograd import WithGradient as WithGradient
+from snowfall_like.engines.sparse_cpu import SparsePaths
+from snowfall_like.engines.frames import Frames
+from snowfall_like.graphs.bigram import Sequences, SparseBigram, token_columns
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import picked
 from snowfall_like.graphs.topology import Expansion, as_graph
@@ -19,7 +21,7 @@ from snowfall_like.kernels.denominator import Transitions, denominator_sweep
 from snowfall_like.kernels.general import Layout, Sweep, general_sweep
 from snowfall_like.kernels.lanes import WIDTH
 from snowfall_like.kernels.logarithmic import logarithmic_sweep
-from snowfall_like.kernels.numerator import numerator_sweep
+from snowfall_like.kernels.numerator import NumeratorSweep, add_occupancy, numerator_sweep
 from snowfall_like.kernels.pruned import PrunedGraph, pruned_sweep
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.kernels.trellis import (
@@ -41,25 +43,6 @@ _searches: "WeakKeyDictionary[Expansion, PrunedGraph]" = WeakKeyDictionary()
 Task = Callable[[], None]
 
 
-class WithGradient(torch.autograd.Function):
-    """Make a kernel's `value` a function of `inputs`; `backward` maps its gradient to theirs."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        value: Tensor,
-        backward: Callable[[Tensor], tuple[Tensor | None, ...]],
-        *inputs: Tensor | None,
-    ) -> Tensor:
-        ctx.kernel_backward = backward
-        return value.detach()
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return None, None, *ctx.kernel_backward(gradient)
-
-
 def cpu_paths(
     scores: Tensor,
     lengths: list[int],
@@ -70,11 +53,19 @@ def cpu_paths(
     arcs: bool = False,
 ) -> Paths:
     """An `Engine`."""
-    return CpuPaths(scores, lengths, *as_arcs(graphs, weights, scores.shape[2]), beams, arcs=arcs)
+    if isinstance(graphs, SparseBigram):
+        assert weights is not None
+        return SparsePaths(scores, lengths, graphs, weights)
+    if isinstance(graphs, Sequences):
+        return CpuPaths(scores, lengths, graphs.chains(), arcs=arcs, blank=graphs.blank)
+    return CpuPaths(scores, lengths, graphs, weights, beams, arcs=arcs)
 
 
 class CpuPaths:
-    """The class is an `Engine`. Totals and occupancy cost less than posteriors with a gradient."""
+    """Totals and occupancy cost less than posteriors with a gradient.
+
+    `blank` is as in `Sequences`, and only transcripts may have one other than 0.
+    """
 
     def __init__(
         self,
@@ -85,10 +76,12 @@ class CpuPaths:
         beams: Beams | None = None,
         *,
         arcs: bool = False,
+        blank: int = 0,
     ) -> None:
         graphs = each_graph(graphs, len(lengths))
         self._inputs, self._lengths, self._graphs = (scores, weights), lengths, graphs
-        self._scores, self._beams = self._array(scores), beams
+        self._given, self._beams = Frames.of(scores), beams
+        self._order = token_columns(scores.shape[2], blank)
         self._learns = weights is not None and weights.requires_grad and torch.is_grad_enabled()
         # A cell of -1 reads the appended zero.
         self._weights = None if weights is None else np.append(weights.detach().cpu().numpy(), 0.0)
@@ -104,18 +97,35 @@ class CpuPaths:
 
     @property
     def totals(self) -> Tensor:
-        occupancy, counts = self._occupancy, dict(self._counts)
-
         def backward(gradient: Tensor) -> tuple[Tensor, Tensor | None]:
             factors = gradient.cpu().numpy()
-            to_scores = self._tensor(occupancy) * gradient.to(self._inputs[0])[:, None, None]
-            by_arc = [(cells, values * factors[n]) for n, (cells, values) in sorted(counts.items())]
-            return to_scores, self._to_weights(by_arc)
+            return self._tensor(self._weighted(factors)), self.to_weights(factors)
 
         return WithGradient.apply(self._tensor(self._totals.copy()), backward, *self._inputs)
 
     def occupancy(self) -> Tensor:
-        return self._tensor(self._occupancy)
+        return self._tensor(self._weighted(np.ones(len(self._lengths))))
+
+    def add_to(self, out: Frames, factors: np.ndarray) -> None:
+        """Add each utterance's occupancy, times its factor."""
+        for n, factor in enumerate(factors):
+            if (sweep := self._chains.get(n)) is not None:
+                rows = out.rows(n, self._lengths[n])
+                add_occupancy(sweep.occupancy, sweep.columns, factor, rows, out.flat)
+            else:
+                out.array[n][:, self._order] += factor * self._occupancy[n]
+
+    def to_weights(self, factors: np.ndarray) -> Tensor | None:
+        """The gradient to the weights of the totals, each times its factor."""
+        counts = sorted(self._counts.items())
+        return self._to_weights([(cells, values * factors[n]) for n, (cells, values) in counts])
+
+    def _weighted(self, factors: np.ndarray) -> np.ndarray:
+        if not self._chains and not self._order[0]:
+            return self._occupancy * factors.astype(self._occupancy.dtype)[:, None, None]
+        out = self._given.zeros()
+        self.add_to(out, factors)
+        return out.array
 
     def posteriors(self, labels: Labels = "tokens") -> Tensor:
         if not self._has_arcs:
@@ -141,7 +151,10 @@ class CpuPaths:
         return map_threads(work, range(len(self._lengths)))
 
     def _run(self, with_arcs: bool) -> None:
+        # A transcript reads few columns, so its sweep keeps its own occupancy of those. The
+        # pages of this array are then never touched.
         self._occupancy, self._has_arcs = self._zeros(), with_arcs
+        self._chains: dict[int, NumeratorSweep] = {}
         map_threads(lambda task: task(), list(self._tasks()))
 
     def _tasks(self) -> Iterator[Task]:
@@ -165,11 +178,11 @@ class CpuPaths:
 
     def _transitions(self, graph: Expansion) -> Transitions | None:
         """The matrices of a dense bigram over all columns, if its fast path will do."""
-        arcs, size = graph.token_graph, self._scores.shape[2]
+        arcs, size = graph.token_graph, len(self._order)
         dense = len(arcs.final_scores) == size and len(arcs.tokens) >= _DENSE_SHARE * size**2
         if self._has_arcs or self._learns or not dense or not graph.is_bigram:
             return None
-        weights, exact = self._scored(arcs), self._scores.dtype == np.float64
+        weights, exact = self._scored(arcs), self._given.flat.dtype == np.float64
         if weights.max() > 0:
             return None
         return Transitions.of(
@@ -179,7 +192,7 @@ class CpuPaths:
     def _bigram(self, transitions: Transitions, rows: list[int]) -> None:
         lengths = np.array(self._lengths)[rows]
         self._totals[rows] = denominator_sweep(
-            self._scores, np.array(rows), lengths, transitions, self._occupancy
+            np.ascontiguousarray(self._given.array), np.array(rows), lengths, transitions, self._occupancy
         )
         for part in _in_lanes([n for n in rows if np.isnan(self._totals[n])]):
             self._occupancy[part] = 0.0
@@ -188,12 +201,14 @@ class CpuPaths:
     def _chain(self, graph: Expansion, n: int) -> None:
         arcs = graph.token_graph
         sweep = numerator_sweep(
-            *(self._frames(n), arcs.sources, arcs.destinations, arcs.tokens, self._scored(arcs)),
-            *(graph.topology.ctc == "modified", self._occupancy[n], self._has_arcs),
+            *(self._given.flat, self._given.rows(n, self._lengths[n]), self._order),
+            *(arcs.sources, arcs.destinations, arcs.tokens, self._scored(arcs)),
+            *(graph.topology.ctc == "modified", self._has_arcs),
         )
         if sweep is None:
             return self._slow(n)
         self._totals[n], self._trellises[n] = sweep.total, (sweep.trellis, arcs)
+        self._chains[n] = sweep
         if self._learns:
             self._counts[n] = _cells(arcs), sweep.counts
 
@@ -279,10 +294,11 @@ class CpuPaths:
         return layout.labels if labels == "tokens" else layout.labels * layout.onsets
 
     def _frames(self, n: int) -> np.ndarray:
-        return self._scores[n, : self._lengths[n]]
+        frames = self._given.array[n, : self._lengths[n]]
+        return frames.take(self._order, 1) if self._order[0] else np.ascontiguousarray(frames)
 
     def _zeros(self) -> np.ndarray:
-        return np.zeros(self._scores.shape, self._scores.dtype)
+        return np.zeros(self._given.array.shape, self._given.array.dtype)
 
     def _array(self, tensor: Tensor) -> np.ndarray:
         return tensor.detach().to("cpu", self._inputs[0].dtype).contiguous().numpy()

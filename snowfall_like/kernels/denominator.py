@@ -121,7 +121,7 @@ def _sweep(
             active -= 1
         multiply(vectors, active, onward, products)
         for n in range(active):
-            best[t, n] = _largest(scores[rows[n], t])
+            best[t, n] = largest(scores[rows[n], t])
             exp_shifted(scores[rows[n], t], best[t, n], real(1) / mass[t, n], emission)
             blank, emission[0], total = emission[0], 0.0, real(0)
             held, idle, entering, either = inside[n], after[n], products[n], vectors[n]
@@ -180,7 +180,7 @@ def _sweep(
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _largest(values: np.ndarray) -> float:
+def largest(values: np.ndarray) -> float:
     best = values[0]
     for v in range(len(values)):
         best = values[v] if values[v] > best else best

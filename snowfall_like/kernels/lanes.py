@@ -119,6 +119,49 @@ def summed(context: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def value_of(context: Any, lanes: Any) -> Any:
+    """The same values, with no derivative."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _shuffled(builder, arguments[0], _VALUES + [2 * WIDTH] * WIDTH * (lanes.channels - 1))
+
+    return lanes(lanes), generate
+
+
+@intrinsic
+def transpose(context: Any, source: Any, read: Any, target: Any, write: Any) -> Any:
+    """Copy a square of eight rows between flat arrays, turned over.
+
+    `read` and `write` are each the place of the first row and the distance between rows.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def places(k: int) -> list[Any]:
+            data = context.make_array(signature.args[k])(context, builder, arguments[k]).data
+            first, step = (builder.extract_value(arguments[k + 1], i) for i in range(2))
+            starts = (builder.add(first, builder.mul(step, step.type(i))) for i in _VALUES)
+            pointer = _Lanes(1).vector.as_pointer()
+            return [builder.bitcast(builder.gep(data, [start]), pointer) for start in starts]
+
+        rows = [builder.load(place, align=8) for place in places(0)]
+        # Each round swaps one bit of the row's number with the same bit of the column's.
+        for bit in (1, 2, 4):
+            low = [WIDTH + (k ^ bit) if k & bit else k for k in _VALUES]
+            high = [WIDTH + k if k & bit else k ^ bit for k in _VALUES]
+            masks = [ir.VectorType(ir.IntType(32), WIDTH)(mask) for mask in (low, high)]
+            rows = [
+                builder.shuffle_vector(rows[i & ~bit], rows[i | bit], masks[bool(i & bit)])
+                for i in _VALUES
+            ]
+        for row, place in zip(rows, places(2), strict=True):
+            builder.store(row, place, align=8)
+        return context.get_dummy_value()
+
+    pair = types.UniTuple(types.int64, 2)
+    return types.void(source, pair, target, pair), generate
+
+
+@intrinsic
 def inverse(context: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (given,) = arguments

@@ -23,7 +23,7 @@ from numba import njit
 
 from snowfall_like.kernels.lanes import WIDTH, constant, gather, load, store, summed
 from snowfall_like.kernels.pacing import paced_weights
-from snowfall_like.kernels.simd import exp_nonpositive, shift_frames
+from snowfall_like.kernels.simd import exp_nonpositive
 from snowfall_like.kernels.trellis import COLUMNS, NEGLIGIBLE, Trellis, put, reserve
 
 # Scores within this many nats of each other do not show where in the transcript a frame lies.
@@ -40,6 +40,8 @@ class NumeratorSweep(NamedTuple):
     total: float
     counts: np.ndarray  # posterior count of each arc, then of ending in each node
     trellis: Trellis  # its ORIGIN indexes `counts`; empty unless asked for
+    columns: np.ndarray  # those of the scores that are read, the blank's first
+    occupancy: np.ndarray  # (T, columns)
 
 
 class _Chain(NamedTuple):
@@ -62,71 +64,104 @@ class _Chain(NamedTuple):
 
 
 def numerator_sweep(
-    scores: np.ndarray,
+    frames: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
     sources: np.ndarray,
     destinations: np.ndarray,
     tokens: np.ndarray,
     weight: np.ndarray,
     modified: bool,
-    occupancy: np.ndarray,
     keep_trellis: bool,
 ) -> NumeratorSweep | None:
-    """Sum over all paths for (T, V) `scores`, and fill the zeroed (T, V) `occupancy`.
+    """Sum over all paths through `rows` of the (frames, V) scores, where token `v` is `columns[v]`.
 
     Node 0 is the start, and the arcs are in order of destination. `weight` holds the log weight of
     each arc, then that of ending in each node. None if there is no path, or no certain sum.
     """
     source, target, token = (np.asarray(c, np.int32) for c in (sources, destinations, tokens))
-    total, counts, arcs, posterior, states = _sweep(
-        scores, source, target, token, weight, modified, occupancy, keep_trellis, _FLAT_SPREAD
+    places, read, shifted, offset, lowest = _read(frames, rows, columns, token)
+    total, counts, occupancy, arcs, posterior, states = _sweep(
+        shifted, lowest, places, source, target, token, weight, modified, keep_trellis, _FLAT_SPREAD
     )
     if np.isnan(total):
         return None
-    return NumeratorSweep(total, counts, Trellis(arcs, posterior, states))
+    return NumeratorSweep(total + offset, counts, Trellis(arcs, posterior, states), read, occupancy)
+
+
+@njit(cache=True, nogil=True)
+def add_occupancy(
+    occupancy: np.ndarray, columns: np.ndarray, factor: float, rows: np.ndarray, out: np.ndarray
+) -> None:
+    """Add a sweep's `occupancy` of its `columns`, times `factor`, to `rows` of `out`."""
+    for t in range(len(rows)):
+        row = np.uint64(rows[t])
+        for k in range(len(columns)):
+            out[row, columns[k]] += factor * occupancy[t, k]
+
+
+@njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz", "reassoc"})
+def _read(
+    frames: np.ndarray, rows: np.ndarray, columns: np.ndarray, tokens: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, float]:
+    """Each token's place among the columns that are read, and those columns.
+
+    Then their scores less each frame's best, the sum of those bests, and the lowest score left.
+    """
+    places, read, used = np.zeros(len(columns), np.uint32), np.empty(len(tokens) + 1, np.uint32), 1
+    read[0] = columns[0]
+    for token in tokens:
+        if places[token] == 0:
+            places[token], read[used], used = used, columns[token], used + 1
+    shifted, offset, lowest = np.empty((len(rows), used)), 0.0, 0.0
+    for t in range(len(rows)):
+        row = np.uint64(rows[t])
+        best = worst = frames[row, read[0]]
+        for k in range(used):
+            score = shifted[t, k] = frames[row, read[k]]
+            best, worst = max(best, score), min(worst, score)
+        for k in range(used):
+            shifted[t, k] -= best
+        offset += best
+        lowest = min(lowest, np.float64(worst) - best)
+    return places, read[:used], shifted, offset, lowest
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _sweep(
-    scores: np.ndarray,
+    shifted: np.ndarray,
+    lowest: float,
+    places: np.ndarray,
     sources: np.ndarray,
     destinations: np.ndarray,
     tokens: np.ndarray,
     weight: np.ndarray,
     modified: bool,
-    occupancy: np.ndarray,
     keep: bool,
     paced_spread: float,
-) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, int]:
-    places, columns, used = (
-        np.zeros(scores.shape[1], np.uint32),
-        np.zeros(scores.shape[1], np.uint32),
-        1,
-    )
-    for token in tokens:
-        if places[token] == 0:
-            places[token], columns[used], used = used, token, used + 1
-    shifted, offset, lowest = shift_frames(scores, columns[:used])
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    added = 0.0
     barred, faint = False, False
     for arc in range(len(weight)):
         barred |= weight[arc] == -np.inf and arc < len(sources)
         faint |= -np.inf < weight[arc] < _LEAST_WEIGHT
-    if -lowest < paced_spread and len(scores) > _SHORT_FRAMES and len(tokens) and not barred:
+    if -lowest < paced_spread and len(shifted) > _SHORT_FRAMES and len(tokens) and not barred:
         weight, added = paced_weights(shifted, sources, destinations, weight)
-        offset -= added
     chain = _chain(sources, destinations, tokens, weight, places, modified)
-    emission = exp_nonpositive(shifted)
+    emission, occupancy = exp_nonpositive(shifted), shifted
     for band, spread in _BANDS:
         if -lowest <= spread and not faint:
             floor = np.exp(-band)
+            occupancy.fill(0.0)
             total, inside, after, bands, scales = _forward(emission, chain, floor)
             agreed, counts, arcs, posterior = _backward(
                 emission, chain, floor, inside, after, bands, scales, occupancy, keep
             )
             if agreed:
                 _count_steps(chain, counts)
-                return total + offset, counts[: len(weight)], arcs, posterior, 2 * len(inside) + 1
-            occupancy.fill(0.0)
-    return np.nan, weight, np.empty((0, COLUMNS), np.int32), np.empty(0), 1
+                states = 2 * len(inside) + 1
+                return total - added, counts[: len(weight)], occupancy, arcs, posterior, states
+    return np.nan, weight, occupancy, np.empty((0, COLUMNS), np.int32), np.empty(0), 1
 
 
 @njit(cache=True, nogil=True)
@@ -306,7 +341,7 @@ def _backward(
                 continue
             store(shares, 0, reading)
             for k in range(WIDTH):
-                occupancy[t, token[np.uint64(block + k)]] += shares[k]
+                occupancy[t, place[np.uint64(block + k)]] += shares[k]
             for i in range(block, block + WIDTH * keep):
                 there, idle = 2 * (later + i), after[i] * blank * norm
                 if first <= i < last:

@@ -11,6 +11,8 @@ from torch import Tensor
 from snowfall_like.base.k2_loading import k2
 from snowfall_like.engines.k2.sparse import create_sparse
 from snowfall_like.engines.paths import Beams, Graphs, Labels, each_graph
+from snowfall_like.engines.plain import as_arcs
+from snowfall_like.graphs.bigram import Sequences, SparseBigram
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.k2_fsa import to_fsa
 from snowfall_like.graphs.topology import Expansion, as_graph
@@ -54,12 +56,13 @@ class K2Paths:
         lattice_beam: float,
         scores: Tensor,
         lengths: list[int],
-        graphs: Graphs,
+        graphs: Graphs | Sequences | SparseBigram,
         weights: Tensor | None = None,
         beams: Beams | None = None,
         *,
         arcs: bool = False,
     ) -> None:
+        graphs, weights = as_arcs(graphs, weights, scores.shape[2])
         # k2 wants its segments on the CPU, and the longest first.
         sizes, order = torch.tensor(lengths).sort(descending=True, stable=True)
         segments = torch.stack([order, torch.zeros_like(order), sizes], dim=1).int()

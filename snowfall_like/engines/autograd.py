@@ -1,0 +1,42 @@
+"""Joins the kernels to autograd, and keeps `torch.compile` out of them."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`torch.compiler.disable`, but without the second that it takes to import the compiler."""
+
+    @wraps(function)
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        compiler = sys.modules.get("torch._dynamo")
+        return (compiler.disable(function) if compiler else function)(*arguments, **keywords)
+
+    return run
+
+
+class WithGradient(torch.autograd.Function):
+    """Make a kernel's `value` a function of `inputs`; `backward` maps its gradient to theirs."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        value: Tensor,
+        backward: Callable[[Tensor], tuple[Tensor | None, ...]],
+        *inputs: Tensor | None,
+    ) -> Tensor:
+        ctx.kernel_backward = backward
+        return value.detach()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return None, None, *uncompiled(ctx.kernel_backward)(gradient)
