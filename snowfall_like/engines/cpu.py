@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.engines.paths import Beams, Graphs, Labels, Paths, each_graph
 from snowfall_like.engines.autograd import WithGradient as WithGradient
-from snowfall_like.engines.sparse_cpu import SparsePaths
 from snowfall_like.engines.frames import Frames
+from snowfall_like.engines.paths import Beams, Graphs, Labels, Paths, each_graph
+from snowfall_like.engines.sparse_cpu import SparsePaths
 from snowfall_like.graphs.bigram import Sequences, SparseBigram, token_columns
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import picked
@@ -79,7 +79,7 @@ class CpuPaths:
         blank: int = 0,
     ) -> None:
         graphs = each_graph(graphs, len(lengths))
-        self._inputs, self._lengths, self._graphs = (scores, weights), lengths, graphs
+        self.inputs, self._lengths, self._graphs = (scores, weights), lengths, graphs
         self._given, self._beams = Frames.of(scores), beams
         self._order = token_columns(scores.shape[2], blank)
         self._learns = weights is not None and weights.requires_grad and torch.is_grad_enabled()
@@ -101,7 +101,7 @@ class CpuPaths:
             factors = gradient.cpu().numpy()
             return self._tensor(self._weighted(factors)), self.to_weights(factors)
 
-        return WithGradient.apply(self._tensor(self._totals.copy()), backward, *self._inputs)
+        return WithGradient.apply(self._tensor(self._totals.copy()), backward, *self.inputs)
 
     def occupancy(self) -> Tensor:
         return self._tensor(self._weighted(np.ones(len(self._lengths))))
@@ -136,7 +136,7 @@ class CpuPaths:
         for n, sweep in self._sweeps.items():
             _sum_kinds(sweep, self._columns(n, labels), sums[n])
         backward = partial(self._cost_gradient, labels)
-        return WithGradient.apply(self._tensor(sums), backward, *self._inputs)
+        return WithGradient.apply(self._tensor(sums), backward, *self.inputs)
 
     def nbest(self, count: int) -> list[list[list[int]]]:
         if not self._has_arcs:
@@ -192,7 +192,11 @@ class CpuPaths:
     def _bigram(self, transitions: Transitions, rows: list[int]) -> None:
         lengths = np.array(self._lengths)[rows]
         self._totals[rows] = denominator_sweep(
-            np.ascontiguousarray(self._given.array), np.array(rows), lengths, transitions, self._occupancy
+            np.ascontiguousarray(self._given.array),
+            np.array(rows),
+            lengths,
+            transitions,
+            self._occupancy,
         )
         for part in _in_lanes([n for n in rows if np.isnan(self._totals[n])]):
             self._occupancy[part] = 0.0
@@ -276,7 +280,7 @@ class CpuPaths:
         return self._tensor(out), self._to_weights([by_arc[n] for n in sorted(by_arc)])
 
     def _to_weights(self, by_arc: list[tuple[np.ndarray, np.ndarray]]) -> Tensor | None:
-        weights = self._inputs[1]
+        weights = self.inputs[1]
         if weights is None or not self._learns:
             return None
         cells, values = map(np.concatenate, zip(*by_arc, strict=True))
@@ -301,10 +305,10 @@ class CpuPaths:
         return np.zeros(self._given.array.shape, self._given.array.dtype)
 
     def _array(self, tensor: Tensor) -> np.ndarray:
-        return tensor.detach().to("cpu", self._inputs[0].dtype).contiguous().numpy()
+        return tensor.detach().to("cpu", self.inputs[0].dtype).contiguous().numpy()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._inputs[0].device)
+        return torch.from_numpy(array).to(self.inputs[0].device)
 
 
 def _layout(graph: Graph) -> Layout:

@@ -1,4 +1,4 @@
-"""For an engine with no kernel of its own for `Sequences` or a `SparseBigram`."""
+"""Between a `SparseBigram` or `Sequences`, and graphs that list all their arcs."""
 
 from dataclasses import replace
 
@@ -9,6 +9,8 @@ from torch import Tensor
 from snowfall_like.base.device import to_device
 from snowfall_like.engines.paths import Graphs
 from snowfall_like.graphs.bigram import Sequences, SparseBigram, token_columns
+from snowfall_like.graphs.graph import Graph
+from snowfall_like.graphs.topology import Expansion
 
 
 def as_arcs(
@@ -32,3 +34,23 @@ def pair_scores(bigram: SparseBigram, weights: Tensor, pairs: np.ndarray) -> Ten
     """The score of each of the flat `pairs`, with a gradient to `weights`."""
     cells = to_device(torch.from_numpy(bigram.cells(pairs).ravel() + 1), weights.device)
     return torch.nn.functional.pad(weights, (1, 0)).index_select(0, cells).view(2, -1).sum(0)
+
+
+def with_own_cells(
+    graphs: list[Graph | Expansion], bigram: SparseBigram, weights: Tensor
+) -> tuple[Graphs, Tensor]:
+    """`graphs`, whose cells are pairs of tokens, with a weight of its own for each cell."""
+    pairs, numbered, used = [np.zeros(0, np.int64)], [], 0
+    for graph in graphs:
+        if isinstance(graph, Expansion):
+            arcs, cells = graph.token_graph, {}
+            for name in "cells", "final_cells":
+                own = getattr(arcs, name)
+                cells[name] = np.where(
+                    own < 0, -1, np.arange(used, used + len(own), dtype=np.int32)
+                )
+                pairs.append(own)
+                used += len(own)
+            graph = Expansion(graph.topology, replace(arcs, **cells))
+        numbered.append(graph)
+    return numbered, pair_scores(bigram, weights, np.maximum(np.concatenate(pairs), 0))

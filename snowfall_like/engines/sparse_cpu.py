@@ -42,10 +42,10 @@ class SparsePaths:
 
         return WithGradient.apply(self._tensor(self._totals.copy()), backward, self._scores)
 
-    def less(self, numerator: Any, scale: float, weights: Tensor | None) -> Tensor:
+    def less(self, numerator: Any, scale: float) -> Tensor:
         """`scale * totals - numerator.totals`, whose gradient takes one array and not three.
 
-        `numerator` is a `CpuPaths` through the same scores, with these `weights`.
+        `numerator` is a `CpuPaths` through the same scores.
         """
 
         def backward(gradient: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -55,7 +55,7 @@ class SparsePaths:
             return self._tensor(out.array), numerator.to_weights(-factors)
 
         value = self._tensor(scale * self._totals) - numerator.totals.detach()
-        return WithGradient.apply(value, backward, self._scores, weights)
+        return WithGradient.apply(value, backward, *numerator.inputs)
 
     def occupancy(self) -> Tensor:
         return self._tensor((self._occupancy or self._sweep("tokens")).array.copy())

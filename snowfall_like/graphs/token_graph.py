@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
-from snowfall_like.graphs.ragged import as_scores, check_arcs
+from snowfall_like.graphs.ragged import as_scores, check_arcs, picked, spread
 from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.ngram_model import LOG_ZERO, NgramModel
 
@@ -105,3 +105,44 @@ def bigram_graph(allowed: np.ndarray) -> TokenGraph:
     tokens += 1
     scores, cells = (np.zeros(len(tokens)), np.zeros(size)), sources * size + tokens
     return TokenGraph(sources, tokens, tokens, *scores, tokens, cells, np.arange(size) * size)
+
+
+def bigram_among(tokens: np.ndarray, size: int) -> TokenGraph:
+    """`bigram_graph` with all pairs of those few of `size` tokens that occur in `tokens`."""
+    used = np.union1d(tokens, [0]).astype(np.int64)
+    graph = bigram_graph(np.ones((len(used), len(used)), bool))
+    read, ends = used[graph.tokens], used * size
+    return replace(graph, tokens=read, cells=ends[graph.sources] + read, final_cells=ends)
+
+
+def with_optional_last(graph: TokenGraph, token: int) -> TokenGraph:
+    """`graph`, and each of its paths that ends with `token` once more without that arc.
+
+    The arc before takes over its word and its score, and leads to a new last state for its token.
+    """
+    last = np.flatnonzero(
+        (graph.tokens == token) & (graph.final_scores > -np.inf)[graph.destinations]
+    )
+    last = last[np.argsort(graph.sources[last], kind="stable")]
+    low, high = np.searchsorted(graph.sources[last], [graph.destinations, graph.destinations + 1])
+    before, place = spread(low, high - low)
+    order = np.argsort(graph.tokens[before], kind="stable")
+    before, last = before[order], last[place[order]]
+    _, firsts, ends = np.unique(graph.tokens[before], return_index=True, return_inverse=True)
+    scores = (
+        graph.scores[before] + graph.scores[last] + graph.final_scores[graph.destinations[last]]
+    )
+    added = {
+        "sources": graph.sources[before],
+        "destinations": len(graph.final_scores) + ends,
+        "tokens": graph.tokens[before],
+        "scores": scores,
+        "final_scores": np.zeros(len(firsts)),
+        "words": np.maximum(picked(graph.words, before, 0), picked(graph.words, last, 0)),
+        "cells": picked(graph.cells, before, -1),
+        "final_cells": picked(graph.final_cells, graph.destinations[before[firsts]], -1),
+    }
+    given = {name: old for name, old in vars(graph).items() if len(old)}
+    return replace(
+        graph, **{n: np.append(old, added[n].astype(old.dtype)) for n, old in given.items()}
+    )

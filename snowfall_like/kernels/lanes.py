@@ -123,7 +123,9 @@ def value_of(context: Any, lanes: Any) -> Any:
     """The same values, with no derivative."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffled(builder, arguments[0], _VALUES + [2 * WIDTH] * WIDTH * (lanes.channels - 1))
+        return _shuffled(
+            builder, arguments[0], _VALUES + [2 * WIDTH] * WIDTH * (lanes.channels - 1)
+        )
 
     return lanes(lanes), generate
 

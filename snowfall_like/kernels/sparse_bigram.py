@@ -84,7 +84,10 @@ def sparse_transitions(
         excess[used], used = max(probabilities[k] - backoff[u] * unigram[v], 0.0), used + 1
     if modified:
         barred.fill(0.0)
-    into, out_of = _rows(later, earlier, excess[:used], size), _rows(earlier, later, excess[:used], size)
+    into, out_of = (
+        _rows(later, earlier, excess[:used], size),
+        _rows(earlier, later, excess[:used], size),
+    )
     return SparseTransitions(into, out_of, backoff, unigram, barred, end, blank)
 
 

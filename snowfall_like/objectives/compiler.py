@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,7 +20,12 @@ from snowfall_like.engines.intersect import check_graph
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import check_can_end
-from snowfall_like.graphs.token_graph import TokenGraph, bigram_graph
+from snowfall_like.graphs.token_graph import (
+    TokenGraph,
+    bigram_among,
+    bigram_graph,
+    with_optional_last,
+)
 from snowfall_like.graphs.topology import (
     Expansion,
     Topology,
@@ -28,9 +33,12 @@ from snowfall_like.graphs.topology import (
     as_graph,
     check_token_graph,
 )
-from snowfall_like.lang.lexicon import Lexicon
+from snowfall_like.lang.lexicon import Lexicon, first_pronunciations
+from snowfall_like.lang.open_vocabulary import SPELT
+from snowfall_like.lang.token_table import TokenTable
 from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.ngram_model import NgramModel
+from snowfall_like.objectives.bigram import DENSE_TOKENS, Estimate
 from snowfall_like.objectives.competitors import LM_NGRAMS, PrunedLm, Unigram, scaled
 
 if TYPE_CHECKING:
@@ -38,6 +46,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 _MANY_UNKNOWN = 0.2
+_REMEMBERED_BATCHES = 32
 _Edges = tuple[int, ...]  # the first, or the last, token of each of a word's pronunciations
 
 
@@ -71,13 +80,14 @@ class GraphCompiler:
         if not self.topology.ctc:
             self._check_token_order("a topology of your own")
         self.width = self.topology.columns(self._size)  # of the network's output
-        self._pair_counts, words, sentences = _count(lexicon, transcripts)
-        self.first_bigram = _smoothed(self._pair_counts)
+        self._separator = _closing_separator(lexicon)
+        self.first_bigram, words, sentences = _count(lexicon, transcripts, self._separator)
         self.grammar: Unigram | PrunedLm = Unigram(lexicon, words, sentences)
         if lm is not None and lm_ngrams:
             model = lm if isinstance(lm, NgramModel) else read_arpa(lm)
             self.grammar = PrunedLm(lexicon, model, sorted(words), lm_ngrams)
-        self._own_weights: Tensor | None = None
+        self.own_weights: Tensor | None = None  # the scores of a user's denominator
+        self._recent: dict[tuple[str, ...], list[Graph | Expansion]] = {}
         self._own_decoding: Graph | TokenGraph | None = None
         self._decoding: dict[float, Graph | Expansion] = {}
         self._decoding_fsas: dict[torch.device, k2.Fsa] = {}
@@ -98,8 +108,8 @@ class GraphCompiler:
         """A copy with a user's graphs, where given, in the place of P and of L∘G."""
         other = copy.copy(self) if denominator or decoding else self
         if denominator:
-            graph, other._own_weights = _scores_as_weights(self._checked(denominator))
-            other._denominator = self._over_frames(graph)
+            graph, other.own_weights = _scores_as_weights(self._checked(denominator))
+            other._denominator, other._recent = self._over_frames(graph), {}
             other._restriction = Restriction(graph, by_onset=self.topology.ctc == "modified")
         if decoding:
             other._own_decoding = self._checked(decoding)
@@ -108,19 +118,36 @@ class GraphCompiler:
 
     def weights(self, bigram: Tensor) -> Tensor:
         """What the numerators' and denominators' cells index: the flat (V, V) `bigram` P."""
-        if self._own_weights is None:
+        if self.own_weights is None:
             return bigram.flatten()
-        self._own_weights = to_device(self._own_weights, bigram.device)
-        return self._own_weights
+        self.own_weights = to_device(self.own_weights, bigram.device)
+        return self.own_weights
 
     def numerators(self, texts: Sequence[str]) -> list[Graph | Expansion]:
-        """For each text, every alignment of its pronunciations, with the denominator's scores."""
+        """For each text, every alignment of its pronunciations, with the denominator's scores.
+
+        The last few batches are remembered, so that another thread may ask for them ahead.
+        """
+        if (graphs := self._recent.get(tuple(texts))) is not None:
+            return graphs
         sentences = [self.lexicon.word_ids(text) for text in texts]
         self._warn_of_unknown_words(texts, sentences)
-        chains = map(self.lexicon.chain, sentences)
         # A chain comes with the cells of P.
-        finish = self._over_frames if self._own_weights is None else self._within_denominator
-        return [finish(chain) for chain in chains]
+        finish = self._over_frames if self.own_weights is None else self._within_denominator
+        graphs = [finish(self.as_written(self.lexicon.chain(ids))) for ids in sentences]
+        self._recent[tuple(texts)] = graphs
+        for old in list(self._recent)[:-_REMEMBERED_BATCHES]:
+            self._recent.pop(old, None)
+        return graphs
+
+    def as_written(self, graph: TokenGraph) -> TokenGraph:
+        """Tokenizers write `|` between words, where a lexicon has it after the last one too."""
+        return with_optional_last(graph, self._separator) if self._separator else graph
+
+    def first_spelling(self, text: str) -> list[int]:
+        """The tokens of `text` as a tokenizer writes them, with each word said in its first way."""
+        tokens = first_pronunciations(self.lexicon, text)
+        return tokens[:-1] if tokens[-1:] == [self._separator] else tokens
 
     def own_numerators(self, graphs: Sequence[Graph | TokenGraph]) -> list[Graph | Expansion]:
         """A `TokenGraph` is treated as a text is. A `Graph` keeps its own scores."""
@@ -135,7 +162,7 @@ class GraphCompiler:
         self, numerators: Sequence[Graph | Expansion], pruned: bool
     ) -> list[Graph | Expansion]:
         """One for each numerator. A `pruned` P has the transcripts' pairs and the numerator's."""
-        if not pruned or self._own_weights is not None:
+        if not pruned or self.own_weights is not None:
             return [self._denominator] * len(numerators)
         return [
             self._denominator if isinstance(graph, Graph) else self._with_pairs(graph.token_graph)
@@ -146,7 +173,7 @@ class GraphCompiler:
         """H∘L∘G, with G's scores multiplied by `lm_scale`."""
         if lm_scale not in self._decoding:
             own = self._own_decoding
-            graph = scaled(own, lm_scale) if own else self.grammar.graph(lm_scale)
+            graph = scaled(own, lm_scale) if own else self.as_written(self.grammar.graph(lm_scale))
             self._decoding[lm_scale] = self._over_frames(graph)
         return self._decoding[lm_scale]
 
@@ -186,7 +213,8 @@ class GraphCompiler:
     @cached_property
     def _seen_pairs(self) -> tuple[np.ndarray, Expansion]:
         """The pairs in the transcripts, and H∘P with those. Any token may start or end a text."""
-        seen = self._pair_counts > 0
+        seen = np.zeros((self._size, self._size), bool)
+        seen.ravel()[self.first_bigram.pairs] = True
         seen[0, :] = seen[:, 0] = True
         return seen.ravel(), Expansion(self.topology, bigram_graph(seen))
 
@@ -199,6 +227,9 @@ class GraphCompiler:
         return Expansion(self.topology, bigram_graph(allowed.reshape(self._size, self._size)))
 
     def _within_denominator(self, graph: TokenGraph) -> Graph | Expansion:
+        if self.own_weights is None and self._size > DENSE_TOKENS:
+            pairs = Restriction(bigram_among(graph.tokens, self._size), by_onset=False)
+            return Expansion(self.topology, pairs(graph))
         if isinstance(self._denominator, Graph):
             return self._restriction(self.topology.expand(graph))
         return Expansion(self.topology, self._restriction(graph))
@@ -239,8 +270,19 @@ class GraphCompiler:
             )
 
 
-def _count(lexicon: Lexicon, transcripts: Iterable[str]) -> tuple[np.ndarray, Counter[int], int]:
-    """The (V, V) counts of token pairs, the counts of word ids, and the number of texts."""
+def _closing_separator(lexicon: Lexicon) -> int:
+    """The token that stands between words, if every word's spelling ends with it. Else 0."""
+    separator = TokenTable.in_order(lexicon.tokens).separator
+    words = (word for word in lexicon.words if word not in (lexicon.unknown, SPELT))
+    lasts = (spoken.tokens[-1] for word in words for spoken in lexicon.pronunciations(word))
+    return separator if all(last == separator for last in lasts) else 0
+
+
+def _count(
+    lexicon: Lexicon, transcripts: Iterable[str], separator: int
+) -> tuple[Estimate, Counter[int], int]:
+    """P, the counts of word ids, and the number of texts."""
+    closing: Counter[int] = Counter()
     words: Counter[int] = Counter()
     joins: Counter[tuple[_Edges, _Edges]] = Counter()
     edges: dict[int, tuple[_Edges, _Edges]] = {-1: ((0,), (0,))}
@@ -253,11 +295,12 @@ def _count(lexicon: Lexicon, transcripts: Iterable[str]) -> tuple[np.ndarray, Co
             ]
             edges[word] = tuple(s[0] for s in own), tuple(s[-1] for s in own)
         words.update(ids)
+        closing.update(ids[-1:])
         joins.update((edges[a][1], edges[b][0]) for a, b in pairwise([-1, *ids, -1]))
         sentences += 1
 
     # A word's pronunciations share its count.
-    pairs = np.zeros((len(lexicon.tokens), len(lexicon.tokens)))
+    pairs: defaultdict[tuple[int, ...], float] = defaultdict(float)
     for (lasts, firsts), count in joins.items():
         for pair in product(lasts, firsts):
             pairs[pair] += count / (len(lasts) * len(firsts))
@@ -265,15 +308,15 @@ def _count(lexicon: Lexicon, transcripts: Iterable[str]) -> tuple[np.ndarray, Co
         for spelling in spellings[word]:
             for pair in pairwise(spelling):
                 pairs[pair] += count / len(spellings[word])
-    return pairs, words, sentences
-
-
-def _smoothed(counts: np.ndarray) -> np.ndarray:
-    """Log-probabilities from (V, V) pair counts, moved towards the unigram so that none is zero."""
-    unigram = (counts.sum(0) + 1.0) / (counts.sum() + len(counts))
-    followers = np.maximum((counts > 0).sum(1, keepdims=True), 1)
-    weights = counts + followers * unigram
-    return np.log(weights / weights.sum(1, keepdims=True))
+            if len(spelling) > 1 and spelling[-1] == separator and closing[word]:
+                # A text ends with its separator or without, and each way counts for half.
+                half = closing[word] / len(spellings[word]) / 2
+                pairs[spelling[-2], 0] += half
+                pairs[spelling[-2:]] -= half
+                pairs[separator, 0] -= half
+    size, rising = len(lexicon.tokens), sorted(pairs)
+    keys = np.array([first * size + second for first, second in rising], np.int64)
+    return Estimate.of(keys, np.array([pairs[pair] for pair in rising]), size), words, sentences
 
 
 def _scores_as_weights(graph: Graph | TokenGraph) -> tuple[Graph | TokenGraph, Tensor]:

@@ -10,7 +10,7 @@ score at a frame is the denominator's, and MMI has no gradient there.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -18,10 +18,12 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.engines.paths import Engine, Paths
+from snowfall_like.engines.paths import Engine, Graphs, Paths
+from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion
 from snowfall_like.lang.lexicon import Lexicon, transcript_words
+from snowfall_like.objectives.bigram import Estimate
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.output import UsableBatch
 
@@ -32,11 +34,11 @@ def word_frames(frames: int, words: int) -> float:
 
 
 def faulty_chain(
-    lexicon: Lexicon, words: Sequence[str], frames: int, rate: float, bigram: np.ndarray
+    lexicon: Lexicon, words: Sequence[str], frames: int, rate: float, bigram: Estimate
 ) -> TokenGraph:
     """The chain of `words` with a filler after each, and with the cells of P.
 
-    `bigram` holds the (V, V) log-probabilities with which a wrong word is spelt.
+    A wrong word is spelt with the probabilities of `bigram`.
     """
     filler = size = len(lexicon.tokens)
     slip = math.log(rate / 3)
@@ -84,24 +86,26 @@ def tolerant_numerator(
     batch: UsableBatch,
     texts: Sequence[str],
     rate: float,
-    weights: Tensor,
+    with_bigram: Callable[[list[Graph | Expansion]], tuple[Graphs, Tensor]],
     denominator: Paths,
 ) -> Paths:
     """The texts' paths through the scores and a last column, the filler's.
 
     There a frame gets the score that the denominator expects, and an even share of its remainder.
     """
-    scores, lexicon, graphs, sizes = batch.scores, compiler.lexicon, [], []
+    scores, lexicon, sizes = batch.scores, compiler.lexicon, []
+    graphs: list[Graph | Expansion] = []
     for text, length in zip(texts, batch.lengths, strict=True):
         words = transcript_words(lexicon, text)
         chain = faulty_chain(lexicon, words, length, rate, compiler.first_bigram)
-        graphs.append(Expansion(compiler.topology, chain))
+        graphs.append(Expansion(compiler.topology, compiler.as_written(chain)))
         sizes.append((length, word_frames(length, len(words))))
     frames, mean = to_device(torch.tensor(sizes, dtype=scores.dtype), scores.device).T
     expected = (denominator.occupancy() * scores).sum(2)
     share = ((denominator.totals - expected.sum(1)) / frames).detach().nan_to_num(0.0, 0.0, 0.0)
     filler = expected + (share.to(scores.dtype) + torch.log1p(-1 / mean))[:, None]
-    return intersect(torch.cat([scores, filler[..., None]], dim=2), batch.lengths, graphs, weights)
+    columns = torch.cat([scores, filler[..., None]], dim=2)
+    return intersect(columns, batch.lengths, *with_bigram(graphs))
 
 
 def weighted_gradient(scores: Tensor, occupancy: Tensor | None) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,36 +13,159 @@ from torch import Tensor, nn
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
+from snowfall_like.engines.autograd import uncompiled
 from snowfall_like.engines.intersect import EngineName, check_engine_name, choose_engine
-from snowfall_like.engines.paths import Engine, Paths
+from snowfall_like.engines.paths import Engine, Graphs, Paths
+from snowfall_like.engines.plain import with_own_cells
+from snowfall_like.graphs.bigram import Sequences, SparseBigram
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion
-from snowfall_like.lang.lexicon import first_pronunciations, transcript_words
+from snowfall_like.lang.lexicon import transcript_words
 from snowfall_like.objectives import risks
+from snowfall_like.objectives.bigram import TokenBigram
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.faulty import tolerant_numerator, weighted_gradient
-from snowfall_like.objectives.output import LossOutput, UsableBatch
+from snowfall_like.objectives.output import IMPOSSIBLE, LossOutput, UsableBatch, cut_segments
 
 logger = logging.getLogger(__name__)
 # The two totals come from different kernels, so where they are equal they differ by up to this.
 _ROUNDING = 1e-3
 
 
-class TokenBigram(nn.Module):
-    """P, the learned bigram over tokens."""
+class BatchGraphs(NamedTuple):
+    """MMI's graphs for a batch, each with the weights that its cells index."""
 
-    def __init__(self, log_probs: np.ndarray) -> None:
+    numerators: Graphs | Sequences
+    numerator_weights: Tensor | None
+    denominators: Graphs | SparseBigram
+    weights: Tensor  # P, or the scores of a user's denominator
+
+    def scored(self, graphs: list[Graph | Expansion]) -> tuple[Graphs, Tensor]:
+        """Graphs whose cells are pairs of tokens, and their weights, as an engine takes them."""
+        if isinstance(self.denominators, SparseBigram):
+            return with_own_cells(graphs, self.denominators, self.weights)
+        return graphs, self.weights
+
+    @classmethod
+    def of(
+        cls,
+        numerators: list[Graph | Expansion],
+        denominators: Graphs | SparseBigram,
+        weights: Tensor,
+    ) -> "BatchGraphs":
+        return cls(*cls([], None, denominators, weights).scored(numerators), denominators, weights)
+
+
+class SequenceLoss(nn.Module):
+    """The objective itself. `MmiMbrLoss` and `MmiLoss` differ in how they come by its graphs."""
+
+    compiler: GraphCompiler  # needed only where the settings speak of words
+
+    def __init__(self, config: LossConfig, engine: EngineName, risk: risks.Risk | None) -> None:
         super().__init__()
-        self.logits = nn.Parameter(torch.from_numpy(log_probs).float())
+        check_engine_name(engine)
+        self.config, self.engine, self._own_risk = config, engine, risk
 
-    def log_probs(self) -> Tensor:
-        """(V, V), from row to column. Row 0 is the start and column 0 the end; rows sum to 1."""
-        return self.logits.log_softmax(1)
+    def _terms(
+        self, batch: UsableBatch, texts: Sequence[str], graphs: BatchGraphs, with_risk: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """MMI and the risk for each utterance. A dropped utterance's value is not finite."""
+        config, scores, lengths = self.config, batch.scores, batch.lengths
+        intersect, numerators, weights = self._engine(scores.device), *graphs[:2]
+
+        def rivals(kind: str, scores: Tensor, lm_scale: float, arcs: bool) -> Paths:
+            if kind == "decoding":
+                decoding = self.compiler.decoding(lm_scale)
+                return intersect(scores, lengths, decoding, None, config.beams)
+            fixed = graphs.weights.detach() if graphs.weights.requires_grad else graphs.weights
+            return intersect(
+                scores, lengths, graphs.denominators, _times(fixed, lm_scale), arcs=arcs
+            )
+
+        rate, reference_arcs = config.transcript_errors, config.risk != "smbr"
+        agreed = (
+            self._agreed(batch, texts, graphs) if rate and (with_risk or config.boost) else None
+        )
+        # Where the risk sees the same scores as MMI, one sweep serves both.
+        same = with_risk and not rate and config.acoustic_scale == config.lm_scale == 1
+        same_rivals = same and not config.boost and config.competitor_graph == config.denominator
+        if with_risk:
+            softened = _times(weighted_gradient(scores, agreed), config.acoustic_scale)
+        if with_risk and not same_rivals:  # first, as the host searches while a GPU does MMI
+            competitors = rivals(config.competitor_graph, softened, config.lm_scale, arcs=True)
+
+        if not rate:
+            arcs = same and reference_arcs
+            numerator = intersect(scores, lengths, numerators, weights, arcs=arcs)
+        boosted = scores
+        if config.boost:
+            boosted = scores - config.boost * (numerator.occupancy() if agreed is None else agreed)
+        denominator = rivals(config.denominator, boosted, 1.0, arcs=same_rivals)
+        if rate:  # this numerator's filler is scored by the denominator
+            parts = intersect, self.compiler, batch, texts, rate
+            numerator = tolerant_numerator(*parts, graphs.scored, denominator)
+        spoken = numerator.totals
+        if hasattr(denominator, "less") and not (rate or config.boost):
+            mmi = denominator.less(numerator, config.den_scale)
+        else:
+            mmi = _times(denominator.totals, config.den_scale) - spoken
+        error = mmi.detach()
+        mmi = mmi - error.masked_fill(~((error < 0) & (error > -_ROUNDING)), 0.0)
+        mmi = mmi.masked_fill(spoken < IMPOSSIBLE / 2, torch.inf)
+        if not with_risk:
+            return mmi, None
+
+        reference = numerator
+        if not same:
+            own = None if weights is None else _times(weights, config.lm_scale)
+            reference = intersect(softened, lengths, numerators, own, arcs=reference_arcs)
+        if same_rivals:
+            competitors = denominator
+        values = (self._own_risk or self._risk(softened, lengths))(reference, competitors)
+        if not isinstance(values, Tensor) or values.shape != mmi.shape:
+            found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+            raise ValueError(f"a risk must give one value an utterance, as a tensor, not {found}")
+        return mmi, values.double().masked_fill(~competitors.totals.isfinite(), torch.inf)
+
+    def _risk(self, scores: Tensor, lengths: list[int]) -> risks.Risk:
+        config = self.config
+        if config.risk == "mwer":
+            totals = partial(self._sentence_totals, scores, lengths)
+            return partial(risks.word_errors, count=config.nbest, sentence_totals=totals)
+        if config.risk == "posterior":
+            return partial(risks.posterior_distance, labels=config.labels, reach=config.tolerance)
+        errors = risks.frame_errors if config.risk == "smbr" else risks.token_errors
+        return partial(errors, reach=config.tolerance)
+
+    def _sentence_totals(
+        self, scores: Tensor, lengths: list[int], owners: list[int], sentences: list[list[int]]
+    ) -> Tensor:
+        """Each sentence over all its alignments to its owner's frames, with G's scaled score."""
+        compiler, device = self.compiler, scores.device
+        spelt = (compiler.as_written(compiler.lexicon.chain(ids)) for ids in sentences)
+        chains = [Expansion(compiler.topology, chain) for chain in spelt]
+        rows = scores.index_select(0, to_device(torch.tensor(owners), device))
+        totals = self._engine(device)(rows, [lengths[n] for n in owners], chains).totals
+        grammar = torch.from_numpy(np.array([compiler.grammar.log_prob(ids) for ids in sentences]))
+        return totals + self.config.lm_scale * to_device(grammar, device)
+
+    @torch.no_grad()
+    def _agreed(self, batch: UsableBatch, texts: Sequence[str], graphs: BatchGraphs) -> Tensor:
+        """(N, T, V) occupancy that the numerator has whether or not the text may have errors."""
+        scores, lengths, intersect = batch.scores, batch.lengths, self._engine(batch.scores.device)
+        strict = intersect(scores, lengths, graphs.numerators, graphs.numerator_weights)
+        free = intersect(scores, lengths, graphs.denominators, graphs.weights)
+        parts = intersect, self.compiler, batch, texts, self.config.transcript_errors
+        tolerant = tolerant_numerator(*parts, graphs.scored, free).occupancy()[..., :-1]
+        return torch.minimum(strict.occupancy(), tolerant)
+
+    def _engine(self, device: torch.device) -> Engine:
+        return choose_engine(self.engine, device, self.config.lattice_beam)
 
 
-class MmiMbrLoss(nn.Module):
+class MmiMbrLoss(SequenceLoss):
     """The loss `mmi + mbr_weight * mbr`, summed over a batch.
 
     Its parameters are those of `bigram`, the learned token bigram P, so give them to the optimiser
@@ -67,9 +191,8 @@ class MmiMbrLoss(nn.Module):
         decoding: Graph | TokenGraph | None = None,
         risk: risks.Risk | None = None,
     ) -> None:
-        super().__init__()
-        check_engine_name(engine)
         config = LossConfig() if config is None else config
+        super().__init__(config, engine, risk)
         if denominator and config.denominator != "bigram":
             raise InputError("give a denominator or config.denominator='decoding', not both")
         if config.transcript_errors and (denominator or not compiler.topology.ctc):
@@ -78,28 +201,33 @@ class MmiMbrLoss(nn.Module):
             raise InputError("decoding= would go unused; set competitors='decoding' and mbr_weight")
         if decoding and config.risk == "mwer" and risk is None:
             raise InputError("risk 'mwer' scores sentences by G; give the compiler lm= instead")
-        self.config, self.engine, self._own_risk = config, engine, risk
         self.compiler = compiler.with_graphs(denominator, decoding)
-        self.bigram = TokenBigram(compiler.first_bigram)
+        dense = config.pruned_bigram or not compiler.topology.ctc
+        self.bigram = TokenBigram.of(compiler.first_bigram, compiler.topology, dense)
 
+    @uncompiled
     def forward(
         self,
         log_probs: Tensor,
-        lengths: Tensor,
+        lengths: Tensor | Sequence[int] | None = None,
         texts: Sequence[str] | None = None,
         *,
         mbr_scale: float = 1.0,
         numerators: Sequence[Graph | TokenGraph] | None = None,
+        supervision_segments: Tensor | None = None,
     ) -> LossOutput:
         """The `LossOutput` of (N, T, V) `log_probs` with (N,) `lengths` and N `texts`.
 
         `mbr_scale` multiplies `mbr_weight` in this call. N `numerators` may replace the texts: a
         `TokenGraph` gets the denominator's scores and the topology, and a `Graph` is used as it is.
-        An utterance is dropped from both terms if it is too short for its text, holds a non-finite
-        score or has an empty lattice. Utterances may be in any order.
+        k2's (M, 3) `supervision_segments` of (row, first frame, frames) may replace the lengths,
+        with a text for each. An utterance is dropped from both terms if it is too short for its
+        text, holds NaN or +inf, or has an empty lattice. Utterances may be in any order.
         """
-        if texts is None and numerators is None:
-            raise ValueError("give the texts, or numerators=")
+        if supervision_segments is not None:
+            log_probs, lengths = cut_segments(log_probs, supervision_segments)
+        if lengths is None or (texts is None and numerators is None):
+            raise ValueError("give lengths or supervision_segments=, and texts= or numerators=")
         if numerators is not None and self.config.transcript_errors:
             raise ValueError("transcript_errors needs the texts, and no numerators=")
         compiler, weight = self.compiler, self.config.mbr_weight * mbr_scale
@@ -107,95 +235,20 @@ class MmiMbrLoss(nn.Module):
         texts, count = [] if texts is None else list(texts), len(batch.lengths)
         if numerators is not None and len(numerators) != count:
             raise ValueError(f"log_probs has {count} utterances, with {len(numerators)} numerators")
-        graphs = compiler.own_numerators(numerators) if numerators else compiler.numerators(texts)
-        bigram = self.bigram.log_probs()
-        weights = compiler.weights(bigram)
+        listed = compiler.own_numerators(numerators) if numerators else compiler.numerators(texts)
         if count:
-            mmi, mbr = self._terms(batch, texts, graphs, weights, bool(weight))
+            mmi, mbr = self._terms(batch, texts, self._graphs(listed), bool(weight))
         else:
-            mmi = mbr = batch.scores.sum((1, 2)).double()
+            mmi, mbr = batch.scores.sum((1, 2)).double(), None
         # P may have had no part, and DDP waits for a gradient to each parameter on every rank.
-        if not (count and numerators is None and weights.requires_grad):
-            mmi = mmi + bigram[:0].sum().to(mmi.device)
+        if not (count and numerators is None and compiler.own_weights is None):
+            mmi = mmi + self.bigram.logits[:0].sum().to(mmi.device)
         output = batch.output(mmi, mbr, weight)
         for n in output.dropped_indices if texts and logger.isEnabledFor(logging.DEBUG) else ():
             logger.debug("dropped utterance %d (%d frames): %s", n, lengths[n], texts[n])
         return output
 
-    def _terms(
-        self,
-        batch: UsableBatch,
-        texts: list[str],
-        numerators: list[Graph | Expansion],
-        weights: Tensor,
-        with_risk: bool,
-    ) -> tuple[Tensor, Tensor]:
-        """MMI and the risk for each utterance. A dropped utterance's value is not finite."""
-        config, compiler, scores, lengths = self.config, self.compiler, batch.scores, batch.lengths
-        intersect = self._engine(scores.device)
-
-        def rivals(kind: str, scores: Tensor, lm_scale: float, arcs: bool) -> Paths:
-            if kind == "decoding":
-                return intersect(scores, lengths, compiler.decoding(lm_scale), None, config.beams)
-            graphs = compiler.denominators(numerators, config.pruned_bigram)
-            return intersect(scores, lengths, graphs, _times(weights.detach(), lm_scale), arcs=arcs)
-
-        rate, reference_arcs = config.transcript_errors, config.risk != "smbr"
-        agreed = self._agreed(batch, texts) if rate and (with_risk or config.boost) else None
-        # Where the risk sees the same scores as MMI, one sweep serves both.
-        same = with_risk and not rate and config.acoustic_scale == config.lm_scale == 1
-        same_rivals = same and not config.boost and config.competitor_graph == config.denominator
-
-        if not rate:
-            arcs = same and reference_arcs
-            numerator = intersect(scores, lengths, numerators, weights, arcs=arcs)
-        boosted = scores
-        if config.boost:
-            boosted = scores - config.boost * (numerator.occupancy() if agreed is None else agreed)
-        denominator = rivals(config.denominator, boosted, 1.0, arcs=same_rivals)
-        if rate:  # this numerator's filler is scored by the denominator
-            parts = intersect, compiler, batch, texts, rate
-            numerator = tolerant_numerator(*parts, weights, denominator)
-        mmi = config.den_scale * denominator.totals - numerator.totals
-        error = mmi.detach()
-        mmi = mmi - error.masked_fill(~((error < 0) & (error > -_ROUNDING)), 0.0)
-        if not with_risk:
-            return mmi, torch.zeros_like(mmi)
-
-        reference, competitors = numerator, denominator
-        if not same:
-            scores = config.acoustic_scale * weighted_gradient(scores, agreed)
-            own = _times(weights, config.lm_scale)
-            reference = intersect(scores, lengths, numerators, own, arcs=reference_arcs)
-        if not same_rivals:
-            competitors = rivals(config.competitor_graph, scores, config.lm_scale, arcs=True)
-        values = (self._own_risk or self._risk(scores, lengths))(reference, competitors)
-        if not isinstance(values, Tensor) or values.shape != mmi.shape:
-            found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
-            raise ValueError(f"a risk must give one value an utterance, as a tensor, not {found}")
-        return mmi, values.double().masked_fill(~competitors.totals.isfinite(), torch.inf)
-
-    def _risk(self, scores: Tensor, lengths: list[int]) -> risks.Risk:
-        config = self.config
-        if config.risk == "mwer":
-            totals = partial(self._sentence_totals, scores, lengths)
-            return partial(risks.word_errors, count=config.nbest, sentence_totals=totals)
-        if config.risk == "posterior":
-            return partial(risks.posterior_distance, labels=config.labels, reach=config.tolerance)
-        errors = risks.frame_errors if config.risk == "smbr" else risks.token_errors
-        return partial(errors, reach=config.tolerance)
-
-    def _sentence_totals(
-        self, scores: Tensor, lengths: list[int], owners: list[int], sentences: list[list[int]]
-    ) -> Tensor:
-        """Each sentence over all its alignments to its owner's frames, with G's scaled score."""
-        compiler, device = self.compiler, scores.device
-        chains = [Expansion(compiler.topology, compiler.lexicon.chain(ids)) for ids in sentences]
-        rows = scores.index_select(0, to_device(torch.tensor(owners), device))
-        totals = self._engine(device)(rows, [lengths[n] for n in owners], chains).totals
-        grammar = torch.from_numpy(np.array([compiler.grammar.log_prob(ids) for ids in sentences]))
-        return totals + self.config.lm_scale * to_device(grammar, device)
-
+    @uncompiled
     def ctc(self, log_probs: Tensor, lengths: Tensor, texts: Sequence[str]) -> LossOutput:
         """A `LossOutput` whose `total` is torch's CTC loss, for a warm-up.
 
@@ -204,43 +257,38 @@ class MmiMbrLoss(nn.Module):
         """
         lexicon, device = self.compiler.lexicon, log_probs.device
         batch = UsableBatch.of(log_probs, lengths, texts, len(lexicon.tokens), lexicon.columns)
-        targets = [first_pronunciations(lexicon, text) for text in texts]
+        targets = [self.compiler.first_spelling(text) for text in texts]
         if not targets:
             terms = batch.scores.sum((1, 2))
         else:
-            agreed = self._agreed(batch, texts) if self.config.transcript_errors else None
+            agreed = None
+            if self.config.transcript_errors:
+                agreed = self._agreed(batch, texts, self._graphs(self.compiler.numerators(texts)))
             flat = torch.tensor([token for tokens in targets for token in tokens], dtype=torch.long)
             no_path = [
                 len(tokens) + sum(a == b for a, b in pairwise(tokens)) > length
                 or not all(map(lexicon.pronunciations, transcript_words(lexicon, text)))
                 for text, tokens, length in zip(texts, targets, batch.lengths, strict=True)
             ]
+            scores = weighted_gradient(batch.scores, agreed)
             terms = torch.nn.functional.ctc_loss(
-                weighted_gradient(batch.scores, agreed).transpose(0, 1),
+                scores.masked_fill(scores <= IMPOSSIBLE, -torch.inf).transpose(0, 1),
                 to_device(flat, device),
                 batch.lengths,  # type: ignore[arg-type]
                 [len(tokens) for tokens in targets],  # type: ignore[arg-type]
                 reduction="none",
                 zero_infinity=True,
             ).masked_fill(to_device(torch.tensor(no_path), device), torch.inf)
-        output = batch.output(terms.double(), torch.zeros_like(terms, dtype=torch.float64), 0.0)
+        output = batch.output(terms.double(), None, 0.0)
         return replace(output, mmi=output.mbr, mmi_terms=output.mbr_terms)
 
-    @torch.no_grad()
-    def _agreed(self, batch: UsableBatch, texts: Sequence[str]) -> Tensor:
-        """(N, T, V) occupancy that the numerator has whether or not the text may have errors."""
-        config, compiler, scores, lengths = self.config, self.compiler, batch.scores, batch.lengths
-        intersect, weights = self._engine(scores.device), self.bigram.log_probs().flatten()
-        numerators = compiler.numerators(texts)
-        denominators = compiler.denominators(numerators, config.pruned_bigram)
-        strict, free = (intersect(scores, lengths, g, weights) for g in (numerators, denominators))
-        parts = intersect, compiler, batch, texts, config.transcript_errors
-        tolerant = tolerant_numerator(*parts, weights, free).occupancy()[..., :-1]
-        return torch.minimum(strict.occupancy(), tolerant)
-
-    def _engine(self, device: torch.device) -> Engine:
-        return choose_engine(self.engine, device, self.config.lattice_beam)
+    def _graphs(self, numerators: list[Graph | Expansion]) -> BatchGraphs:
+        compiler, weights = self.compiler, self.bigram.weights()
+        if self.bigram.graph and compiler.own_weights is None:
+            return BatchGraphs.of(numerators, self.bigram.graph, weights)
+        denominators = compiler.denominators(numerators, self.config.pruned_bigram)
+        return BatchGraphs.of(numerators, denominators, compiler.weights(weights))
 
 
-def _times(weights: Tensor, factor: float) -> Tensor:
-    return weights if factor == 1 else factor * weights
+def _times(values: Tensor, factor: float) -> Tensor:
+    return values if factor == 1 else factor * values

@@ -3,12 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
 from snowfall_like.engines.intersect import checked_batch
+
+# Engines take finite scores, so this stands for -inf, and half of it for a total with no path.
+IMPOSSIBLE = -1e9
+# k2's users allow for the few frames by which subsampling shortens a segment.
+_MOST_OVERHANG = 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class LossOutput:
 
 @dataclass(frozen=True)
 class UsableBatch:
-    """A batch as the engines take it, with stand-ins for what is empty or not finite."""
+    """A batch as the engines take it, with stand-ins for what is empty, NaN or infinite."""
 
     scores: Tensor  # at least single precision, and finite in the padding too
     lengths: list[int]
@@ -64,7 +70,7 @@ class UsableBatch:
         """`columns` has each token's place in `log_probs`, if that has another order."""
         scores, sizes = checked_batch(log_probs, lengths, texts)
         if log_probs.shape[2] != tokens:
-            message = f"log_probs has {log_probs.shape[2]} tokens and the lexicon has {tokens}"
+            message = f"log_probs has {log_probs.shape[2]} tokens and the loss has {tokens}"
             raise ValueError(f"{message}, blank included")
         if columns:
             scores = scores.index_select(2, to_device(torch.tensor(columns), scores.device))
@@ -72,18 +78,58 @@ class UsableBatch:
         usable, used = given > 0, [max(size, 1) for size in sizes]
         # On a CPU one sum shows that all is well. A GPU would have to wait for the answer.
         if scores.is_cuda or not scores.detach().sum().isfinite():
-            finite = scores.detach().isfinite()
             padding = torch.arange(scores.shape[1], device=scores.device) >= given[:, None]
-            usable = usable & (finite.all(2) | padding).all(1)
-            scores = scores.masked_fill(~finite, 0.0)
+            usable = usable & ((scores.detach().amax(2).abs() < torch.inf) | padding).all(1)
+            scores = _Finite.apply(scores)
             if not scores.is_cuda:
                 used = [size if ok else 1 for size, ok in zip(used, usable.tolist(), strict=True)]
         return cls(scores, used, usable, sizes)
 
-    def output(self, main: Tensor, mbr: Tensor, weight: float) -> LossOutput:
+    def output(self, main: Tensor, mbr: Tensor | None, weight: float) -> LossOutput:
         """From (N,) terms. An utterance is dropped if either is not finite."""
-        kept = self.usable & main.isfinite() & mbr.isfinite()
-        main, mbr = main.masked_fill(~kept, 0.0), mbr.masked_fill(~kept, 0.0)
+        dropped = ~(
+            self.usable & ((main if mbr is None else main + mbr).detach().abs() < torch.inf)
+        )
+        main, kept = main.masked_fill(dropped, 0.0), ~dropped
         sizes = to_device(torch.tensor(self.given_lengths, dtype=torch.int64), kept.device)
-        sums, frames = (main.sum(), mbr.sum()), ((sizes * kept).sum(), sum(self.given_lengths))
-        return LossOutput(sums[0] + weight * sums[1], *sums, main, mbr, kept, *frames)
+        total, frames = main.sum(), ((sizes * kept).sum(), sum(self.given_lengths))
+        if mbr is None:
+            zeros = torch.zeros_like(main)
+            return LossOutput(total, total, zeros.sum(), main, zeros, kept, *frames)
+        mbr = mbr.masked_fill(dropped, 0.0)
+        risk = mbr.sum()
+        return LossOutput(total + weight * risk, total, risk, main, mbr, kept, *frames)
+
+
+class _Finite(torch.autograd.Function):
+    """`nan_to_num` with no work in the backward pass: what it replaces gets no gradient anyway."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor) -> Tensor:
+        return scores.nan_to_num(0.0, 0.0, IMPOSSIBLE)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        return gradient
+
+
+def cut_segments(log_probs: Tensor, segments: Tensor) -> tuple[Tensor, list[int]]:
+    """(M, T', V) scores and their lengths, from (M, 3) `segments` of (row, first frame, frames)."""
+    table = torch.as_tensor(segments).cpu()
+    if log_probs.dim() != 3 or table.dim() != 2 or table.shape[1] != 3 or table.is_floating_point():
+        raise ValueError(
+            "give (N, T, V) log_probs and (M, 3) integers as supervision_segments, not "
+            f"{tuple(log_probs.shape)} and {tuple(table.shape)} {table.dtype}"
+        )
+    count, frames, _ = log_probs.shape
+    for row, first, length in table.tolist():
+        if min(row, first, length) < 0 or row >= count or first + length > frames + _MOST_OVERHANG:
+            raise ValueError(
+                f"the segment ({row}, {first}, {length}) lies outside the {count} rows and "
+                f"{frames} frames of log_probs; count in frames of the network's output"
+            )
+    rows, firsts, lengths = table.long().unbind(1)
+    sizes = lengths.minimum(frames - firsts).clamp(min=0).tolist()
+    times = (firsts[:, None] + torch.arange(max(sizes, default=0))).clamp(max=frames - 1)
+    places = to_device((rows[:, None] * frames + times).flatten(), log_probs.device)
+    return log_probs.flatten(0, 1).index_select(0, places).unflatten(0, times.shape), sizes
