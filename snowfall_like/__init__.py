@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from snowfall_like.objectives.compiler import GraphCompiler as GraphCompiler
     from snowfall_like.objectives.config import LossConfig as LossConfig
     from snowfall_like.objectives.loss import MmiMbrLoss as MmiMbrLoss
+    from snowfall_like.objectives.mmi_loss import MmiLoss as MmiLoss
     from snowfall_like.objectives.output import LossOutput as LossOutput
     from snowfall_like.recognition.recognizer import Recognizer as Recognizer
 
@@ -44,6 +45,7 @@ _HOMES = {
     "Lexicon": "lang.lexicon",
     "LossConfig": "objectives.config",
     "LossOutput": "objectives.output",
+    "MmiLoss": "objectives.mmi_loss",
     "MmiMbrLoss": "objectives.loss",
     "Paths": "engines.paths",
     "Recognizer": "recognition.recognizer",

@@ -1,6 +1,8 @@
 """`Graph`: what is intersected with the network's output, in training and in decoding alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,21 +12,22 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import read_arrays, write_arrays
 from snowfall_like.base.textio import StrPath
 from snowfall_like.graphs import openfst
-from snowfall_like.graphs.ragged import Arcs, as_scores, check_arc_list, row_starts
+from snowfall_like.graphs.ragged import Arcs, as_labels, as_scores, check_arc_list, row_starts
 
 if TYPE_CHECKING:
     import k2
     import torch
 
 FORMAT_VERSION = 1
-_ARC_TYPES = {
-    "destinations": np.int32,
-    "labels": np.int16,
-    "onsets": np.bool_,
-    "words": np.int32,
-    "scores": np.float32,
+_as_ids = partial(np.ascontiguousarray, dtype=np.int32)
+_ARC_TYPES: dict[str, Callable[[ArrayLike], np.ndarray]] = {
+    "destinations": _as_ids,
+    "labels": as_labels,
+    "onsets": partial(np.ascontiguousarray, dtype=np.bool_),
+    "words": _as_ids,
+    "scores": as_scores,
 }
-_TYPES = {"arc_starts": np.int32, "final_scores": np.float32, **_ARC_TYPES}
+_TYPES = {"arc_starts": _as_ids, "final_scores": as_scores, **_ARC_TYPES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +53,8 @@ class Graph:
     final_cells: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        for name, dtype in _TYPES.items():
-            given = getattr(self, name)
-            array = as_scores(given) if dtype is np.float32 else np.ascontiguousarray(given, dtype)
-            object.__setattr__(self, name, array)
+        for name, convert in _TYPES.items():
+            object.__setattr__(self, name, convert(getattr(self, name)))
 
     def __repr__(self) -> str:
         return f"Graph({self.num_states} states, {self.num_arcs} arcs)"

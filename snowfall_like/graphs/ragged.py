@@ -47,6 +47,13 @@ def as_scores(values: ArrayLike) -> np.ndarray:
     return np.ascontiguousarray(array, np.float64 if array.dtype == np.float64 else np.float32)
 
 
+def as_labels(values: ArrayLike) -> np.ndarray:
+    """Two bytes each where that is enough, as labels are much of a decoding graph."""
+    array = np.asarray(values)
+    is_short = array.dtype == np.int16 or array.max(initial=0) < 2**15 - 1
+    return np.ascontiguousarray(array, np.int16 if is_short else np.int32)
+
+
 def check_arc_list(
     sources: np.ndarray,
     destinations: np.ndarray,
@@ -64,7 +71,7 @@ def check_arc_list(
     for name, column, bound in (
         ("source", sources, len(final_scores)),
         ("destination", destinations, len(final_scores)),
-        ("label", labels, 2**15 - 1),
+        ("label", labels, limits.MAX_TOKENS + 1),
     ):
         for value in (column.min(), column.max()) if len(column) else ():
             if column.dtype.kind not in "iu" or not 0 <= value < bound:

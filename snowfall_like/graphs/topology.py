@@ -11,7 +11,14 @@ from numba import njit
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.graphs.composition import ALONE, Side, compose
 from snowfall_like.graphs.graph import Graph
-from snowfall_like.graphs.ragged import check_arc_list, check_arcs, pair_keys, picked, row_starts
+from snowfall_like.graphs.ragged import (
+    as_labels,
+    check_arc_list,
+    check_arcs,
+    pair_keys,
+    picked,
+    row_starts,
+)
 from snowfall_like.graphs.token_graph import TokenGraph
 
 # "modified" lets a token follow itself with no blank between.
@@ -60,7 +67,7 @@ class Topology:
         keys = pair_keys(graph.destinations, graph.tokens, width)
         pairs, entered = np.unique(keys, return_inverse=True)
         node = np.concatenate([np.arange(count), pairs // width]).astype(np.int32)
-        held = np.concatenate([np.zeros(count, np.int16), (pairs % width).astype(np.int16)])
+        held = as_labels(np.concatenate([np.zeros(count, np.int64), pairs % width]))
         entered = (entered + count).astype(np.int32)
         del keys, pairs
         fan_out = np.bincount(graph.sources, minlength=count)

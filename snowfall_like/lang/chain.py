@@ -50,7 +50,7 @@ def _chain(
     sources, destinations = np.empty(arcs, np.int32), np.empty(arcs, np.int32)
     tokens, ending_words = np.empty(arcs, np.int32), np.empty(arcs, np.int32)
     scores, final_scores = np.empty(arcs), np.full(states, -np.inf)
-    cells, final_cells = np.empty(arcs, np.int32), np.zeros(states, np.int32)
+    cells, final_cells = np.empty(arcs, np.int64), np.zeros(states, np.int64)
     # The last state of every pronunciation so far; those of the previous word are low:high.
     ends = np.zeros(states, np.int32)
     state, arc, low, high, count = 1, 0, 0, 1, 1

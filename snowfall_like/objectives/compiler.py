@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 _MANY_UNKNOWN = 0.2
-_REMEMBERED_BATCHES = 32
+_BATCHES_AHEAD = 32
 _Edges = tuple[int, ...]  # the first, or the last, token of each of a word's pronunciations
 
 
@@ -87,7 +87,7 @@ class GraphCompiler:
             model = lm if isinstance(lm, NgramModel) else read_arpa(lm)
             self.grammar = PrunedLm(lexicon, model, sorted(words), lm_ngrams)
         self.own_weights: Tensor | None = None  # the scores of a user's denominator
-        self._recent: dict[tuple[str, ...], list[Graph | Expansion]] = {}
+        self._ahead: dict[tuple[str, ...], list[Graph | Expansion]] = {}
         self._own_decoding: Graph | TokenGraph | None = None
         self._decoding: dict[float, Graph | Expansion] = {}
         self._decoding_fsas: dict[torch.device, k2.Fsa] = {}
@@ -109,7 +109,7 @@ class GraphCompiler:
         other = copy.copy(self) if denominator or decoding else self
         if denominator:
             graph, other.own_weights = _scores_as_weights(self._checked(denominator))
-            other._denominator, other._recent = self._over_frames(graph), {}
+            other._denominator, other._ahead = self._over_frames(graph), {}
             other._restriction = Restriction(graph, by_onset=self.topology.ctc == "modified")
         if decoding:
             other._own_decoding = self._checked(decoding)
@@ -123,21 +123,22 @@ class GraphCompiler:
         self.own_weights = to_device(self.own_weights, bigram.device)
         return self.own_weights
 
-    def numerators(self, texts: Sequence[str]) -> list[Graph | Expansion]:
+    def numerators(self, texts: Sequence[str], ahead: bool = False) -> list[Graph | Expansion]:
         """For each text, every alignment of its pronunciations, with the denominator's scores.
 
-        The last few batches are remembered, so that another thread may ask for them ahead.
+        Those that a loader's thread builds `ahead` are kept for the next call with these texts.
         """
-        if (graphs := self._recent.get(tuple(texts))) is not None:
+        if not ahead and (graphs := self._ahead.pop(tuple(texts), None)) is not None:
             return graphs
         sentences = [self.lexicon.word_ids(text) for text in texts]
         self._warn_of_unknown_words(texts, sentences)
         # A chain comes with the cells of P.
         finish = self._over_frames if self.own_weights is None else self._within_denominator
         graphs = [finish(self.as_written(self.lexicon.chain(ids))) for ids in sentences]
-        self._recent[tuple(texts)] = graphs
-        for old in list(self._recent)[:-_REMEMBERED_BATCHES]:
-            self._recent.pop(old, None)
+        if ahead:
+            self._ahead[tuple(texts)] = graphs
+            for old in list(self._ahead)[:-_BATCHES_AHEAD]:
+                self._ahead.pop(old, None)
         return graphs
 
     def as_written(self, graph: TokenGraph) -> TokenGraph:

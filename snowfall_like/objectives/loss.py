@@ -73,61 +73,62 @@ class SequenceLoss(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """MMI and the risk for each utterance. A dropped utterance's value is not finite."""
         config, scores, lengths = self.config, batch.scores, batch.lengths
-        intersect, numerators, weights = self._engine(scores.device), *graphs[:2]
-
-        def rivals(kind: str, scores: Tensor, lm_scale: float, arcs: bool) -> Paths:
-            if kind == "decoding":
-                decoding = self.compiler.decoding(lm_scale)
-                return intersect(scores, lengths, decoding, None, config.beams)
-            fixed = graphs.weights.detach() if graphs.weights.requires_grad else graphs.weights
-            return intersect(
-                scores, lengths, graphs.denominators, _times(fixed, lm_scale), arcs=arcs
-            )
-
-        rate, reference_arcs = config.transcript_errors, config.risk != "smbr"
-        agreed = (
-            self._agreed(batch, texts, graphs) if rate and (with_risk or config.boost) else None
-        )
-        # Where the risk sees the same scores as MMI, one sweep serves both.
-        same = with_risk and not rate and config.acoustic_scale == config.lm_scale == 1
-        same_rivals = same and not config.boost and config.competitor_graph == config.denominator
+        intersect, rate = self._engine(scores.device), config.transcript_errors
+        weighs = rate and (with_risk or config.boost)
+        agreed = self._agreed(batch, texts, graphs) if weighs else None
+        seen, weights = scores, graphs.numerator_weights
         if with_risk:
-            softened = _times(weighted_gradient(scores, agreed), config.acoustic_scale)
-        if with_risk and not same_rivals:  # first, as the host searches while a GPU does MMI
-            competitors = rivals(config.competitor_graph, softened, config.lm_scale, arcs=True)
+            seen = _times(weighted_gradient(scores, agreed), config.acoustic_scale)
+            # The host searches while a GPU does MMI, so its copy must not queue behind that.
+            if config.competitor_graph == "decoding" and self.engine != "k2" and not self._own_risk:
+                seen, weights = seen.cpu(), None if weights is None else weights.cpu()
+        # Where the risk sees the same scores as MMI, one sweep serves both.
+        same = with_risk and seen is scores and config.lm_scale == 1 and not rate
+        same_rivals = same and not config.boost and config.competitor_graph == config.denominator
+        arcs = config.risk != "smbr"
 
         if not rate:
-            arcs = same and reference_arcs
-            numerator = intersect(scores, lengths, numerators, weights, arcs=arcs)
+            numerator = intersect(scores, lengths, *graphs[:2], arcs=same and arcs)
         boosted = scores
         if config.boost:
             boosted = scores - config.boost * (numerator.occupancy() if agreed is None else agreed)
-        denominator = rivals(config.denominator, boosted, 1.0, arcs=same_rivals)
+        denominator = self._rivals(config.denominator, boosted, lengths, graphs, 1.0, same_rivals)
         if rate:  # this numerator's filler is scored by the denominator
             parts = intersect, self.compiler, batch, texts, rate
             numerator = tolerant_numerator(*parts, graphs.scored, denominator)
-        spoken = numerator.totals
-        if hasattr(denominator, "less") and not (rate or config.boost):
-            mmi = denominator.less(numerator, config.den_scale)
-        else:
-            mmi = _times(denominator.totals, config.den_scale) - spoken
-        error = mmi.detach()
-        mmi = mmi - error.masked_fill(~((error < 0) & (error > -_ROUNDING)), 0.0)
-        mmi = mmi.masked_fill(spoken < IMPOSSIBLE / 2, torch.inf)
+        mmi = _difference(denominator, config.den_scale, numerator, not (rate or config.boost))
         if not with_risk:
             return mmi, None
 
-        reference = numerator
+        reference, competitors, scale = numerator, denominator, config.lm_scale
         if not same:
-            own = None if weights is None else _times(weights, config.lm_scale)
-            reference = intersect(softened, lengths, numerators, own, arcs=reference_arcs)
-        if same_rivals:
-            competitors = denominator
-        values = (self._own_risk or self._risk(softened, lengths))(reference, competitors)
+            own = None if weights is None else _times(weights, scale)
+            reference = self._engine(seen.device)(seen, lengths, graphs.numerators, own, arcs=arcs)
+        if not same_rivals:
+            competitors = self._rivals(config.competitor_graph, seen, lengths, graphs, scale, True)
+        values = (self._own_risk or self._risk(seen, lengths))(reference, competitors)
         if not isinstance(values, Tensor) or values.shape != mmi.shape:
             found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
             raise ValueError(f"a risk must give one value an utterance, as a tensor, not {found}")
-        return mmi, values.double().masked_fill(~competitors.totals.isfinite(), torch.inf)
+        values = values.double().masked_fill(~competitors.totals.isfinite(), torch.inf)
+        return mmi, to_device(values, mmi.device)
+
+    def _rivals(
+        self,
+        kind: str,
+        scores: Tensor,
+        lengths: list[int],
+        graphs: BatchGraphs,
+        lm_scale: float,
+        arcs: bool,
+    ) -> Paths:
+        """The paths of the decoding graph or of the denominator, through which P learns nothing."""
+        intersect, weights = self._engine(scores.device), graphs.weights
+        if kind == "decoding":
+            decoding = self.compiler.decoding(lm_scale)
+            return intersect(scores, lengths, decoding, None, self.config.beams)
+        fixed = _times(weights.detach() if weights.requires_grad else weights, lm_scale)
+        return intersect(scores, lengths, graphs.denominators, fixed, arcs=arcs)
 
     def _risk(self, scores: Tensor, lengths: list[int]) -> risks.Risk:
         config = self.config
@@ -288,6 +289,18 @@ class MmiMbrLoss(SequenceLoss):
             return BatchGraphs.of(numerators, self.bigram.graph, weights)
         denominators = compiler.denominators(numerators, self.config.pruned_bigram)
         return BatchGraphs.of(numerators, denominators, compiler.weights(weights))
+
+
+def _difference(denominator: Paths, scale: float, numerator: Paths, same_scores: bool) -> Tensor:
+    """MMI from its two sums. It is infinite where the numerator has no path."""
+    spoken = numerator.totals
+    if same_scores and hasattr(denominator, "less"):
+        mmi = denominator.less(numerator, scale)
+    else:
+        mmi = _times(denominator.totals, scale) - spoken
+    error = mmi.detach()
+    mmi = mmi - error.masked_fill(~((error < 0) & (error > -_ROUNDING)), 0.0)
+    return mmi.masked_fill(spoken < IMPOSSIBLE / 2, torch.inf)
 
 
 def _times(values: Tensor, factor: float) -> Tensor:

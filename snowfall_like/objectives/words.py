@@ -24,7 +24,7 @@ class WordReader:
         if lang.columns[0] != blank:
             message = f"the lang has its blank in column {lang.columns[0]}, and the loss in {blank}"
             raise InputError(f"{message}; give both the same blank=")
-        # A model may have more columns than its tokenizer has tokens, or lack its last special ones.
+        # A model may have more columns than its tokenizer has tokens, or lack some special ones.
         names = dict(zip(lang.columns, lang.tokens, strict=True))
         tokens = [names.get(c, f"<unused{c}>") for c in token_columns(num_tokens, blank).tolist()]
         lexicon = lang.lexicon.with_columns(None)

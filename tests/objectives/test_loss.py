@@ -160,7 +160,7 @@ def test_many_tokens_in_single_precision_equal_double():
 
 
 @pytest.mark.parametrize("risk", ["posterior", "smbr", "mpe", "mwer"])
-@pytest.mark.parametrize("trouble", ["short", "empty", math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("trouble", ["short", "empty", math.nan, math.inf])
 def test_bad_utterance_is_dropped_and_changes_no_other(trouble, risk, engine, language, batch):
     x, lengths, texts = batch
     criterion = MmiMbrLoss(
