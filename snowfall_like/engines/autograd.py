@@ -37,6 +37,7 @@ class WithGradient(torch.autograd.Function):
         return value.detach()
 
     @staticmethod
+    @uncompiled
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return None, None, *uncompiled(ctx.kernel_backward)(gradient)
+        return None, None, *ctx.kernel_backward(gradient)

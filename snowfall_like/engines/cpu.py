@@ -57,14 +57,16 @@ def cpu_paths(
         assert weights is not None
         return SparsePaths(scores, lengths, graphs, weights)
     if isinstance(graphs, Sequences):
-        return CpuPaths(scores, lengths, graphs.chains(), arcs=arcs, blank=graphs.blank)
+        chains = graphs.chains(scored=False)  # a whole sentence's score may underflow a weight
+        return CpuPaths(scores, lengths, chains, arcs=arcs, blank=graphs.blank, added=graphs.scores)
     return CpuPaths(scores, lengths, graphs, weights, beams, arcs=arcs)
 
 
 class CpuPaths:
     """Totals and occupancy cost less than posteriors with a gradient.
 
-    `blank` is as in `Sequences`, and only transcripts may have one other than 0.
+    `blank` is as in `Sequences`, and only transcripts may have one other than 0. The totals get
+    `added`.
     """
 
     def __init__(
@@ -77,10 +79,11 @@ class CpuPaths:
         *,
         arcs: bool = False,
         blank: int = 0,
+        added: np.ndarray | float = 0.0,
     ) -> None:
         graphs = each_graph(graphs, len(lengths))
         self.inputs, self._lengths, self._graphs = (scores, weights), lengths, graphs
-        self._given, self._beams = Frames.of(scores), beams
+        self._given, self._beams, self._added = Frames.of(scores), beams, added
         self._order = token_columns(scores.shape[2], blank)
         self._learns = weights is not None and weights.requires_grad and torch.is_grad_enabled()
         # A cell of -1 reads the appended zero.
@@ -101,7 +104,7 @@ class CpuPaths:
             factors = gradient.cpu().numpy()
             return self._tensor(self._weighted(factors)), self.to_weights(factors)
 
-        return WithGradient.apply(self._tensor(self._totals.copy()), backward, *self.inputs)
+        return WithGradient.apply(self._tensor(self._totals + self._added), backward, *self.inputs)
 
     def occupancy(self) -> Tensor:
         return self._tensor(self._weighted(np.ones(len(self._lengths))))

@@ -60,12 +60,12 @@ class Sequences:
     scores: np.ndarray  # (N,) doubles, added to the totals
     blank: int = 0
 
-    def chains(self) -> list[Expansion]:
-        """The same as one graph for each utterance."""
+    def chains(self, scored: bool = True) -> list[Expansion]:
+        """The same as one graph for each utterance, with or without the `scores`."""
         graphs = []
         for tokens, length, score in zip(self.tokens, self.lengths, self.scores, strict=True):
             states = np.arange(length + 1, dtype=np.int32)
-            final_scores = np.where(states == length, score, -np.inf)
+            final_scores = np.where(states == length, score * scored, -np.inf)
             arcs = states[:-1], states[1:], tokens[:length], np.zeros(length)
             graphs.append(Expansion(self.topology, TokenGraph(*arcs, final_scores)))
         return graphs

@@ -17,6 +17,7 @@ from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.engines.intersect import check_graph
+from snowfall_like.graphs.bigram import Sequences
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import check_can_end
@@ -33,13 +34,14 @@ from snowfall_like.graphs.topology import (
     as_graph,
     check_token_graph,
 )
-from snowfall_like.lang.lexicon import Lexicon, first_pronunciations
+from snowfall_like.lang.lexicon import Lexicon, transcript_words
 from snowfall_like.lang.open_vocabulary import SPELT
 from snowfall_like.lang.token_table import TokenTable
 from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.ngram_model import NgramModel
 from snowfall_like.objectives.bigram import DENSE_TOKENS, Estimate
 from snowfall_like.objectives.competitors import LM_NGRAMS, PrunedLm, Unigram, scaled
+from snowfall_like.objectives.output import IMPOSSIBLE
 
 if TYPE_CHECKING:
     import k2
@@ -145,10 +147,19 @@ class GraphCompiler:
         """Tokenizers write `|` between words, where a lexicon has it after the last one too."""
         return with_optional_last(graph, self._separator) if self._separator else graph
 
-    def first_spelling(self, text: str) -> list[int]:
-        """The tokens of `text` as a tokenizer writes them, with each word said in its first way."""
-        tokens = first_pronunciations(self.lexicon, text)
-        return tokens[:-1] if tokens[-1:] == [self._separator] else tokens
+    def sequences(self, texts: Sequence[str]) -> Sequences:
+        """CTC's numerators: each text as a tokenizer writes it, with its words' first spellings."""
+        lexicon, spelt, scores = self.lexicon, [], []
+        for text in texts:
+            words = [lexicon.pronunciations(word) for word in transcript_words(lexicon, text)]
+            tokens = [token for ways in words if ways for token in ways[0].tokens]
+            spelt.append(tokens[:-1] if tokens[-1:] == [self._separator] else tokens)
+            scores.append(0.0 if all(words) else IMPOSSIBLE)
+        lengths = np.array([len(tokens) for tokens in spelt], np.int32)
+        padded = np.zeros((len(spelt), lengths.max()), np.int32)
+        for row, tokens in zip(padded, spelt, strict=True):
+            row[: len(tokens)] = tokens
+        return Sequences(Topology(), padded, lengths, np.array(scores))
 
     def own_numerators(self, graphs: Sequence[Graph | TokenGraph]) -> list[Graph | Expansion]:
         """A `TokenGraph` is treated as a text is. A `Graph` keeps its own scores."""

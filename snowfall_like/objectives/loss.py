@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,6 @@ from snowfall_like.graphs.bigram import Sequences, SparseBigram
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Expansion
-from snowfall_like.lang.lexicon import transcript_words
 from snowfall_like.objectives import risks
 from snowfall_like.objectives.bigram import TokenBigram
 from snowfall_like.objectives.compiler import GraphCompiler
@@ -251,36 +249,28 @@ class MmiMbrLoss(SequenceLoss):
 
     @uncompiled
     def ctc(self, log_probs: Tensor, lengths: Tensor, texts: Sequence[str]) -> LossOutput:
-        """A `LossOutput` whose `total` is torch's CTC loss, for a warm-up.
+        """A `LossOutput` whose `total` is the CTC loss, as torch has it, for a warm-up.
 
         `log_probs`, `lengths` and `texts` are as in `forward`. Each word has its first
         pronunciation, and a text that does not fit its frames or tokens is dropped.
         """
-        lexicon, device = self.compiler.lexicon, log_probs.device
+        lexicon = self.compiler.lexicon
         batch = UsableBatch.of(log_probs, lengths, texts, len(lexicon.tokens), lexicon.columns)
-        targets = [self.compiler.first_spelling(text) for text in texts]
-        if not targets:
-            terms = batch.scores.sum((1, 2))
+        if not texts:
+            terms = batch.scores.sum((1, 2)).double()
         else:
             agreed = None
             if self.config.transcript_errors:
                 agreed = self._agreed(batch, texts, self._graphs(self.compiler.numerators(texts)))
-            flat = torch.tensor([token for tokens in targets for token in tokens], dtype=torch.long)
-            no_path = [
-                len(tokens) + sum(a == b for a, b in pairwise(tokens)) > length
-                or not all(map(lexicon.pronunciations, transcript_words(lexicon, text)))
-                for text, tokens, length in zip(texts, targets, batch.lengths, strict=True)
-            ]
+            # Like torch's, the gradient is that to the logits behind the scores.
             scores = weighted_gradient(batch.scores, agreed)
-            terms = torch.nn.functional.ctc_loss(
-                scores.masked_fill(scores <= IMPOSSIBLE, -torch.inf).transpose(0, 1),
-                to_device(flat, device),
-                batch.lengths,  # type: ignore[arg-type]
-                [len(tokens) for tokens in targets],  # type: ignore[arg-type]
-                reduction="none",
-                zero_infinity=True,
-            ).masked_fill(to_device(torch.tensor(no_path), device), torch.inf)
-        output = batch.output(terms.double(), None, 0.0)
+            normalised = scores.log_softmax(2)
+            scores = normalised + (scores - normalised).detach()
+            name = "auto" if self.engine == "k2" else self.engine  # k2 would prune
+            intersect = choose_engine(name, scores.device, torch.inf)
+            totals = intersect(scores, batch.lengths, self.compiler.sequences(texts)).totals
+            terms = -totals.masked_fill(totals < IMPOSSIBLE / 2, -torch.inf)
+        output = batch.output(terms, None, 0.0)
         return replace(output, mmi=output.mbr, mmi_terms=output.mbr_terms)
 
     def _graphs(self, numerators: list[Graph | Expansion]) -> BatchGraphs:

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ from snowfall_like.training.task import BatchLoss, Task
 
 _REHEARSED_FRAMES = 16
 _PAUSE_SHARE = 0.3
+# A model's folder has P as a table, for decoding without words. Above this, that is out of reach.
+_MOST_STORED_TOKENS = 5_000
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,9 @@ class AcousticTask(Task):
     def start(self) -> None:
         self._initialise()
 
+    def expect(self, weights: Mapping[str, Tensor]) -> None:
+        self.criterion.bigram.take_shape(weights, "criterion.bigram.")
+
     def rehearse(self, device: torch.device) -> None:
         """The last phase's loss, which has every term, on a few frames that are plainly blank."""
         scores = torch.zeros(1, _REHEARSED_FRAMES, len(self._lang.tokens), device=device)
@@ -160,7 +165,8 @@ class AcousticTask(Task):
     def save(self, folder: Path) -> None:
         # The lang folder is copied only now, and may have been built again since the run began.
         experiment.check_lang(self._lang.tokens, self._lang.topology, LangDir(self._lang.folder))
-        bigram = self.criterion.bigram.log_probs()
+        is_small = len(self._lang.tokens) <= _MOST_STORED_TOKENS
+        bigram = self.criterion.bigram.log_probs() if is_small else None
         experiment.write_experiment(
             folder, self.model, self._model_config, bigram, self._lang.folder
         )

@@ -87,6 +87,7 @@ class _Run:
             task.start()
         else:
             path = self.checkpoints.path(checkpoint.state.step)
+            task.expect(checkpoint.weights)
             load_weights(task, checkpoint.weights, path, "choose another --out")
         task.to(ranks.device).rehearse(ranks.device)
         self.optimizer = Optimizer(

@@ -1,6 +1,7 @@
 """What the training loop needs from a job: a `Task` to optimise."""
 
 import re
+from collections.abc import Mapping
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,6 +65,9 @@ class Task(nn.Module):
 
     def start(self) -> None:
         """Called before the first step of a fresh run, on the CPU, and not on resuming."""
+
+    def expect(self, weights: Mapping[str, Tensor]) -> None:
+        """Called on resuming, before a checkpoint's `weights` are loaded."""
 
     def rehearse(self, device: torch.device) -> None:
         """Try what later phases need, so that it fails before the first step, or compiles then."""
