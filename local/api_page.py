@@ -11,6 +11,7 @@ from snowfall_like.base.storage import write_text
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 # Each public name, in the page's order, with the members that users call.
 PUBLIC = {
+    "MmiLoss": "__init__ forward",
     "MmiMbrLoss": "__init__ forward ctc",
     "GraphCompiler": "__init__ numerator_fsa denominator_fsa decoding_fsa",
     "LossConfig": "",

@@ -119,9 +119,9 @@ def test_an_utterance_of_ten_hours(refusal):
     ("option", "line"), [("--lexicon", "W{0} T{0}\n"), ("--tokens", "T{0} {0}\n")]
 )
 def test_too_many_tokens(refusal, option, line):
-    Path("huge").write_text("".join(map(line.format, range(20_000))))
+    Path("huge").write_text("".join(map(line.format, range(70_000))))
     message = refusal(f"lang {option} huge --lm-text small --out out")
-    assert "huge: " in message and "5,000" in message
+    assert "huge: " in message and "65,536" in message
 
 
 def test_a_graph_of_too_many_arcs(refusal):

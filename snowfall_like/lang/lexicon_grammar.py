@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from snowfall_like.graphs.ragged import Arcs, check_arcs, pair_keys, row_starts, spread
+from snowfall_like.graphs.ragged import Arcs, as_labels, check_arcs, pair_keys, row_starts, spread
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.lang.grammar import Grammar
 from snowfall_like.lang.lexicon import Lexicon
@@ -34,7 +34,7 @@ class _Spellings:
             for word in range(1, len(words))
             for tokens, score in lexicon.pronunciations(words[word])
         )
-        self.tokens = np.array([token for row in rows for token in row[0]], np.int16)
+        self.tokens = as_labels([token for row in rows for token in row[0]])
         self.lengths = np.array([len(row[0]) for row in rows], np.int32)
         self.starts = row_starts(self.lengths)
         self.words = np.array([row[1] for row in rows], np.int32)
@@ -73,7 +73,7 @@ def _stripped(tokens: tuple[int, ...], separator: int) -> tuple[int, ...]:
 
 
 def _arcs(*columns: np.ndarray | int | float) -> Arcs:
-    types = (np.int32, np.int32, np.int16, np.int32, np.float32)
+    types = (np.int32, np.int32, as_labels(columns[2]).dtype, np.int32, np.float32)
     full = np.broadcast_arrays(*columns)
     return Arcs(*(column.astype(kind) for column, kind in zip(full, types, strict=True)))
 

@@ -20,7 +20,7 @@ _MOST_PAIRS, _MOST_PAIRS_A_TOKEN = 2**15, 16
 _MOST_TABLE_TOKENS = 2**14
 # The kernels count on every token being able to follow every other.
 _LEAST_BACKOFF, _LEAST_UNIGRAM = np.exp(-12.0), np.exp(-18.0)
-_LOWEST_LOGIT = -30.0
+_LOWEST_LOGIT = -1e4
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,10 @@ class TokenBigram(nn.Module):
         whole = unigram.new_ones(size)
         left, room = (whole.index_add(0, first, -part) for part in (listed, unigram[second]))
         backoff = (left / room.clamp(min=_LEAST_UNIGRAM)).clamp(_LEAST_BACKOFF, 1.0)
-        seen = (listed - backoff[first] * unigram[second]).clamp(min=0)
-        self.logits[:-size] = torch.cat([seen, backoff]).log().clamp_min(_LOWEST_LOGIT)
+        seen = (listed - backoff[first] * unigram[second]).clamp(
+            min=_LEAST_BACKOFF * _LEAST_UNIGRAM
+        )
+        self.logits[:-size] = torch.cat([seen, backoff]).log()
 
     def take_shape(self, stored: Mapping[str, Tensor], prefix: str) -> None:
         """Make room for a stored P, which may list other pairs, or be dense."""

@@ -24,6 +24,7 @@ from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
 from snowfall_like.models.tensors import adopt_weights, load_weights
+from snowfall_like.objectives.bigram import TokenBigram
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.loss import MmiMbrLoss
@@ -38,7 +39,6 @@ logger = logging.getLogger(__name__)
 
 STATISTICS_HOURS, ENCODER_STATISTICS_HOURS = 1.0, 0.03
 # P may give a pair no probability at all, and no gradient could ever raise that.
-_LOWEST_LOGIT = -1e4
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def build_task(
 
     def initialise() -> None:
         if init is not None:
-            _start_from(init, model, criterion.bigram.logits, lang.tokens, build_for)
+            _start_from(init, model, criterion.bigram, lang.tokens, build_for)
         elif isinstance(model, ModelWithEncoder):
             model.load_pretrained()
             if config.data.cache_encoder:
@@ -209,7 +209,7 @@ def _describe(stored: StoredModel) -> str:
 def _start_from(
     stored: StoredModel,
     model: nn.Module,
-    bigram_logits: Tensor,
+    bigram: TokenBigram,
     tokens: list[str],
     build_for: Callable[[int], nn.Module],
 ) -> None:
@@ -221,7 +221,7 @@ def _start_from(
     weights, old_tokens = dict(stored.weights), stored.description.tokens
     if tokens == old_tokens:
         if stored.bigram is not None:
-            bigram_logits.copy_(stored.bigram.clamp_min(_LOWEST_LOGIT))
+            bigram.start_from(stored.bigram)
     else:
         old_ids = {token: index for index, token in enumerate(old_tokens)}
         shared = [(new, old_ids[token]) for new, token in enumerate(tokens) if token in old_ids]

@@ -1,7 +1,6 @@
 """What the training loop needs from a job: a `Task` to optimise."""
 
 import re
-from collections.abc import Mapping
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -140,7 +140,7 @@ def test_stress_marks_stay_unless_they_are_declined(write):
 def test_an_empty_lexicon_and_too_many_tokens(write):
     with pytest.raises(InputError, match="has no words"):
         Lexicon.read(write(";;; nothing\n"))
-    with pytest.raises(InputError, match="over the limit of 5,000"):
+    with pytest.raises(InputError, match="over the limit of 65,536"):
         Lexicon.read(write("".join(f"W p{n}\n" for n in range(limits.MAX_TOKENS))))
 
 
