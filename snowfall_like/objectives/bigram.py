@@ -20,6 +20,7 @@ _MOST_PAIRS, _MOST_PAIRS_A_TOKEN = 2**15, 16
 _MOST_TABLE_TOKENS = 2**14
 # The kernels count on every token being able to follow every other.
 _LEAST_BACKOFF, _LEAST_UNIGRAM = np.exp(-12.0), np.exp(-18.0)
+# P may give a pair no probability at all, and no gradient could ever raise that.
 _LOWEST_LOGIT = -1e4
 
 

@@ -38,7 +38,6 @@ from snowfall_like.training.sizing import sized
 logger = logging.getLogger(__name__)
 
 STATISTICS_HOURS, ENCODER_STATISTICS_HOURS = 1.0, 0.03
-# P may give a pair no probability at all, and no gradient could ever raise that.
 
 
 @dataclass(frozen=True)
