@@ -9,24 +9,35 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import check_outputs, marked, write_result
 from snowfall_like.cli.options import FILE, PATH, UNIT, encoding_option, json_option, unit_option
 
+_ids_option = click.option(
+    "--ids/--no-ids", default=None, help="Whether lines begin with an id.  [default: as they look]"
+)
+
 
 @click.command()
 @click.argument("ref", type=PATH)
 @click.argument("hyp", type=PATH)
+@_ids_option
 @unit_option
 @json_option
 @click.option("--alignments", type=FILE, help="Also write each utterance's alignment to this file.")
 @encoding_option
 def command(
-    ref: Path, hyp: Path, unit: str, as_json: bool, alignments: Path | None, encoding: str
+    ref: Path,
+    hyp: Path,
+    ids: bool | None,
+    unit: str,
+    as_json: bool,
+    alignments: Path | None,
+    encoding: str,
 ) -> None:
-    """Error rate of HYP against REF: Kaldi's `ID WORDS`, sclite's trn, or a CTM against an STM."""
+    """Error rate of HYP against REF: `ID WORDS`, plain lines, JSON Lines, trn, or CTM and STM."""
     from snowfall_like.scoring.wer import pooled, read_pairs, write_alignments
 
     if alignments:
         is_ours = marked(r"\S+ ref( \S.*)?\n\S+ hyp.*\n\S+ op.*\n\S+ #csid ")
         check_outputs([alignments], is_ours, [ref, hyp], "move it, or choose another file")
-    pairs = read_pairs(ref, hyp, unit, encoding)
+    pairs = read_pairs(ref, hyp, unit, encoding, ids)
     if alignments:
         write_alignments(alignments, pairs)
     total = pooled(pairs)
@@ -38,6 +49,7 @@ def command(
 @click.argument("hyp_a", type=PATH)
 @click.argument("hyp_b", type=PATH)
 @click.option("--utt2spk", type=PATH, help="Resample speakers, by this file's `ID SPEAKER` lines.")
+@_ids_option
 @unit_option
 @json_option
 @encoding_option
@@ -46,6 +58,7 @@ def compare(
     hyp_a: Path,
     hyp_b: Path,
     utt2spk: Path | None,
+    ids: bool | None,
     unit: str,
     as_json: bool,
     encoding: str,
@@ -55,7 +68,7 @@ def compare(
     from snowfall_like.scoring.transcripts import read_speakers
     from snowfall_like.scoring.wer import measure, read_pairs
 
-    a, b = (read_pairs(ref, hyp, unit, encoding) for hyp in (hyp_a, hyp_b))
+    a, b = (read_pairs(ref, hyp, unit, encoding, ids) for hyp in (hyp_a, hyp_b))
     if a.keys() != b.keys():
         raise InputError("only one of the hypotheses is a CTM; give both in one format", hyp_b)
     speakers = read_speakers(utt2spk, encoding) if utt2spk else None

@@ -3,7 +3,7 @@
 Channels A and B are 1 and 2, and lines that begin with `;;` are comments. An STM's first word is
 its labels if it is in <>, unless it is `<unk>`. A segment that says IGNORE_TIME_SEGMENT_IN_SCORING
 is left out with its words. Overlapping segments get a warning, since their words all go to the
-earlier one.
+earlier one. A CTM's alternatives, from <ALT_BEGIN> to <ALT_END>, have the time of their last word.
 """
 
 import logging
@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
+from snowfall_like.scoring.alternatives import CLOSE, OPEN, OR, with_marks_apart
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ _LAYOUTS = {
     ".ctm": "FILE CHANNEL START LENGTH WORD [CONFIDENCE]",
     ".stm": "FILE CHANNEL SPEAKER START END [<LABELS>] WORDS",
 }
+_ALT_LINE = re.compile(r"(\S+ \S+) \S+ \S+ (<ALT(?:_BEGIN|_END)?>).*", re.IGNORECASE)
+_ALT_MARKS = {"<ALT_BEGIN>": OPEN, "<ALT>": OR, "<ALT_END>": CLOSE}
 _IGNORED = "ignore_time_segment_in_scoring"
 
 
@@ -53,22 +56,45 @@ Tracks = dict[tuple[str, str], list[Span]]  # by file and channel, in the order 
 def parse_tracks(lines: Sequence[tuple[int, str]], path: StrPath) -> Tracks | None:
     """None if the file is no CTM or STM, by its name or by the look of most of its lines."""
     rows = [(number, " ".join(line.split())) for number, line in lines if line[:2] != ";;"]
+    rows = [(number, _ALT_LINE.sub(r"\1 0.0 0.0 \2", line)) for number, line in rows]
     for suffix, pattern in _LINES.items():
         matches = [pattern.fullmatch(line) for _, line in rows]
         is_named = suffix in Path(str(path).lower()).suffixes[-2:]
         if not is_named and 2 * sum(map(_looks_timed, matches)) <= len(rows):
             continue
         tracks: Tracks = defaultdict(list)
+        depth = 0
         for (number, _), match in zip(rows, matches, strict=True):
             if match is None:
                 raise InputError(f"expected `{_LAYOUTS[suffix]}`; mend the line", path, number)
             field, start = match.groupdict(), float(match["start"])
             end = float(field["end"]) if "end" in field else start + float(field["length"])
-            channel = {"A": "1", "B": "2"}.get(field["channel"].upper(), field["channel"])
-            span = Span(start, end, field["words"].split(), field.get("speaker"))
-            tracks[field["file"], channel].append(span)
+            channel = {"A": "1", "B": "2"}.get(side := field["channel"].upper(), side)
+            words = field["words"].split()
+            if suffix == ".stm":
+                words = sclite_fields(words, path, number)
+            elif mark := _ALT_MARKS.get(words[0].upper()):
+                words = [mark]
+            span = Span(start, end, words, field.get("speaker"))
+            track = tracks[field["file"], channel]
+            if depth and track:
+                before = track.pop()
+                span = max(before, span, key=lambda s: s.start + s.end)._replace(
+                    words=before.words + words
+                )
+            depth += words.count(OPEN) - words.count(CLOSE)
+            if depth < 0 or (depth and number == rows[-1][0]):
+                raise InputError("<ALT_BEGIN> and <ALT_END> do not pair; mend them", path, number)
+            track.append(span)
         return {key: sorted(spans, key=lambda span: span.start) for key, spans in tracks.items()}
     return None
+
+
+def sclite_fields(words: Sequence[str], path: StrPath, line: int) -> list[str]:
+    try:
+        return with_marks_apart(words)
+    except ValueError as error:
+        raise InputError(f"{error}; write them as {{ A / B }}", path, line) from None
 
 
 def by_recording(tracks: Tracks) -> dict[str, list[str]]:

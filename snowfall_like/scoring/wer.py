@@ -16,14 +16,15 @@ from typing import Any, Literal
 import kaldialign
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import is_turkic, lower
 from snowfall_like.base.storage import write_json, write_result
 from snowfall_like.base.textio import StrPath
 from snowfall_like.lang.spelling import is_unspaced
+from snowfall_like.scoring.sides import read_sides
 from snowfall_like.scoring.transcripts import (
     Transcripts,
     as_field,
     line_of,
-    read_sides,
     write_transcripts,
 )
 
@@ -106,9 +107,14 @@ def align_words(ref: Sequence[str], hyp: Sequence[str]) -> list[tuple[str, str]]
 
 
 def read_pairs(
-    ref_path: StrPath, hyp_path: StrPath, unit: str = "word", encoding: str | None = None
+    ref_path: StrPath,
+    hyp_path: StrPath,
+    unit: str = "word",
+    encoding: str | None = None,
+    ids: bool | None = True,
 ) -> Pairs:
-    refs, hyps = read_sides(ref_path, hyp_path, encoding)
+    """`ids` says whether plain lines begin with one. None has them show it."""
+    refs, hyps = read_sides(ref_path, hyp_path, encoding, ids)
     if not any(refs.values()):
         message = "the references have no words; write each line as `ID WORD WORD...`"
         raise InputError(message, ref_path)
@@ -217,13 +223,15 @@ def _reference_spelling(refs: Transcripts, hyps: Transcripts) -> dict[str, str]:
     if not any(map(_has_one_case, sides)):
         return {}
     # Not `casefold`, which would also make one word of "maße" and "masse".
-    usual = {word.lower(): word for word in sorted(sides[0])}
-    respelled = {word: usual.get(word.lower(), word) for word in sides[0] | sides[1]}
+    turkic = is_turkic(word for side in (refs, hyps) for words in side.values() for word in words)
+    usual = {lower(word, turkic): word for word in sorted(sides[0])}
+    respelled = {word: usual.get(lower(word, turkic), word) for word in sides[0] | sides[1]}
     return {word: other for word, other in respelled.items() if word != other}
 
 
 def _has_one_case(words: Iterable[str]) -> bool:
     letters = "".join(word for word in words if word[:1] not in "<[")
+    letters = letters.replace("ß", "")  # which normalised text has among its capitals
     return letters in (letters.upper(), letters.lower())
 
 

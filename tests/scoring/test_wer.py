@@ -1,5 +1,7 @@
 import json
 import random
+import re
+import shutil
 import subprocess
 import sys
 
@@ -65,7 +67,7 @@ def test_a_missing_hypothesis_is_all_deletions_with_a_warning(score):
         ("a A\na B", "a A", "ref:2: the id 'a' is here twice"),
         ("a\nb", "a A", "ref: the references have no words"),
         ("A (a)\nB (b)\nC", "A (a)", "ref:3: expected `WORDS (ID)`"),
-        ("{ A / B } (a)", "A (a)", "ref:1: alternatives such as"),
+        ("{ A / B (a)", "A (a)", "ref:1: the braces of the alternatives"),
         ("f 1 ann 0.0 1.0 A", "f 1 0.1 0.2 A\nf 1 0.3 0.2 A\nf 1 0.5", "hyp:3: expected `FILE"),
         ("f 1 ann 0.0 1.0 A", "g 1 0.1 0.2 A", "have no reference: g-1"),
     ],
@@ -182,6 +184,91 @@ def test_an_stm_may_begin_with_the_unknown_word_in_place_of_labels(score):
 def test_kaldi_files_that_resemble_sclites_stay_kaldis(text, tmp_path):
     (tmp_path / "text").write_text(text)
     assert read_transcripts(tmp_path / "text") == {x[0]: x.split()[1:] for x in text.splitlines()}
+
+
+def as_json(key, **texts):
+    return "\n".join(json.dumps({"audio_filepath": k, key: text}) for k, text in texts.items())
+
+
+@pytest.mark.parametrize(
+    ("ref", "hyp", "options", "expected"),
+    [
+        ("the cat sat on\nmy old mat", "the cat sat in\nmy old mat", ["--no-ids"], (1, 7)),
+        ("the cat sat\nthe dog", "the cat sat\nthe fog", [], (1, 5)),
+        ("go on\nno more\nstop", "so on\n\nstop", [], (3, 5)),
+        ("ann go on\nbob no", "bob no\nann so on", [], (1, 3)),
+        ("ann go on\nbob no", "ann so on\nbob no", ["--ids"], (1, 3)),
+        (as_json("text", a="go on", b="no"), as_json("pred_text", b="no", a="so on"), [], (1, 3)),
+        (json.dumps({"u1": "go on", "u2": "no"}, indent=1), "u2 no\nu1 so on", [], (1, 3)),
+        ('[{"id": "u1", "text": "cafe\\u0301"}]', '{"u1": "café"}', [], (0, 1)),
+        ("u1 Yes, my well-known Lord.", "u1 yes my well known lord", [], (0, 5)),
+        ("u1 yes my lord", "u1 “Yes, my word!”", [], (1, 3)),
+        ("u1 yes, my lord.", "u1 yes. my lord.", [], (1, 3)),
+        ("u1 İKİ KIR", "u1 iki kır", [], (0, 2)),
+        ("u1 İKİ KIR", "u1 iki kir", [], (1, 2)),
+        ("u1 STRAßE", "u1 Straße", [], (0, 1)),
+    ],
+)
+def test_other_forms_have_the_right_rate(ref, hyp, options, expected, score):
+    figures = json.loads(score(ref, hyp, "--json", *options).stdout)
+    assert (figures["errors"], figures["words"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("ref", "hyp", "message"),
+    [
+        ("the cat sat on\nmy old mat", "the cat sat in\nmy old mat", "--ids or --no-ids"),
+        ("go on\nno more", "so on", "seem to have no ids, and there are 1 here and 2"),
+        ("id,text\nu1,go on", "id,text\nu1,so on", "ref: is a table"),
+        ("u1 go", "1\n00:00:01,000 --> 00:00:02,000\ngo", "hyp: is a subtitle file"),
+        ('{"id": "u1"}', "u1 go", "ref:1: there is no text"),
+        ("f 1 ann 0.0 1.0 A", "f 1 * * <ALT_BEGIN>\nf 1 0.1 0.2 A", "hyp:2: <ALT_BEGIN> and"),
+    ],
+)
+def test_no_format_is_taken_for_another(ref, hyp, message, score):
+    assert message in score(ref, hyp, status=2).stderr
+
+
+ALTERNATIVES = """talk a 0.1 0.2 a
+talk a * * <ALT_BEGIN>
+talk a 0.5 0.2 x
+talk a 0.7 0.2 y
+talk a * * <ALT>
+talk a 0.5 0.4 b
+talk a * * <ALT_END>
+talk a 1.2 0.1 @
+talk a * * <ALT_BEGIN>
+talk a 1.5 0.2 x
+talk a 2.1 0.2 y
+talk a * * <ALT>
+talk a 1.5 0.4 c
+talk a * * <ALT_END>
+talk a 3.5 0.2 F
+"""
+
+
+# The figures are those of sclite 2.10, which is asked again where it is installed.
+@pytest.mark.parametrize(
+    ("kinds", "ref", "hyp", "expected"),
+    [
+        ("trn trn", "a @ B { uh / @ } c (Spk-U1)", "A b c @ (spk-u1)", (0, 3)),
+        ("trn trn", "{ x y / { p / q } } and/or {a/b} (s-1)", "q and/or b (s-1)", (0, 3)),
+        ("trn trn", "{ uh / @ } k there (s-1)", "um k { their / there } (s-1)", (1, 2)),
+        ("trn trn", "Hello, there (uh) (s-1)", "hello there (s-1)", (2, 3)),
+        ("stm ctm", "Talk A ann 0.0 2 a b @\nTalk A ann 2.0 4 c { d / @ } e", ALTERNATIVES, (1, 4)),
+    ],
+    ids=range(5),
+)
+def test_sclites_null_word_ids_and_alternatives(kinds, ref, hyp, expected, score, tmp_path):
+    figures = json.loads(score(ref + "\n", hyp.strip() + "\n", "--json").stdout)
+    assert (figures["errors"], figures["words"]) == expected
+    if shutil.which("sctk"):
+        left, right = kinds.split()
+        command = f"sctk sclite -r ref {left} -h hyp {right} -i rm -o pra stdout".split()
+        output = subprocess.check_output(command, cwd=tmp_path, text=True)
+        rows = re.findall(r"#I\) (\d+) (\d+) (\d+) (\d+)", output)
+        right, subs, dels, ins = (sum(map(int, column)) for column in zip(*rows, strict=True))
+        assert (subs + dels + ins, right + subs + dels) == expected
 
 
 def noisy_pair(length):
