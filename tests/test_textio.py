@@ -1,8 +1,11 @@
 import bz2
 import gzip
+import io
 import lzma
 import os
+import re
 import shutil
+import tarfile
 import tracemalloc
 import unicodedata
 from pathlib import Path
@@ -18,6 +21,7 @@ from snowfall_like.data.utterance import LeftOut
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.normalise import normalise_text
+from snowfall_like.lang.spelling import learn_pieces
 from snowfall_like.lang.token_table import token_table
 from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.scoring.transcripts import read_transcripts
@@ -171,6 +175,39 @@ def test_damaged_files(content, message, tmp_path):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(InputError, match=message):
         list(read_lines(tmp_path / "file"))
+
+
+def tar_archive():
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("lm.arpa"))
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("kind", "content"),
+    [
+        ("a KenLM binary", lambda: b"mmap lm http://kheafield.com/code format version 5\n\0\x80"),
+        ("a tar archive", tar_archive),
+        ("a SentencePiece model", lambda: learn_pieces(["a cab"], 8)),
+        ("JSON", lambda: b'{"CAFE": ["k", "a"],\n "A": ["a"]}'),
+        ("XML", lambda: b'<?xml version="1.0"?>\n<lexicon> A a </lexicon>'),
+        ("a subtitle file", lambda: b"1\n00:00:01,000 --> 00:00:02,000\nA CAFE\n"),
+    ],
+)
+@pytest.mark.parametrize("name", ["arpa", "kaldi text"])
+def test_a_file_of_another_kind_is_named_for_what_it_is(name, kind, content, tmp_path):
+    (tmp_path / "file").write_bytes(content())
+    with pytest.raises(InputError, match=f": is {kind}.*; give ") as refusal:
+        READERS[name][1](tmp_path / "file")
+    assert not re.search("UTF|encoding|plain text file", str(refusal.value))
+
+
+@pytest.mark.parametrize(
+    "text", ["<s> A </s>\n<s> B </s>", "<unk>\n<s>\n</s>", "[noise] A", '["Go," he said.]', "{A} a"]
+)
+def test_lines_that_only_begin_like_markup_are_lines(text, tmp_path):
+    (tmp_path / "file").write_text(text)
+    assert [line for _, line in read_lines(tmp_path / "file", expected="text")] == text.split("\n")
 
 
 def test_missing_file_and_folder(tmp_path):

@@ -27,6 +27,8 @@ def as_flags(options: Mapping[str, Any]) -> list[str | Path]:
             refused.append(f"--no-{name}")
         elif value is True:
             words.append(f"--{name}")
+        elif isinstance(value, tuple):
+            words += [word for each in value for word in as_flags({key: each})]
         elif value is not None:
             words += [f"--{name}", value if isinstance(value, Path) else str(value)]
     return [*words, *refused]

@@ -19,6 +19,7 @@ StrPath = str | os.PathLike[str]
 # decoder would lose the line number, as it works a block ahead of the lines.
 codecs.register_error("snowfall_like.mark", lambda error: ("\udc80", error.end))  # type: ignore[attr-defined]
 _NOT_TEXT = re.compile(r"[\udc80\x00]|\x1b\[")
+_DECLARED = re.compile(rb"""<\?xml[^>]*encoding=["'](?!(?i:utf-16))([\w-]+)""")
 _BLOCK_CHARACTERS = 1 << 18
 _ONE_LINERS = file_kinds.JSON, file_kinds.XML, file_kinds.ELAN
 
@@ -34,8 +35,9 @@ def read_lines(
     """Stream (line number from 1, line without its ending) from a text file, packed or not.
 
     `encoding` is the value of the command's --encoding, if it has that option; a byte order mark
-    overrules it. Accents are composed (NFC) unless `compose` is false, which is for lines that hold
-    file names. `str.split()` on a line handles tabs and no-break and ideographic spaces.
+    or an XML declaration overrules it. Accents are composed (NFC) unless `compose` is false, which
+    is for lines that hold file names.
+    `str.split()` on a line handles tabs and no-break and ideographic spaces.
 
     `expected` says what the lines should hold, as in "a lexicon". With it, JSON, XML, subtitles and
     annotation files are refused.
@@ -139,6 +141,8 @@ def _open_text(
             raise _wrong_kind(kind, expected, path)
         marked = json.detect_encoding(head[:4])
         has_mark = marked in ("utf-8-sig", "utf-16", "utf-32")
+        if declared := _DECLARED.match(head):
+            encoding = declared[1].decode()
         codec = marked if has_mark else encoding or "utf-8"
         yield io.TextIOWrapper(stream, encoding=codec, errors="snowfall_like.mark")
 

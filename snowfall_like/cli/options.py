@@ -26,6 +26,12 @@ encoding_option = click.option(
 keep_text_option = click.option(
     "--keep-text", is_flag=True, help="Keep the text's letter case and punctuation."
 )
+tier_option = click.option(
+    "--tier",
+    multiple=True,
+    metavar="NAME",
+    help="The TextGrid or ELAN tier that holds the transcript. Repeat it, or use * as in 'tx@*'.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 unit_option = click.option(
     "--unit",

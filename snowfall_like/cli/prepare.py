@@ -12,6 +12,7 @@ from snowfall_like.cli.options import (
     keep_text_option,
     load_recognizer,
     options_of,
+    tier_option,
 )
 from snowfall_like.recipes.preparation import PrepareOptions, prepare_set
 
@@ -34,6 +35,7 @@ from snowfall_like.recipes.preparation import PrepareOptions, prepare_set
 @click.option(
     "--set", "aligning", multiple=True, metavar="KEY=VALUE", help="A setting for --align-with."
 )
+@tier_option
 @encoding_option
 @click.option("--jobs", type=click.IntRange(min=1), help="Threads.  [default: one a core]")
 def command(
@@ -49,8 +51,8 @@ def command(
     """Turn a corpus into cuts and features, and print a summary.
 
     SOURCE is a LibriSpeech tree, a Kaldi data folder, lhotse manifests or shards, a CSV, TSV,
-    JSON Lines or Parquet table, Sphinx's lists, or a folder of audio with a .txt or .lab beside
-    each file.
+    JSON Lines or Parquet table, Sphinx's lists, or a folder of audio with a transcript beside
+    each file: plain text, subtitles, a TextGrid or an ELAN file.
 
     The exit status is 1 if the set was written but some audio could not be read.
     """

@@ -8,7 +8,7 @@ import click
 
 from snowfall_like.base.config import SHIPPED
 from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.cli.options import DEVICE, UNIT, together
+from snowfall_like.cli.options import DEVICE, UNIT, tier_option, together
 from snowfall_like.recipes.recipe import Recipe
 
 SOURCE = click.Path(path_type=Path, exists=True, resolve_path=True)
@@ -29,7 +29,7 @@ _stage_options = together(
 )
 
 
-def _as_settings(flags: dict[str, str | None]) -> tuple[str, ...]:
+def _as_settings(flags: dict[str, Any]) -> tuple[str, ...]:
     return tuple(f"recipe.{key}={json.dumps(value)}" for key, value in flags.items() if value)
 
 
@@ -104,6 +104,7 @@ def librispeech(
 @click.option("--test", type=SOURCE, metavar="SOURCE", help="Speech to score.  [default: --valid]")
 @click.option("--lexicon", type=SOURCE, metavar="FILE", help="[default: letters are the tokens]")
 @click.option("--encoding", metavar="NAME", help="Of all the text files, such as latin-1 or gbk.")
+@tier_option
 @click.option("--lexicon-encoding", metavar="NAME", help="If the lexicon's is another.")
 @click.option("--lm-text", type=SOURCE, metavar="FILE", help="[default: the training transcripts]")
 @click.option("--arpa", type=SOURCE, metavar="FILE", help="A finished LM, in place of --lm-text.")
@@ -123,6 +124,7 @@ def custom(
     init: Path | None,
     pretrained: str | None,
     encoding: str | None,
+    tier: tuple[str, ...],
     lexicon_encoding: str | None,
     out: Path | None,
     unit: str | None,
@@ -143,6 +145,7 @@ def custom(
     out = out or (egs / "out" if egs else Path("out", "custom"))
     overrides += _as_settings({"unit": unit, "prepare.encoding": encoding, "lm_encoding": encoding})
     overrides += _as_settings({"lang.lexicon_encoding": lexicon_encoding or encoding})
+    overrides += _as_settings({"prepare.tier": tier})
     own_tokens = bool(sources["lexicon"]) or any("recipe.lang.units=" in o for o in overrides)
     start = choose_start(init, pretrained, own_tokens, out)
     path = config or start.config

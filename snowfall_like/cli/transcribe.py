@@ -14,14 +14,10 @@ from snowfall_like.cli.options import INPUT, load_recognizer, recognizer_options
 from snowfall_like.recognition import output_formats
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from snowfall_like.decoding.transcript import Transcript
     from snowfall_like.recognition.recognizer import Recognizer
 
 logger = logging.getLogger(__name__)
-
-_CHUNK_BYTES = 5120  # 160 ms
 
 _rescoring_options = together(
     click.option("--method", metavar="NAME", help="As for `decode`.  [default: the model's own]"),
@@ -37,13 +33,13 @@ _rescoring_options = together(
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["text", "json", "ctm", "srt", "vtt"]),
+    type=click.Choice(["text", *output_formats.FORMATS], case_sensitive=False),
     default="text",
     show_default=True,
     help="text and json print one line a file; json and ctm have times and confidences.",
 )
 @click.option("--out", type=INPUT, help="Write one file a recording in this folder.")
-@click.option("--stream", is_flag=True, help="Read 16 kHz 16-bit mono PCM from standard input.")
+@click.option("--stream", is_flag=True, help="Read a WAV, or 16 kHz 16-bit mono PCM, from stdin.")
 @click.option("--boost", type=INPUT, help="Phrases to favour, one a line.")
 @click.option("--grammar", type=INPUT, help="The only phrases to recognise: one a line, or JSGF.")
 @_rescoring_options
@@ -51,7 +47,7 @@ _rescoring_options = together(
 def command(
     exp: Path, audio: tuple[Path, ...], form: str, out: Path | None, stream: bool, **options: Any
 ) -> None:
-    """Turn AUDIO files into words with the model in EXP.
+    """Turn AUDIO files into words with the model in EXP. The file - is standard input.
 
     A file that cannot be read is named and skipped, and the exit status is then 1.
     """
@@ -61,7 +57,7 @@ def command(
         raise click.UsageError("--stream prints text or json")
     if stream and out:
         raise click.UsageError("--stream prints its lines; leave out --out")
-    if audio[1:] and form in ("srt", "vtt") and out is None:
+    if audio[1:] and form not in ("text", "json", "ctm") and out is None:
         raise click.UsageError(f"--format {form} holds one recording; give --out for several")
     distinct = output_formats.distinct_names(audio)
     names = {path: click.format_filename(name) for path, name in distinct.items()}
@@ -73,7 +69,9 @@ def command(
         return
     for path, transcript in _transcripts(recognizer, audio, form in ("json", "ctm")):
         name = names[path]
-        content = output_formats.render(form, transcript, name, file=click.format_filename(path))
+        content = output_formats.render(
+            form, transcript, name, audio=path, file=click.format_filename(path)
+        )
         if out is None:
             click.echo(content, nl=False)
         else:
@@ -141,16 +139,12 @@ def _transcripts(
 
 
 def _stream(recognizer: "Recognizer", form: str) -> None:
-    for final, transcript in recognizer.stream(_standard_input(), confidence=form == "json"):
+    from snowfall_like.data.audio import live_blocks
+
+    for final, transcript in recognizer.stream(
+        live_blocks(sys.stdin.buffer), confidence=form == "json"
+    ):
         if form == "json":
             click.echo(output_formats.json_line(transcript, final=final), nl=False)
         else:
             click.echo(f"{'final' if final else 'partial'}: {transcript.text}")
-
-
-def _standard_input() -> Iterator["np.ndarray"]:
-    import numpy as np
-
-    # A buffered read returns less than it was asked for only at the end of the input.
-    while chunk := sys.stdin.buffer.read(_CHUNK_BYTES):
-        yield np.frombuffer(chunk, "<i2", count=len(chunk) // 2)

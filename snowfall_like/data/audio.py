@@ -12,15 +12,18 @@
   stretch that begins after 2 s is placed to the millisecond.
 """
 
+import io
 import os
+import shutil
 import struct
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain, groupby, islice, pairwise
 from math import inf
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import soxr
@@ -32,6 +35,9 @@ SAMPLE_RATE = 16000
 # A rate outside this range is a damaged header, and resampling from it could fill the memory.
 _LOWEST_RATE, _HIGHEST_RATE = 1000, 768_000
 _BLOCK_VALUES = 2**18
+STANDARD_INPUT = "-"
+_LIVE_SECONDS = 0.16
+_HEADERS = b"RIFF", b"RF64", b"fLaC", b"OggS", b"FORM", b"NIST", b".snd", b"ID3", b"\x1aE\xdf\xa3"
 _OPUS_RATES = 8000, 12000, 16000, 24000, 48000
 # A codec needs some frames after a seek before its output is right.
 _PREROLL_SECONDS = 1.0
@@ -71,20 +77,53 @@ def audio_blocks(
 ) -> Iterator[np.ndarray]:
     """The samples of `load_audio` in pieces, for files too long to hold."""
     with _opened(path) as sound:
-        is_right = sound.rate == SAMPLE_RATE
-        resampler = None if is_right else soxr.ResampleStream(sound.rate, SAMPLE_RATE, 1)
-        for block in sound.blocks(start, duration):
-            if not np.isfinite(block).all():
-                raise InputError("holds samples that are NaN or infinite; export it again", path)
-            if channel is not None:
-                if not 0 <= np.min(channel) <= np.max(channel) < block.shape[1]:
-                    message = f"has {block.shape[1]} channel(s), so no channel {np.max(channel)}"
-                    raise InputError(f"{message}; they count from 0", path)
-                block = block[:, np.atleast_1d(channel)]
-            mono = mix_down(block.clip(-1.0, 1.0, out=block))
-            yield mono if resampler is None else resampler.resample_chunk(mono).clip(-1.0, 1.0)
-        if resampler is not None:
-            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True).clip(-1.0, 1.0)
+        yield from _mono(sound.blocks(start, duration), sound.rate, path, channel)
+
+
+def live_blocks(stream: IO[bytes]) -> Iterator[np.ndarray]:
+    """Short pieces of `stream` as they come. Without a header, it is 16 kHz 16-bit mono."""
+    chunk = stream.read(size := 2 * round(_LIVE_SECONDS * SAMPLE_RATE))
+    if chunk.startswith(_HEADERS):
+        with _opened(STANDARD_INPUT, _Resumed(chunk, stream)) as sound:
+            values = round(_LIVE_SECONDS * sound.rate) * sound.info.channels
+            yield from _mono(sound.blocks(0.0, None, values), sound.rate, STANDARD_INPUT, None)
+        return
+    # A buffered read returns less than it was asked for only at the end of the input.
+    while chunk:
+        yield np.frombuffer(chunk, "<i2", count=len(chunk) // 2)
+        chunk = stream.read(size)
+
+
+class _Resumed(io.RawIOBase):
+    """`stream` with the `head` that was taken from it. A read gives what has come so far."""
+
+    def __init__(self, head: bytes, stream: Any) -> None:
+        self._head, self._stream = io.BytesIO(head), stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._stream.readinto1(buffer)
+
+
+def _mono(
+    blocks: Iterator[np.ndarray], rate: int, path: StrPath, channel: Channels
+) -> Iterator[np.ndarray]:
+    is_right = rate == SAMPLE_RATE
+    resampler = None if is_right else soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+    for block in blocks:
+        if not np.isfinite(block).all():
+            raise InputError("holds samples that are NaN or infinite; export it again", path)
+        if channel is not None:
+            if not 0 <= np.min(channel) <= np.max(channel) < block.shape[1]:
+                message = f"has {block.shape[1]} channel(s), so no channel {np.max(channel)}"
+                raise InputError(f"{message}; they count from 0", path)
+            block = block[:, np.atleast_1d(channel)]
+        mono = mix_down(block.clip(-1.0, 1.0, out=block))
+        yield mono if resampler is None else resampler.resample_chunk(mono).clip(-1.0, 1.0)
+    if resampler is not None:
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True).clip(-1.0, 1.0)
 
 
 def mix_down(block: np.ndarray) -> np.ndarray:
@@ -109,25 +148,37 @@ def resample(samples: np.ndarray, rate: float) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: StrPath) -> Iterator["_Sound"]:
+def _opened(path: StrPath, live: Any = None) -> Iterator["_Sound"]:
     import av
 
     try:
-        with open(path, "rb", buffering=0) as file:
+        with live or _file(path) as file:
             # FFmpeg knows a very short MP3 only by its name. By other names it would guess the
             # rate of bare samples. With no protocol, a file cannot make it open another or a URL.
             file.name = "a.mp3" if os.fspath(path).lower().endswith(".mp3") else "a"
             options = {"protocol_whitelist": "none"}
+            if live:  # or FFmpeg would first listen for some seconds
+                options |= {"probesize": "32", "max_probe_packets": "1"}
             # Before version 19, PyAV fails on a tag that is not UTF-8 unless it is told otherwise.
             is_old = int(av.__version__.partition(".")[0]) < 19
             lenient: dict[str, Any] = {"metadata_errors": "ignore"} if is_old else {}
             with av.open(file, "r", container_options=options, **lenient) as container:
                 yield _Sound(path, file, container)
     except (av.FFmpegError, OSError) as error:
-        if not os.path.exists(path):
+        if os.fspath(path) != STANDARD_INPUT and not os.path.exists(path):
             raise InputError("no such audio file; check the path", path) from None
         message = f"cannot be read as audio ({error.strerror})"
         raise InputError(f"{message}; restore it, or convert it to WAV or FLAC", path) from None
+
+
+def _file(path: StrPath) -> Any:
+    if os.fspath(path) != STANDARD_INPUT:
+        return open(path, "rb", buffering=0)
+    # Some containers have their index at the end, where a pipe cannot be read first.
+    copy = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    shutil.copyfileobj(sys.stdin.buffer, copy)
+    copy.seek(0)
+    return copy
 
 
 class _Sound:
@@ -161,8 +212,10 @@ class _Sound:
             raise InputError(f"claims a sample rate of {self.rate} Hz; export it again", path)
         self.info = AudioInfo(recorded or self.rate, form.layout.nb_channels, self._seconds)
 
-    def blocks(self, start: float, duration: float | None) -> Iterator[np.ndarray]:
-        """A stretch at `rate`, in pieces of (samples, channels)."""
+    def blocks(
+        self, start: float, duration: float | None, most: int | None = None
+    ) -> Iterator[np.ndarray]:
+        """A stretch at `rate`, in pieces of (samples, channels) with about `most` values."""
         frames, time = self._frames_from(start)
         early = round((start - time) * self.rate)
         left = sys.maxsize if duration is None else round(duration * self.rate)
@@ -181,7 +234,7 @@ class _Sound:
                 if size >= left:
                     yield from [_floats(held)[:left]] if held else []
                     return
-                if size * channels >= _BLOCK_VALUES:
+                if size * channels >= (most or _BLOCK_VALUES):
                     yield _floats(held)
                     held, size, left = [], 0, left - size
             if held:

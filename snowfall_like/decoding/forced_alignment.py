@@ -1,65 +1,31 @@
 """The best path through one known transcript, and whether that transcript fits the audio."""
 
 import dataclasses
-import logging
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding.decode_config import AlignConfig, SearchConfig
 from snowfall_like.decoding.search import BestPath, Search
+from snowfall_like.decoding.text_words import TextWord, text_words
+from snowfall_like.decoding.wildcards import (
+    Arc,
+    as_one_token,
+    could_be,
+    heard_columns,
+    wildcard_arcs,
+)
 from snowfall_like.decoding.word_times import Span, with_posteriors, word_spans
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.lexicon import Pronunciation
-from snowfall_like.lang.normalise import written_words
 from snowfall_like.lang.open_vocabulary import spell_out
-from snowfall_like.lang.token_table import with_spelt_words
-
-logger = logging.getLogger(__name__)
 
 # The ways to say each word of a sentence.
 Spellings = Sequence[Sequence[Pronunciation]]
-# Source, destination, token, score and word. State n is the boundary after the first n words.
-Arc = tuple[int, int, int, float, int]
-_WORDS_NAMED = 20
 _CHANCE = 2.0
-
-
-class TextWord(NamedTuple):
-    word: str
-    written: str  # as in `Word`
-    spellings: Sequence[Pronunciation]
-    known: bool
-
-
-def text_words(text: str, lang: Lang) -> list[TextWord]:
-    """A word without a pronunciation is spelt with one more token, which is to match any sound.
-
-    The unknown word's own token is of no use: models hardly ever emit it.
-    """
-    lexicon, pairs = lang.lexicon, [(word, word) for word in text.split()]
-    if not all(word in lexicon for word, _ in pairs):
-        pairs = [each[:2] for each in written_words(text)]
-        lexicon = with_spelt_words(lexicon, (word for word, _ in pairs))
-    if not pairs:
-        raise InputError("the transcript has no words; give the words that are spoken")
-    if unknown := list(dict.fromkeys(word for word, _ in pairs if word not in lexicon)):
-        logger.warning(
-            "not in the lexicon, so without phone times (--words adds them): %s%s",
-            " ".join(unknown[:_WORDS_NAMED]),
-            f" and {len(unknown) - _WORDS_NAMED} more" if unknown[_WORDS_NAMED:] else "",
-        )
-    wildcard = [Pronunciation((len(lang.tokens),))]
-    return [
-        TextWord(word, written, wildcard, False)
-        if lexicon.resolve(word) == lexicon.unknown
-        else TextWord(word, written, lexicon.pronunciations(word), True)
-        for word, written in pairs
-    ]
 
 
 def force_alignment(
@@ -71,22 +37,23 @@ def force_alignment(
 ) -> list[Span]:
     """Align `text` to blocks of (frames, tokens) scores, or say why it does not fit."""
     words = text_words(text, lang)
-    scores = np.concatenate(
-        [np.column_stack([b, b.max(axis=1) - config.unknown_word_cost]) for b in log_probs]
-    )
-    spellings = [word.spellings for word in words]
-    path = best_alignment(scores, spellings, lang, config)
-    if not path.complete and not all(word.known for word in words):
-        # Where the model is poor, to stay in an unknown word costs less than to follow the text,
-        # and the beam may lose the right path for good.
-        scores[:, -1] -= config.gap_token_cost
-        path = best_alignment(scores, spellings, lang, config)
+    network = np.concatenate([*log_probs])
+    heard = heard_columns(network, lang.separator, frame_seconds)
+    scores = np.column_stack([network, heard - config.unknown_word_cost])
+    spellings, wildcards = [word.spellings for word in words], wildcard_arcs(words, lang)
+    path = best_alignment(scores, spellings, lang, config, more_arcs=wildcards)
+    if not path.complete and wildcards:
+        # Where the model is poor, to stay in a wildcard costs less than to follow the text, and
+        # the beam may lose the right path for good.
+        scores[:, -2:] -= config.gap_token_cost
+        path = best_alignment(scores, spellings, lang, config, more_arcs=wildcards)
     if not path.complete:
         raise InputError(
             f"the transcript does not fit: only {len(path.words)} of its {len(words)} words have "
             f"room in the {len(scores) * frame_seconds:.1f} s of audio; check that they belong "
             "together, or use --loose"
         )
+    scores[:, -2:] = heard
     mismatch, first, end = _worst_stretch(path, scores, config.mismatch_tokens)
     if mismatch > config.max_mismatch:
         raise InputError(
@@ -94,9 +61,36 @@ def force_alignment(
             f"{end * frame_seconds:.1f} s (mismatch {mismatch:.1f} a token, over the limit of "
             f"{config.max_mismatch:g}); correct it, use --loose, or raise --max-mismatch"
         )
-    spans = word_spans(path, [word.word for word in words], lang)
-    spans = with_posteriors(spans, path, scores[:, :-1], scored=True)
-    return [span._replace(written=word.written) for span, word in zip(spans, words, strict=True)]
+    spans, possible = text_spans(path, words, network, lang, frame_seconds)
+    for word, span, is_possible in zip(words, spans, possible, strict=True):
+        if not is_possible:
+            raise InputError(
+                f"the transcript does not fit the audio from {span.start * frame_seconds:.1f} s to "
+                f"{span.end * frame_seconds:.1f} s, where there is more or less speech than "
+                f"{word.word!r} can be; write out what is said there, or use --loose"
+            )
+    return spans
+
+
+def text_spans(
+    path: BestPath,
+    words: Sequence[TextWord],
+    log_probs: np.ndarray,
+    lang: Lang,
+    frame_seconds: float,
+) -> tuple[list[Span], list[bool]]:
+    """The spans of the path's `words`, and whether each could be that word."""
+    names, width = [word.word for word in words], log_probs.shape[1]
+    spans, possible = word_spans(path, names, lang), []
+    for place, (word, span) in enumerate(zip(words, spans, strict=True)):
+        is_wild = bool(word.letters) and span.tokens[0] >= width
+        kept = could_be(word, span, log_probs, lang, frame_seconds) if is_wild else span
+        possible.append(kept is not None)
+        if is_wild:
+            as_one_token(path, place, span, kept or span, width)
+    spans = with_posteriors(word_spans(path, names, lang), path, log_probs, scored=True)
+    pairs = zip(spans, words, strict=True)
+    return [span._replace(written=word.written, line=word.line) for span, word in pairs], possible
 
 
 def best_alignment(
@@ -124,7 +118,8 @@ def best_alignment(
 
 def transcript_graph(spellings: Spellings, separator: int, more_arcs: Iterable[Arc]) -> TokenGraph:
     """Word after word, by any of its pronunciations, with any number of separators around each."""
-    arcs, nodes = list(more_arcs), len(spellings) + 1
+    arcs = list(more_arcs)
+    nodes = 1 + max([len(spellings), *(target for _, target, *_ in arcs)])
     for number, options in enumerate(spellings, 1):
         for spelling, log_prob in options:
             source, tokens = number - 1, [t for t in spelling if t != separator]
@@ -149,7 +144,6 @@ def _worst_stretch(path: BestPath, scores: np.ndarray, size: int) -> tuple[float
     begun = np.cumsum((heard != 0) & (np.diff(heard, prepend=0) != 0))
     forced = np.cumsum(path.onsets)
     gaps = scores.max(axis=1) - scores[np.arange(len(scores)), path.tokens]
-    gaps[path.tokens == scores.shape[1] - 1] = 0
     begun, forced, cost = (np.append(0, sums) for sums in (begun, forced, gaps.cumsum(dtype=float)))
     # From each frame to where either count has grown by `size`; the whole, if it never does.
     ends = np.minimum(*(np.searchsorted(count, count + size) for count in (begun, forced)))

@@ -19,13 +19,16 @@ from itertools import combinations_with_replacement, groupby, pairwise
 import numpy as np
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import join_words
 from snowfall_like.decoding.decode_config import AlignConfig
-from snowfall_like.decoding.forced_alignment import TextWord, best_alignment, text_words
+from snowfall_like.decoding.forced_alignment import best_alignment, text_spans
 from snowfall_like.decoding.search import Search
+from snowfall_like.decoding.text_words import TextWord, text_words
 from snowfall_like.decoding.transcript import Passage, Transcript
-from snowfall_like.decoding.word_times import Heard, Span, timed_words, with_posteriors, word_spans
+from snowfall_like.decoding.wildcards import heard_columns, wildcard_arcs
+from snowfall_like.decoding.word_times import Heard, Span, timed_words, word_spans
 from snowfall_like.lang.lang_dir import Lang, from_ngrams
-from snowfall_like.lang.lexicon import UNKNOWN_WORD
+from snowfall_like.lang.lexicon import UNKNOWN_WORD, Lexicon
 from snowfall_like.lm.kneser_ney import train_ngram
 
 _ANCHOR_WORDS = 4
@@ -34,9 +37,8 @@ _MOST_REPEATS = 100  # a run that the text has more often is no anchor
 _PIECE_WORDS = 10  # at least; a cut takes away context, and each piece has a graph to be built
 _REACH_WORDS = 40  # a word further than this from any anchor is taken to be unspoken
 _SURE_WORDS = 30  # so many in a row are not found by chance, whatever their share of the text
-_UNKNOWN_SECONDS = 2.0  # a word outside the lexicon that lasts longer costs more than a gap
 _CONTRAST, _MOST_CONTRAST, _CONTRAST_FRAMES = 10.0, 30.0, 5000
-_PUNCTUATION, _TIE_BREAK = set('.,;:?!”"'), 0.01
+_PUNCTUATION, _TIE_BREAK = set('.,;:?!”"。，？！'), 0.01
 
 
 def align_loosely(
@@ -68,7 +70,7 @@ def align_loosely(
     spoken = tuple(word for word in timed if word.word)
     ends, starts = [0.0, *(w.end for w in spoken)], [*(w.start for w in spoken), seconds]
     bounds = pairwise([-1, *found, len(words)])
-    skipped = (" ".join(w.written for w in words[a + 1 : b] if w.written) for a, b in bounds)
+    skipped = (join_words(w.written for w in words[a + 1 : b] if w.written) for a, b in bounds)
     return Transcript(
         spoken,
         seconds,
@@ -94,8 +96,16 @@ def _cuts(
     """The edges of the pieces, each as the number of a written word and its first frame."""
     cuts, known = [(0, 0)], [place for place, word in enumerate(words) if word.known]
     if len(heads) > 2 * _REACH_WORDS and known:
-        text = [lang.lexicon.resolve(words[place].word) for place in known]
-        own = from_ngrams(lang.lexicon, train_ngram([text]), lang.topology, lang.separator)
+        # Numbers for names, since words that were only spelt for this text are in no lexicon.
+        names = {words[place].spellings: f"W{place}" for place in known}
+        text = [names[words[place].spellings] for place in known]
+        entries = [
+            (name, [lang.tokens[token] for token in way.tokens])
+            for ways, name in names.items()
+            for way in ways
+        ]
+        lexicon = Lexicon.from_entries(entries, lang.tokens)
+        own = from_ngrams(lexicon, train_ngram([text]), lang.topology, lang.separator)
         beams = replace(config, min_active=0, max_active=_ANCHOR_MAX_ACTIVE)
         path = Search(own.search_graph(), beams).advance(scores).best_path(final=False)
         heard = word_spans(path, [own.words[word] for word in path.words], own)
@@ -141,14 +151,16 @@ def _align_piece(
 ) -> tuple[dict[int, Span], np.ndarray]:
     """The words found, by their places in `words`, and which frames are in a gap."""
     scores = scale * log_probs
-    # Two further tokens. A gap's is as good as the blank in a pause, so it can last for hours.
+    # A gap's token is as good as the blank in a pause, so it can last for hours.
     silence = scores[:, [0, lang.separator]].max(axis=1)
     # Speech costs by the tokens that the network begins, since models differ in how they hold them.
     begins = np.diff(scores.argmax(axis=1), prepend=0) != 0
     costs = np.where(begins, config.gap_token_cost, _TIE_BREAK)
     anything = np.maximum(silence, scores.max(axis=1) - costs)
-    unknown = anything - config.gap_cost * frame_seconds / _UNKNOWN_SECONDS
-    token, label = scores.shape[1] + 1, len(words) + 1
+    # A wildcard's tokens cost a little more than a gap's, so a gap beside it leaves it no speech.
+    heard = heard_columns(scores, lang.separator, frame_seconds) - _TIE_BREAK
+    wildcards = wildcard_arcs(words, lang, config.gap_token_cost + 2 * _TIE_BREAK)
+    token, label = scores.shape[1] + 2, len(words) + 1
     edges = [place for place, word in enumerate(words) if word.written] + [len(words)]
     # If an unspoken sentence begins like the next one, either beginning fits. Punctuation decides.
     marks = [False, *(word.written[-1:] in _PUNCTUATION for word in words)]
@@ -157,21 +169,26 @@ def _align_piece(
         for a, b in combinations_with_replacement(edges, 2)
     ]
     path = best_alignment(
-        np.column_stack([scores, unknown, anything]),
+        np.column_stack([scores, heard, anything]),
         [word.spellings for word in words],
         lang,
         replace(config, word_penalty=0.0),
-        more_arcs=gaps,
+        more_arcs=gaps + wildcards,
     )
-    names = [*(word.word for word in words), ""]
-    spans = word_spans(path, [names[number - 1] for number in path.words], lang)
-    spans = with_posteriors(spans, path, log_probs, scored=True)
-    found = {
-        number - 1: span._replace(written=words[number - 1].written)
-        for number, span in zip(path.words, spans, strict=True)
-        if number != label
-    }
-    return found, path.tokens == token
+    said = [[*words, TextWord("", "", 0)][number - 1] for number in path.words]
+    in_gap, found = path.tokens == token, {}
+    spans, possible = text_spans(path, said, log_probs, lang, frame_seconds)
+    for number, span, is_possible in zip(path.words, spans, possible, strict=True):
+        if not is_possible:
+            in_gap[span.start : span.end] = True
+        elif number != label:
+            found[number - 1] = span
+    # What is written as one word goes as one.
+    for first, after in pairwise(edges):
+        if not all(place in found for place in range(first, after)):
+            for lost in filter(None, (found.pop(place, None) for place in range(first, after))):
+                in_gap[lost.start : lost.end] = True
+    return found, in_gap
 
 
 def _stray_spans(strays: np.ndarray, found: dict[int, Span]) -> list[Span]:

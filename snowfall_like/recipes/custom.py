@@ -74,7 +74,8 @@ def custom_stages(
     if not (lexicon or recipe.config.lang.units or start.init):
         recipe = recipe.with_lang(units="letters")
     sources = {"train": train, "valid": valid or train} | ({"test": test} if test else {})
-    behind = partial(corpus_fingerprint, sources.values(), recipe.config.prepare.encoding)
+    reading = recipe.config.prepare
+    behind = partial(corpus_fingerprint, sources.values(), reading.encoding, reading.tier)
     tests = ["test" if test else "valid"]
     neural_lm = recipe.neural_lm(lm_text)
     lms = Rescoring(recipe.rescore_lm, *neural_lm.outputs)

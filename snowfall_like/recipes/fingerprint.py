@@ -24,7 +24,9 @@ def fingerprint(path: Path, ignore: Path) -> str:
     return digest.hexdigest()
 
 
-def corpus_fingerprint(sources: Iterable[Path], encoding: str | None) -> str:
+def corpus_fingerprint(
+    sources: Iterable[Path], encoding: str | None, tiers: tuple[str, ...] = ()
+) -> str:
     """The digest of the utterances that these corpora list, with their audio's sizes and dates.
 
     A manifest's own bytes say nothing of its audio, or of the `text` beside a `wav.scp`.
@@ -36,7 +38,7 @@ def corpus_fingerprint(sources: Iterable[Path], encoding: str | None) -> str:
     left_out, total = LeftOut(), 0
     left_out.is_quiet = True
     for source in dict.fromkeys(sources):
-        for found in read_corpus(source, Reading(left_out, None, encoding)):
+        for found in read_corpus(source, Reading(left_out, None, encoding, tiers=tiers)):
             files = [track.source for track in found.audio.tracks if not track.is_command]
             # Any word of a command may be a file that it reads.
             files += [word for command in found.audio.commands for word in _paths_in(command)]

@@ -47,11 +47,13 @@ def _shuffled(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
 
 
-def write_held_out(source: Path, folder: Path, share: float, most: int, encoding: str) -> None:
+def write_held_out(
+    source: Path, folder: Path, share: float, most: int, encoding: str, *tiers: str
+) -> None:
     """List the ids of the corpus `source` in train.txt and valid.txt."""
     from snowfall_like.data.prepare import list_utterances
 
-    speakers = dict(list_utterances(source, encoding))
+    speakers = dict(list_utterances(source, encoding, tiers))
     valid = held_out(speakers, share, most)
     # `prepare` reads the lists in the corpus's encoding, unless a byte order mark overrules it.
     mark = "" if encoding == "utf-8" else "\ufeff"

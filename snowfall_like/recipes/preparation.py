@@ -20,6 +20,7 @@ class PrepareOptions:
         "What to store: fbank, waveform, or '{name: fbank, options: {dim: 40}}'.", metavar="NAME"
     )
     encoding: str | None = None
+    tier: tuple[str, ...] = ()
 
 
 def prepare_set(

@@ -1,14 +1,18 @@
 """Cutting long recordings with loose texts into the utterances in which the two match."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import pairwise
+from dataclasses import replace
+from itertools import groupby, pairwise
 
 import numpy as np
 from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import join_words
 from snowfall_like.data.audio import SAMPLE_RATE
+from snowfall_like.data.transcripts import SUBTITLE_SUFFIXES, split_name
 from snowfall_like.data.utterance import UNREADABLE, LeftOut, Segment, Utterance
 from snowfall_like.decoding.transcript import Passage, Transcript
 from snowfall_like.recognition.recognizer import Recognizer
@@ -34,18 +38,20 @@ class Cutter:
         self._seconds = dict.fromkeys(_FATES, 0.0)
 
     def __call__(self, corpus: Iterator[Utterance], left_out: LeftOut) -> Iterator[Utterance]:
-        for whole in tqdm(corpus, desc="align", unit=" recordings", disable=None):
+        for whole, voices in tqdm(
+            _recordings(corpus), desc="align", unit=" recordings", disable=None
+        ):
             if whole.audio.commands:
                 message = "--align-with runs no shell commands; name the audio file itself"
                 raise InputError(message, *whole.origin)
             if untranscribed := [each for each in whole.segments if each.text is None]:
                 yield whole._replace(segments=untranscribed)
             for segment in (each for each in whole.segments if each.text is not None):
-                for number, kept in enumerate(self._cut(whole, segment, left_out)):
+                for number, (kept, voice) in enumerate(self._cut(whole, segment, voices, left_out)):
                     name, start = f"{segment.id}-{number:05d}", whole.start + segment.start
                     times = round(start + kept.start, 3), round(kept.end - kept.start, 3)
                     yield Utterance.whole(
-                        name, segment.speaker, kept.text, whole.audio, whole.origin, *times
+                        name, voice or segment.speaker, kept.text, whole.audio, whole.origin, *times
                     )
 
     def __str__(self) -> str:
@@ -53,7 +59,10 @@ class Cutter:
         shares = (f"  {k}: {s / 3600:.3f} ({s / total:.1%})" for k, s in self._seconds.items() if s)
         return "\n".join([f"hours aligned: {total / 3600:.3f}", *shares])
 
-    def _cut(self, whole: Utterance, segment: Segment, left_out: LeftOut) -> list[Passage]:
+    def _cut(
+        self, whole: Utterance, segment: Segment, voices: list[str], left_out: LeftOut
+    ) -> list[tuple[Passage, str | None]]:
+        """The stretches to keep, and who of `voices`, the speakers of the lines, says each."""
         seconds, where = 0.0, f"{whole.origin}: {segment.id}"
 
         def samples() -> Iterator[np.ndarray]:
@@ -68,27 +77,49 @@ class Cutter:
             left_out.add(UNREADABLE if error.path else _NO_MATCH, f"{where}: {error}")
             self._seconds[_NO_MATCH] += 0 if error.path else seconds
             return []
-        kept = []
+        if voices:
+            words = (replace(word, speaker=voices[word.line or 0]) for word in transcript.words)
+            transcript = replace(transcript, words=tuple(words))
+        kept, starts = [], [word.start for word in transcript.words]
         for stretch in stretches(transcript):
             length = stretch.end - stretch.start
             fate = _SHORT if length < _SHORTEST_SECONDS else _KEPT
             self._seconds[fate if stretch.text else _UNTRANSCRIBED] += length
             seconds -= length
             if stretch.text and fate == _KEPT:
-                kept.append(stretch)
+                kept.append((stretch, transcript.words[bisect_left(starts, stretch.start)].speaker))
         self._seconds[_PAUSES] += max(seconds, 0)
         if not kept:
             left_out.add(_SHORT, where)
         return kept
 
 
+def _recordings(corpus: Iterator[Utterance]) -> Iterator[tuple[Utterance, list[str]]]:
+    """With a subtitle file's cues joined again, as their times may be off, and their voices."""
+
+    def subtitle_file(utterance: Utterance) -> str | None:
+        _, suffix = split_name(utterance.origin.path) or ("", "")
+        return utterance.origin.path if suffix in SUBTITLE_SUFFIXES else None
+
+    for path, group in groupby(corpus, subtitle_file):
+        if path is None:
+            yield from ((utterance, []) for utterance in group)
+            continue
+        utterances = list(group)
+        cues, first = [each.segments[0] for each in utterances], utterances[0]
+        name, text = first.id.rpartition("-")[0], "\n".join(cue.text or "" for cue in cues)
+        whole = Utterance.whole(name, None, text, first.audio, first.origin._replace(line=None))
+        yield whole, [cue.speaker for cue in cues]
+
+
 def stretches(transcript: Transcript) -> Iterator[Passage]:
-    """All of its speech, cut at each mismatch and long pause, and at others to fit the limit."""
+    """All of its speech, cut at each mismatch, turn and long pause, and to fit the limit."""
     words = (Passage(word.word, word.start, word.end) for word in transcript.as_written().words)
     sounds = sorted([*words, *transcript.untranscribed], key=lambda sound: sound.start)
     middles = [0.0, *((a.end + b.start) / 2 for a, b in pairwise(sounds)), transcript.duration]
     # Unspoken words may be ones that the model missed, so they too end a stretch.
     resumed = {passage.end for passage in transcript.unspoken}
+    resumed |= {b.start for a, b in pairwise(transcript.words) if a.speaker != b.speaker}
     pauses = [
         b.start - a.end if a.text and b.text and b.start not in resumed else math.inf
         for a, b in pairwise(sounds)
@@ -107,5 +138,5 @@ def stretches(transcript: Transcript) -> Iterator[Passage]:
             if (worth := pauses[place] * (place - first)) >= best:
                 last, best = place, worth
         end = min(sounds[last].end + _MARGIN_SECONDS, middles[last + 1])
-        yield Passage(" ".join(sound.text for sound in sounds[first : last + 1]), start, end)
+        yield Passage(join_words(sound.text for sound in sounds[first : last + 1]), start, end)
         first = last + 1

@@ -1,23 +1,27 @@
-"""Transcripts as JSON, CTM, SubRip, WebVTT and Praat TextGrids. Each text ends with a newline."""
+"""Transcripts as JSON, CTM, SubRip, WebVTT, TextGrid and ELAN. Each text ends with a newline."""
 
 import html
 import json
+import mimetypes
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from snowfall_like.base.storage import check_outputs, marked, write_result
-from snowfall_like.decoding.transcript import Transcript, Word
+from snowfall_like.decoding.transcript import Transcript
+from snowfall_like.recognition.subtitle_cues import Interval, cues
 
 FORMAT_VERSION = 1
-# Usual limits of a one-line subtitle, and a pause that is worth a new one.
-_CUE_CHARACTERS, _CUE_SECONDS, _CUE_PAUSE_SECONDS = 42, 6.0, 0.7
-# After the end of a sentence a shorter one will do. There is none after "Mr."
-_SENTENCE_END, _SENTENCE_PAUSE_SECONDS = re.compile(r"[.?!…。？！]\W*$"), 0.2
+FORMATS = "ctm", "eaf", "json", "srt", "textgrid", "vtt"
+# SubRip has no escapes. An invisible word joiner keeps <i>, &lt;, \N and --> from being markup, and
+# players hide whatever stands in plain braces.
+_SRT_MARKUP = re.compile(r"[<\\]|&(?=#?\w+;)|--(?=>)")
+_WIDE_BRACES = str.maketrans("{}", "｛｝")
 # By these, files from before the ledger are known. Praat ends such lines with a space.
 _MARKS = {
     "json": r'\{"format_version": 1, "id": ',
@@ -26,13 +30,23 @@ _MARKS = {
 
 
 def render(
-    form: str, transcript: Transcript, name: str, phones: bool = False, **identity: Any
+    form: str,
+    transcript: Transcript,
+    name: str,
+    phones: bool = False,
+    audio: Path | None = None,
+    **identity: Any,
 ) -> str:
-    """One recording's text in a `--format`. `name` is for a CTM, and `identity` for JSON."""
+    """One recording's text in a `--format`.
+
+    `name` is for a CTM, `audio` for ELAN to link to, and `identity` for JSON.
+    """
     if form == "ctm":
         return ctm(transcript, name, phones)
     if form == "textgrid":
         return textgrid(transcript)
+    if form == "eaf":
+        return eaf(transcript, audio)
     if form == "json":
         return json_line(transcript.as_written(), **identity)
     return {"srt": srt, "vtt": vtt, "text": "{}\n".format}[form](transcript.as_written())  # type: ignore[operator]
@@ -55,6 +69,10 @@ def _path(folder: Path, name: str, form: str) -> Path:
     return folder / f"{safe}.{suffix}"
 
 
+def stem(audio: Path) -> str:
+    return "stdin" if str(audio) == "-" else audio.stem
+
+
 def distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
     """Each file's stem, with as much of its folders and then its suffix as tells it from the rest.
 
@@ -65,7 +83,7 @@ def distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
         folders = Path(os.path.abspath(path)).parent.parts[1:]
         starts = range(len(folders), -1, -1)
         options[path] = [
-            "-".join([*folders[n:], end]) for n in starts for end in (path.stem, path.name)
+            "-".join([*folders[n:], end]) for n in starts for end in (stem(path), path.name)
         ]
 
     def folded(name: str) -> str:
@@ -84,6 +102,8 @@ def json_line(transcript: Transcript, aligned: bool = False, **identity: Any) ->
         entry: dict[str, Any] = {"word": word.word, "start": word.start, "end": word.end}
         if word.confidence is not None:
             entry["confidence"] = round(word.confidence, 4)
+        if word.speaker is not None:
+            entry["speaker"] = word.speaker
         if aligned:
             entry["phones"] = [
                 vars(phone) | {"score": phone.score and round(phone.score, 4)}
@@ -117,85 +137,95 @@ def ctm(transcript: Transcript, name: str, phones: bool = False) -> str:
     return "".join(
         f"{name} 1 {start:.3f} {end - start:.3f} {label}"
         + ("\n" if confidence is None else f" {confidence:.4f}\n")
-        for start, end, label, confidence in rows
+        for start, end, label, confidence in sorted(rows, key=lambda row: row[0])
     )
 
 
 def srt(transcript: Transcript) -> str:
-    cues = enumerate(_cues(transcript), 1)
-    return "".join(f"{n}\n{times.replace('.', ',')}\n{text}\n\n" for n, (times, text) in cues)
+    import pysubs2
+
+    subtitles = pysubs2.SSAFile()
+    for start, end, text in cues(transcript):
+        text = _SRT_MARKUP.sub("\\g<0>\u2060", text).translate(_WIDE_BRACES)
+        subtitles.append(pysubs2.SSAEvent(_milliseconds(start), _milliseconds(end), text))
+    return subtitles.to_string("srt", keep_ssa_tags=True)
 
 
 def vtt(transcript: Transcript) -> str:
-    cues = (f"{times}\n{html.escape(text, quote=False)}\n\n" for times, text in _cues(transcript))
-    return "WEBVTT\n\n" + "".join(cues)
+    import webvtt
+
+    captions = [
+        webvtt.Caption(_clock(start), _clock(end), html.escape(text, quote=False))
+        for start, end, text in cues(transcript)
+    ]
+    return webvtt.WebVTT(captions=captions).content.rstrip("\n") + "\n\n"
 
 
 def textgrid(transcript: Transcript) -> str:
-    """Praat's long text form, with the tiers `words`, `phones` and perhaps `untranscribed`."""
-    duration = round(transcript.duration, 3)
-    tiers = {
-        "words": [(word.start, word.end, word.word) for word in transcript.words],
-        "phones": [(p.start, p.end, p.phone) for word in transcript.words for p in word.phones],
-    }
+    """Praat's long text form, with the tiers of `_tiers`."""
+    from praatio.utilities import textgrid_io
+
+    tiers = _tiers(transcript)
+    ends = (end for intervals in tiers.values() for _, end, _ in intervals)
+    times = {"xmin": 0, "xmax": max([round(transcript.duration, 3), *ends])}
+    described = [
+        {"class": "IntervalTier", "name": name, "entries": intervals, **times}
+        for (_, name), intervals in tiers.items()
+    ]
+    return textgrid_io.getTextgridAsStr({"tiers": described, **times}, "long_textgrid", True)
+
+
+def eaf(transcript: Transcript, audio: Path | None = None) -> str:
+    """An ELAN file, which has a tier of utterances above those of a TextGrid."""
+    from pympi import Elan
+
+    document = Elan.Eaf(author="snowfall-like")
+    document.remove_tier("default")
+    document.header.update(MEDIA_FILE="", TIME_UNITS="milliseconds")
+    if audio is not None and audio.is_file():
+        kind = "audio/x-wav" if audio.suffix.lower() == ".wav" else mimetypes.guess_type(audio)[0]
+        document.add_linked_file(audio.absolute().as_uri(), mimetype=kind or "audio/*")
+    for (speaker, name), intervals in _tiers(transcript, with_utterances=True).items():
+        document.add_tier(name, part=speaker)
+        for start, end, text in intervals:
+            document.add_annotation(name, _milliseconds(start), _milliseconds(end), text)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{Elan.to_string(document).rstrip()}\n'
+
+
+def _tiers(
+    transcript: Transcript, with_utterances: bool = False
+) -> dict[tuple[str | None, str], list[Interval]]:
+    """By speaker and name. Several speakers have tiers of their own, such as `ann - words`."""
+    speakers = list(dict.fromkeys(word.speaker for word in transcript.words)) or [None]
+    tiers: dict[tuple[str | None, str], list[Interval]] = {}
+    for speaker in speakers:
+        own = replace(transcript, words=tuple(w for w in transcript.words if w.speaker == speaker))
+        levels = {"utterances": cues(own.as_written())} if with_utterances else {}
+        levels["words"] = [(word.start, word.end, word.word) for word in own.words]
+        levels["phones"] = [(p.start, p.end, p.phone) for word in own.words for p in word.phones]
+        for level, intervals in levels.items():
+            name = f"{speaker} - {level}" if speaker and speakers[1:] else level
+            tiers[speaker, name] = _apart(intervals)
     if transcript.untranscribed:
-        tiers["untranscribed"] = [(p.start, p.end, "speech") for p in transcript.untranscribed]
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
-    lines += [
-        "xmin = 0",
-        f"xmax = {duration}",
-        "tiers? <exists>",
-        f"size = {len(tiers)}",
-        "item []:",
-    ]
-    for number, (name, labelled) in enumerate(tiers.items(), 1):
-        intervals = _without_gaps(labelled, duration)
-        fields = ['class = "IntervalTier"', f'name = "{name}"', "xmin = 0", f"xmax = {duration}"]
-        fields.append(f"intervals: size = {len(intervals)}")
-        for index, (start, end, label) in enumerate(intervals, 1):
-            quoted = label.replace('"', '""')
-            fields += [f"intervals [{index}]:", f"    xmin = {start}", f"    xmax = {end}"]
-            fields.append(f'    text = "{quoted}"')
-        lines += [f"    item [{number}]:", *(f"        {field}" for field in fields)]
-    return "\n".join(lines) + "\n"
+        passages = [(each.start, each.end, "speech") for each in transcript.untranscribed]
+        tiers[None, "untranscribed"] = _apart(passages)
+    return tiers
 
 
-def _cues(transcript: Transcript) -> list[tuple[str, str]]:
-    """Each subtitle's line of times, and its text."""
-    cues: list[list[Word]] = []
-    for word in transcript.words:
-        if cues and _fits(cues[-1], word):
-            cues[-1].append(word)
-        else:
-            cues.append([word])
-    return [
-        (f"{_clock(cue[0].start)} --> {_clock(cue[-1].end)}", " ".join(word.word for word in cue))
-        for cue in cues
-    ]
+def _apart(intervals: Iterable[Interval]) -> list[Interval]:
+    """In Praat and ELAN each interval has a length, and overlaps no other of its tier."""
+    kept, reached = [], 0.0
+    for start, end, label in sorted(intervals, key=lambda interval: interval[0]):
+        start = max(round(start, 3), reached)
+        reached = round(max(end, start + 0.001), 3)
+        kept.append((start, reached, label))
+    return kept
 
 
-def _fits(cue: Sequence[Word], word: Word) -> bool:
-    pause = _SENTENCE_PAUSE_SECONDS if _SENTENCE_END.search(cue[-1].word) else _CUE_PAUSE_SECONDS
-    return (
-        sum(len(other.word) + 1 for other in cue) + len(word.word) <= _CUE_CHARACTERS
-        and word.end - cue[0].start <= _CUE_SECONDS
-        and word.start - cue[-1].end < pause
-    )
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
 
 
 def _clock(seconds: float) -> str:
-    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    whole, milliseconds = divmod(_milliseconds(seconds), 1000)
     return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}.{milliseconds:03d}"
-
-
-def _without_gaps(
-    intervals: Sequence[tuple[float, float, str]], duration: float
-) -> list[tuple[float, float, str]]:
-    """Praat wants a tier covered from end to end, so pauses become empty intervals."""
-    filled, reached = [], 0.0
-    for start, end, label in intervals:
-        if start > reached:
-            filled.append((reached, start, ""))
-        filled.append((start, end, label))
-        reached = end
-    return filled if filled and reached >= duration else [*filled, (reached, duration, "")]

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.data.audio import audio_info, load_audio
+from snowfall_like.data.audio import audio_info, live_blocks, load_audio
 from snowfall_like.data.front_end import Fbank
 
 
@@ -269,6 +269,18 @@ def test_a_tag_in_another_encoding_does_no_harm(tmp_path):
     content = (tmp_path / "a.flac").read_bytes()
     (tmp_path / "a.flac").write_bytes(content.replace(b"cafe au", b"caf\xe9 au"))
     assert len(load_audio(tmp_path / "a.flac")) == 5000
+
+
+@pytest.mark.parametrize("form", ["WAV", "FLAC"])
+def test_standard_input_is_read_at_its_headers_rate(form, chirp, tmp_path, monkeypatch):
+    path, sound = tmp_path / "sound", chirp(4, 44100)
+    soundfile.write(path, np.stack([sound, sound], 1), 44100, format=form)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
+    assert np.array_equal(load_audio("-"), load_audio(path))
+    stream = io.BytesIO(path.read_bytes())
+    first = next(blocks := live_blocks(stream))
+    assert form != "WAV" or stream.tell() < 44100 * 4  # under a second was waited for
+    assert np.abs(np.concatenate([first, *blocks]) - chirp(4))[100:-100].max() < 1e-3
 
 
 def test_a_wav_comes_through_a_pipe(tmp_path):

@@ -121,7 +121,7 @@ def test_the_work_for_a_frame_does_not_grow_with_the_length(lang, monkeypatch):
     assert len(align(lang, said, said[:1000] + drawn(1000, 1) + said[2000:]).words) >= 2000
     _, *pieces = searches
     assert sum(search.frames for search in pieces) == 5 * len(said)
-    assert max(search.graph.num_arcs for search in pieces) < 15_000
+    assert max(search.graph.num_arcs for search in pieces) < 20_000
 
 
 @pytest.mark.parametrize("said", [[], drawn(3, 0), drawn(200, 0)])

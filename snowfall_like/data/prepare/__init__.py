@@ -5,13 +5,14 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import is_turkic
 from snowfall_like.base.storage import (
     atomic_path,
     check_outputs,
@@ -37,6 +38,7 @@ from snowfall_like.lang.normalise import normalise_text
 SPEED_FACTORS = (1.0, 0.9, 1.1)
 # Each thread holds an utterance's samples and features, and one writer cannot keep up with more.
 _MAX_DEFAULT_JOBS = 16
+_UTTERANCES_FOR_CASE = 200
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class PrepareConfig:
     allow_commands: bool = False
     allow_untranscribed: bool = False
     encoding: str = "utf-8"
+    tier: tuple[str, ...] = ()
     front_end: FrontEnd = field(default_factory=Fbank)
 
 
@@ -96,10 +99,16 @@ def prepare(
     check_outputs([Path(out, CUTS_FILE)], _is_unedited)
     with DiskTable() as utterances, atomic_path(out) as folder:
         folder.mkdir()
-        reading = Reading(left_out, folder, config.encoding, not config.allow_untranscribed)
+        reading = Reading(
+            left_out, folder, config.encoding, not config.allow_untranscribed, config.tier
+        )
         found = read_corpus(Path(source), reading)
+        head = list(islice(found, _UTTERANCES_FOR_CASE))
+        turkic = is_turkic(w for u in head for s in u.segments for w in (s.text or "").split())
+        found = chain(head, found)
         found = found if only is None else _listed(found, only, reading)
-        _gather(found if cut is None else cut(found, left_out), config, utterances, left_out)
+        found = found if cut is None else cut(found, left_out)
+        _gather(found, config, turkic, utterances, left_out)
         _check_some(len(utterances), source, left_out)
         _check_audio(utterances, folder, home)
         with (
@@ -130,11 +139,13 @@ def _is_unedited(cuts: Path) -> bool:
     return written in (None, digest([cuts]))
 
 
-def list_utterances(source: StrPath, encoding: str = "utf-8") -> Iterator[tuple[str, list[str]]]:
+def list_utterances(
+    source: StrPath, encoding: str = "utf-8", tiers: tuple[str, ...] = ()
+) -> Iterator[tuple[str, list[str]]]:
     """The id and the speakers of each transcribed utterance. No audio is decoded."""
     left_out = LeftOut()
     left_out.is_quiet = True
-    for found in read_corpus(Path(source), Reading(left_out, None, encoding)):
+    for found in read_corpus(Path(source), Reading(left_out, None, encoding, tiers=tiers)):
         if speakers := {_one_word(s.speaker) for s in found.segments if s.text is not None}:
             yield _one_word(found.id), sorted(speakers)
 
@@ -170,7 +181,11 @@ def _check_audio(utterances: DiskTable, folder: Path, home: Path) -> None:
 
 
 def _gather(
-    source: Iterator[Utterance], config: PrepareConfig, table: DiskTable, left_out: LeftOut
+    source: Iterator[Utterance],
+    config: PrepareConfig,
+    turkic: bool,
+    table: DiskTable,
+    left_out: LeftOut,
 ) -> None:
     """Read and check all of the source's text before any slow work begins."""
     with DiskTable() as cuts, DiskTable() as supervisions:
@@ -186,7 +201,7 @@ def _gather(
             if not kept:
                 left_out.add(NO_TRANSCRIPT, f"{origin}: {found.id}")
                 continue
-            segments = [_clean(segment, config) for segment in dict.fromkeys(kept)]
+            segments = [_clean(segment, config, turkic) for segment in dict.fromkeys(kept)]
             utterance = found._replace(id=_one_word(found.id), segments=segments)
             for segment in segments:
                 supervisions.add(segment.id, [segment, audio, found.start, found.duration], origin)
@@ -195,12 +210,12 @@ def _gather(
             table.put(f"{' '.join(audio.commands)}\0{utterance.id}", utterance)
 
 
-def _clean(segment: Segment, config: PrepareConfig) -> Segment:
+def _clean(segment: Segment, config: PrepareConfig, turkic: bool) -> Segment:
     text = segment.text
     if text is not None and config.keep_text:
         text = unicodedata.normalize("NFC", " ".join(text.split()))
     elif text is not None:
-        text = normalise_text(text)
+        text = normalise_text(text, turkic)
     return segment._replace(id=_one_word(segment.id), speaker=_one_word(segment.speaker), text=text)
 
 

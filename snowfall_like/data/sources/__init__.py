@@ -10,26 +10,29 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.sources import sphinx
 from snowfall_like.data.sources.fields import AUDIO_SUFFIXES, json_objects
-from snowfall_like.data.sources.folder import has_transcripts, read_folder
+from snowfall_like.data.sources.folder import read_folder, transcript_suffixes
 from snowfall_like.data.sources.kaldi import kaldi_file, read_kaldi
 from snowfall_like.data.sources.lhotse_manifests import CUT_TYPES, read_cuts, read_supervised
 from snowfall_like.data.sources.parquet import read_parquet
 from snowfall_like.data.sources.reading import Reading
 from snowfall_like.data.sources.table import read_delimited, read_json_lines
+from snowfall_like.data.transcripts import PLAIN_SUFFIXES
 from snowfall_like.data.utterance import LeftOut, Utterance
 
 _MANIFEST = re.compile(r"[^.].*\.(csv|tsv|jsonl?)(\.gz|\.xz)?", re.IGNORECASE)
 _LHOTSE = re.compile(r".*(cuts|recordings|supervisions).*\.jsonl?(\.gz|\.xz)?")
 _SHAR = re.compile(r"cuts\.\d+\.jsonl(\.gz)?")
+_METADATA = re.compile(r"metadata\.(csv|jsonl|parquet)")
+_TAR = re.compile(r"[^.].*\.(tar(\.gz)?|tgz)")
 _SHARD_NUMBER = re.compile(r"-?\d+(-of-\d+(-\w+)?)?$")
 
 
 def read_source(
-    source: Path, left_out: LeftOut, encoding: str | None = None
+    source: Path, left_out: LeftOut, encoding: str | None = None, tiers: tuple[str, ...] = ()
 ) -> Iterator[Utterance]:
     """`read_corpus` for a single pass: audio that had to be unpacked is deleted at its end."""
     with TemporaryDirectory() as folder:
-        yield from read_corpus(source, Reading(left_out, Path(folder), encoding))
+        yield from read_corpus(source, Reading(left_out, Path(folder), encoding, tiers=tiers))
 
 
 def read_corpus(source: Path, reading: Reading) -> Iterator[Utterance]:
@@ -45,8 +48,15 @@ def read_corpus(source: Path, reading: Reading) -> Iterator[Utterance]:
         return chain.from_iterable(read_cuts(path, reading) for path in shards)
     lhotse = [path for path in manifests if _LHOTSE.fullmatch(path.name)]
     lists, shards = _near(source, "etc", ".fileids"), _near(source, "data", ".parquet")
-    if not lhotse and (not (manifests or lists or shards) or has_transcripts(source)):
-        return read_folder(source, reading)
+    if not lhotse:
+        kinds = set(transcript_suffixes(source))
+        if not (kinds or manifests or lists or shards):
+            _refuse_other_layouts(source)
+        if kinds and kinds.isdisjoint(PLAIN_SUFFIXES):
+            # Beside subtitles or tiers, a table may be about the speakers, or a video's details.
+            manifests = [path for path in manifests if _names_audio(path, reading)]
+        if not (manifests or lists or shards) or kinds.intersection(PLAIN_SUFFIXES):
+            return read_folder(source, reading)
     # Beside a dataset's shards, a JSON file only describes it.
     if shards and not lhotse and all(path.suffix == ".json" for path in manifests):
         splits = sorted({_SHARD_NUMBER.sub("", path.stem) for path in shards})
@@ -62,6 +72,31 @@ def read_corpus(source: Path, reading: Reading) -> Iterator[Utterance]:
         names = ", ".join(str(path.relative_to(source)) for path in choices[:10])
         raise InputError(f"holds several manifests ({names}); give one as SOURCE", source)
     return _read_manifest(choices[0], reading)
+
+
+def _refuse_other_layouts(folder: Path) -> None:
+    tables = (path for path in folder.glob("*/metadata.*") if _METADATA.fullmatch(path.name))
+    tables = chain(tables, folder.glob("data/*/metadata.*"))
+    if splits := sorted({str(path.parent.relative_to(folder)) for path in tables}):
+        message = f"is an audiofolder with splits ({', '.join(splits[:10])})"
+        raise InputError(f"{message}; give one as SOURCE, such as {folder / splits[0]}", folder)
+    near = [*folder.glob("*"), *folder.glob("*/*.tar")]
+    has_audio = any(path.suffix.lower() in AUDIO_SUFFIXES for path in folder.rglob("*"))
+    if not has_audio and (archives := sorted(p for p in near if _TAR.fullmatch(p.name))):
+        raise _packed(archives[0])
+
+
+def _packed(archive: Path) -> InputError:
+    way_out = "unpack it, and give the folder with a .txt beside each recording, or a manifest"
+    return InputError(f"is a tar archive, such as a shard of a WebDataset; {way_out}", archive)
+
+
+def _names_audio(path: Path, reading: Reading) -> bool:
+    try:
+        first = next(_read_manifest(path, reading._replace(folder=None)), None)
+    except InputError:
+        return False
+    return first is not None and first.segments[0].text is not None
 
 
 def _near(folder: Path, subfolder: str, suffix: str) -> list[Path]:
@@ -81,6 +116,8 @@ def _read_manifest(path: Path, reading: Reading) -> Iterator[Utterance]:
         return read_parquet([path], reading)
     if path.suffix.lower() in AUDIO_SUFFIXES:
         raise InputError("is one audio file; give its folder or a manifest as SOURCE", path)
+    if _TAR.fullmatch(path.name):
+        raise _packed(path)
     _, line = next(read_lines(path, encoding=reading.encoding), (0, ""))
     named_json = re.search(r"\.jsonl?(\.gz|\.xz)?$", path.name, re.IGNORECASE)
     if not named_json and not re.match(r"\s*(\{|\[\s*(\{|\]|$))", line):

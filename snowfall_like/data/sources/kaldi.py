@@ -29,7 +29,9 @@ def read_kaldi(folder: Path, reading: Reading) -> Iterator[Utterance]:
     def fill(table: DiskTable, file: str, parse: Callable[[str, Origin], Any]) -> None:
         if path := kaldi_file(folder, file):
             # File names must keep their accents as written; ids are composed so that they match.
-            for number, line in read_lines(path, encoding=reading.encoding, compose=False):
+            expected = "lines that begin with an id"
+            lines = read_lines(path, encoding=reading.encoding, compose=False, expected=expected)
+            for number, line in lines:
                 name, *rest = line.split(maxsplit=1)
                 origin = Origin(str(path), number)
                 table.add(_composed(name), parse("".join(rest).strip(), origin), origin)

@@ -13,7 +13,7 @@ UNPACKED_FOLDER = "unpacked-audio"
 
 
 class Reading(NamedTuple):
-    """`encoding` is the value of --encoding, and `needs_text` refuses a column of empty texts.
+    """`encoding` and `tiers` are those of the options. `needs_text` refuses a column of no texts.
 
     Audio that is not a file of its own is unpacked below `folder`, or with None is only named.
     """
@@ -22,6 +22,7 @@ class Reading(NamedTuple):
     folder: Path | None
     encoding: str | None = None
     needs_text: bool = False
+    tiers: tuple[str, ...] = ()
 
     def unpack(self, content: bytes, suffix: str) -> str:
         name = hashlib.sha256(content).hexdigest()[:32]

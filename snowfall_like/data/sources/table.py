@@ -26,7 +26,7 @@ from os.path import isfile
 from pathlib import Path
 from typing import Any
 
-from snowfall_like.base import limits
+from snowfall_like.base import file_kinds, limits
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import read_lines
 from snowfall_like.data.audio import SAMPLE_RATE, AudioInfo, audio_info
@@ -40,9 +40,11 @@ from snowfall_like.data.sources.fields import (
     string,
 )
 from snowfall_like.data.sources.reading import Reading, name_by_file
+from snowfall_like.data.transcripts import parse_script
 from snowfall_like.data.utterance import Audio, Track, Utterance
 from snowfall_like.lang.spelling import is_unspaced
 
+_EXPECTED = "a manifest, or a folder of recordings with their transcripts"
 _STARTS, _ENDS = ("offset", "start", "starttime", "begin", "begintime"), ("end", "endtime")
 # The names that each field goes by, best first, in lower case without spaces or punctuation.
 _COLUMNS = {
@@ -82,7 +84,7 @@ Lines = list[tuple[int, str]]
 
 
 def read_delimited(path: Path, reading: Reading) -> Iterator[Utterance]:
-    lines = read_lines(path, encoding=reading.encoding, compose=False)
+    lines = read_lines(path, encoding=reading.encoding, compose=False, expected=_EXPECTED)
     top = list(islice(lines, _LINES_ABOVE_HEADER + 1))
     rows = _ljspeech_rows(path, top, lines) or _delimited_rows(path, top, reading.encoding)
     return row_utterances(path, rows, reading)
@@ -151,6 +153,8 @@ def _utterance(fields: Mapping[str, Any], origin: Origin, roots: list[Path]) -> 
     name = string(given.get("id", name), "the id", origin)
     speaker = string(given.get("speaker", name), "the speaker", origin)
     text = None if fields.get("text") is None else string(fields["text"], "the text", origin)
+    if text and "\n" in text and file_kinds.text_kind(text):  # the content of a subtitle file
+        text = parse_script(text, origin.path).text
     audio = Audio([Track(path, channels=channels)])
     return Utterance.whole(name, speaker, text, audio, origin, start, duration)
 

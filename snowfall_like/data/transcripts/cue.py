@@ -1,0 +1,57 @@
+"""What every kind of transcript is read into, and the speakers' labels that are no words."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from snowfall_like.base.letters import HAN
+
+# ANN:, Dr. Lee:, Speaker 1 (00:03):, [SPEAKER_00]: and the like.
+_LABEL = re.compile(
+    r"(?:>>\s*|[-–—]\s*)?\[?([^\W\d][\w.'’-]{0,30}(?: [\w.'’#-]{1,30}){0,2})\]?"
+    r"(?: ?[(\[][^()\[\]]{1,30}[)\]])? ?(?::(?: |$)|：)(.*)"
+)
+_ROLE = re.compile(r"(?:speaker|spk|sp|s)[ _#-]*\d+|speaker \w|interview(?:er|ee)", re.IGNORECASE)
+_LONGEST_HAN_NAME = 4
+
+
+class Cue(NamedTuple):
+    """A line, a subtitle or an interval. No `start` means no times, and no `end` to the end."""
+
+    text: str
+    speaker: str | None = None
+    start: float | None = None
+    end: float | None = None
+    line: int | None = None  # of the file
+
+
+def split_labels(lines: Sequence[str]) -> list[tuple[str | None, str]]:
+    """The speaker that each line begins by naming, if any, and the rest of it.
+
+    "Note: ..." is told from "Ann: ..." by whether the lines make a habit of such beginnings.
+    """
+    lines = [" ".join(line.split()) for line in lines]
+    labels = [_label(line) for line in lines]
+    names = [label[0] for label in labels if label]
+    is_dialogue = len(names) > 1 and (
+        4 * len(names) >= len(lines) or bool(labels[0] and len(set(names)) < len(names))
+    )
+
+    def is_sure(name: str, rest: str) -> bool:
+        stands_out = name.isupper() and (" " not in name or not rest.isupper())
+        return stands_out or bool(_ROLE.fullmatch(name))
+
+    return [
+        label if label and (is_dialogue or is_sure(*label)) else (None, line)
+        for label, line in zip(labels, lines, strict=True)
+    ]
+
+
+def _label(line: str) -> tuple[str, str] | None:
+    if not (match := _LABEL.fullmatch(line)):
+        return None
+    name, words = match[1], match[1].split()
+    is_clause = len(words) > 1 and (words[0].islower() or words[-1].islower())
+    if len(re.findall(f"[{HAN}]", name)) > _LONGEST_HAN_NAME:
+        return None
+    return None if is_clause and not _ROLE.fullmatch(name) else (name, match[2].strip())
