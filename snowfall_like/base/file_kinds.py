@@ -15,7 +15,9 @@ _TEXTS = {
     # A text may begin with <s> or <i>, and a list of words with <unk>.
     XML: r"(?i:<\?xml|<!doctype|<html|<tt\s)"
     r"|<(?![sibup]\b|font)([\w:]+)[^<>]*>\s*<(?s:.*)</\1>\s*$",
-    JSON: r'\{\s*"[^"\n]*"\s*:|\[\s*(?:\{\s*"|\[\s*["\d]|"[^"\n]*"\s*(?:,\s*"|\]\s*$))',
+    # Below a comment or in Markdown's fence it is damaged, but still no text.
+    JSON: r'(?:(?:```|#|//).*\n\s*){0,3}(?:\{\s*"[^"\n]*"\s*:'
+    r'|\[\s*(?:\{\s*"|\[\s*["\d]|"[^"\n]*"\s*(?:,\s*"|\]\s*$)))',
     # A title may stand above the first cue. YouTube's SBV has a comma for the arrow.
     SUBRIP: r"(?:\S.*\n\s*){0,5}?"
     rf"(?:(?:{_CLOCK}|\d+:\d\d\.\d+)\s*-->\s*\d|{_CLOCK},{_CLOCK}\s*\n)",

@@ -27,7 +27,9 @@ _MOST_ARCS = 200
 _LETTER_SECONDS, _LEAST_SECONDS = 0.045, 1.2
 _PAUSE_SHARE, _LEAST_PAUSE_SECONDS = 0.2, 0.4
 _STRAY_TOKENS = 3
-_AUDIBLE_LETTERS = 20  # a network may miss all of a shorter word
+# A word this long was not said if the tokens heard have less text: three letters, or one Chinese
+# character. A token or two may be its neighbours'.
+_AUDIBLE_LETTERS, _LEAST_BYTES = 24, 3
 
 
 def heard_columns(scores: np.ndarray, separator: int, frame_seconds: float) -> np.ndarray:
@@ -71,7 +73,8 @@ def could_be(
     best = log_probs[max(span.start - 1, 0) : span.end].argmax(axis=1)
     is_quiet, begins = np.isin(best, [0, lang.separator]), np.diff(best, prepend=best[0]) != 0
     begins[0] = span.start == 0
-    if word.letters >= _AUDIBLE_LETTERS and is_quiet.any() and is_quiet[begins].all():
+    heard = "".join(lang.tokens[token] for token in best[begins & ~is_quiet])
+    if word.letters >= _AUDIBLE_LETTERS and is_quiet.any() and len(heard.encode()) < _LEAST_BYTES:
         return None
     longest = max(_LETTER_SECONDS * word.letters, _LEAST_SECONDS) / frame_seconds
     pause = max(_PAUSE_SHARE * longest, _LEAST_PAUSE_SECONDS / frame_seconds)

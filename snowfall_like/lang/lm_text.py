@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import fold, is_turkic, lower
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.normalise import normalise_text
 from snowfall_like.lm.ngram_model import SENTENCE_END, SENTENCE_START
@@ -29,7 +30,7 @@ def read_sentences(
     """
     rules = None
     for path in paths:
-        lines = read_lines(path, encoding=encoding)
+        lines = read_lines(path, encoding=encoding, expected="a text with a sentence on each line")
         head = list(islice(lines, _LINES_FOR_CASE))
         if rules is None:
             rules = _Rules(vocabulary, keep_text, (line for _, line in head))
@@ -40,7 +41,7 @@ def read_sentences(
                 words = list(map(rules.__getitem__, written))
             except KeyError:
                 words = rules.apply(written)
-                if " ".join(words).casefold() != " ".join(written).casefold():
+                if rules.fold(" ".join(words)) != rules.fold(" ".join(written)):
                     changed += 1
                     example = example or f"line {number} is read as {' '.join(words)[:60]!r}"
             empty = empty and not words
@@ -69,16 +70,20 @@ class _Rules(dict[str, str]):
     def __init__(self, vocabulary: Iterable[str], keep_text: bool, head: Iterable[str]) -> None:
         self._known = set(vocabulary)
         super().__init__({word: word for word in self._known})
-        self._folded = {word.casefold(): word for word in sorted(self._known, reverse=True)}
+        words = [word for line in head for word in line.split() if word[0] not in "<["]
+        self._turkic = is_turkic(words) or is_turkic(sorted(self._known))
+        self._folded = {self.fold(word): word for word in sorted(self._known, reverse=True)}
         self._keep_text = keep_text
-        letters = "".join(word for line in head for word in line.split() if word[0] not in "<[")
-        self._lower = letters.islower()
+        self._lower = "".join(words).islower()
         self.recased: set[str] = set()
+
+    def fold(self, word: str) -> str:
+        return fold(word, self._turkic)
 
     def __missing__(self, word: str) -> str:
         # An apostrophe at a word's edge may be half of a pair of quotation marks.
         new = self.apply([word]) if self._keep_text or word == word.strip("'") else []
-        if [part.casefold() for part in new] != [word.casefold()]:
+        if [self.fold(part) for part in new] != [self.fold(word)]:
             raise KeyError(word)
         if new[0] in self._known:
             self.recased.add(word)
@@ -89,11 +94,12 @@ class _Rules(dict[str, str]):
         for stays, run in groupby(written, self._stays):
             text = " ".join(run)
             if not stays:
-                text = normalise_text(text).lower() if self._lower else normalise_text(text)
+                text = normalise_text(text, self._turkic)
+                text = lower(text, self._turkic) if self._lower else text
             words += text.split()
         # A vocabulary may tell "us" from "US".
-        own = {word.casefold(): word for word in written if word in self._known}
-        return [own.get(w.casefold()) or self._folded.get(w.casefold(), w) for w in words]
+        own = {self.fold(word): word for word in written if word in self._known}
+        return [own.get(self.fold(w)) or self._folded.get(self.fold(w), w) for w in words]
 
     def _stays(self, word: str) -> bool:
         return self._keep_text or (word in self._known and not word.replace("'", "").isalnum())

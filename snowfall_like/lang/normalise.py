@@ -19,8 +19,10 @@ from snowfall_like.lm.tags import TAG
 
 # TIMIT begins a transcript with its first and its last sample.
 _SAMPLE_NUMBERS = re.compile(r"\s*0\s+[1-9]\d{3,}\s+(?=[^\d\s])")
-# A terminal's colours, and a subtitle's place or style, as in {\an8}.
-_CODE = re.compile(r"\x1b\[[0-9;]*[mK]|\{\\[^{}]*\}")
+# A terminal's colours, and a subtitle's place or style, as in {\an8}, or its number and times.
+_CODE = re.compile(
+    r"\x1b\[[0-9;]*[mK]|\{\\[^{}]*\}|(?<!\S)(?:\d+\s+)?\d+:\d\d:\d\d,\d+ --> [\d:,]+"
+)
 _FORMATTING = re.compile(r"<(/?)(b|i|u|em|strong|font|span|p|br)(?:\s[^<>]*)?/?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:[A-Za-z]{2,10}|#\d{1,7}|#x[\da-fA-F]{1,6});")
 _INSIDE_NUMBER = re.compile(r"((?<=\d)[.,:](?=\d))")

@@ -39,6 +39,9 @@ def sentences(tmp_path, text):
     [
         ("a b\r\n\n# c\na\na b c\n d  a", "ab|a|abc|da"),
         ("#JSGF V1.0 UTF-8 en;\ngrammar g;\npublic <s> = (a | b) c | d;", "[ab]c|d"),
+        ('[\n "a b",\n "\\u0063", "[unk]"\n]', "ab|c"),
+        ('["a b"]', "ab"),
+        ("grammar x.g; public <s> = <g.t> <x.g.t>; <t> = a | b;", "[ab]{2}"),
         ("public <s> = a b+ [c] | a* d;", "ab+c?|a*d"),
         ("public <s> = ([a] [b])* c <NULL> | d <VOID>;", "(a?b?)*c"),
         ('public <s> = "a b" {tag} <t> <t>; // a\n/* b\n*/ <t> = c | d a;', "ab(c|da){2}"),
@@ -110,8 +113,10 @@ def test_a_stream_has_a_phrase_between_pauses_and_waits_inside_one(lang, grammar
         ("public <s> = CAT", ":1: this is not JSGF"),
         ("public <s> = " + "[" * 2000 + "CAT" + "]" * 2000 + ";", "nested too deeply"),
         ("CAT\nROOM 101", ":2: the model's tokens cannot spell '101'"),
+        ('{"phrases": ["CAT"]}', "is JSON; give a phrase on each line"),
+        ("<grammar><rule>CAT</rule></grammar>", "is XML; give a phrase on each line"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_bad_grammar_is_explained(lang, tmp_path, text, message):
     (tmp_path / "bad").write_text(text)

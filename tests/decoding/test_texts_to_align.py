@@ -67,8 +67,9 @@ def test_a_word_that_is_not_spelt_as_said_is_timed_where_it_is_spoken(written, s
         "in ninetin o four " + "_" * 15 + "yes my lord it was",
         "in ninetin o four " + "yes my lord we should try in vain " * 3 + "it was",
         "in " + "_" * 20 + "it was",
+        "in_n___" + "_" * 20 + "it was",
     ],
-    ids=["after a pause", "much more", "not said"],
+    ids=["after a pause", "much more", "not said", "a stray letter"],
 )
 def test_a_number_is_neither_other_speech_nor_silence(heard):
     with pytest.raises(InputError, match="does not fit the audio from"):

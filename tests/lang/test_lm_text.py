@@ -2,9 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from snowfall_like.base.letters import is_turkic
+from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.normalise import normalise_text
 from snowfall_like.lm.arpa import read_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 
 WORDS = ["A", "a", "Cat", "cat,", "'tis", "dogs'", "it's", "3.5", "x-ray", "[noise]", "—", "ß", "İ"]
 WORDS += ["[background", "noise]", "<i>", "</i>", "<UNK>"]
@@ -13,7 +16,8 @@ WORDS += ["[background", "noise]", "<i>", "</i>", "<UNK>"]
 @given(st.lists(st.lists(st.sampled_from(WORDS), max_size=4).map(" ".join), max_size=8))
 def test_each_line_is_read_as_prepare_reads_it(write, lines):
     lines = ["The start", *lines]
-    expected = [words for line in lines if (words := normalise_text(line).split())]
+    turkic = is_turkic(word for word in " ".join(lines).split() if word[0] not in "<[")
+    expected = [words for line in lines if (words := normalise_text(line, turkic).split())]
     assert list(read_sentences([write("\n".join(lines))])) == expected
 
 
@@ -57,3 +61,15 @@ def test_cmudict_adds_only_words_that_a_normalised_text_can_hold(cli, write, tmp
     cli("lm", "train", write("THE CAT\n"), "--out", tmp_path / "lm.arpa", "--add-words", "cmudict")
     words = set(read_arpa(tmp_path / "lm.arpa").words)
     assert "ZEBRA" in words and "A.M." not in words
+
+
+def test_turkish_words_stay_distinct_and_match_in_either_case(tmp_path):
+    (tmp_path / "text").write_text("İki kır, iki kir.\nBir KIR\n", "utf-8")
+    capitals = [["İKİ", "KIR", "İKİ", "KİR"], ["BİR", "KIR"]]
+    assert list(read_sentences([tmp_path / "text"])) == capitals
+    small = [["iki", "kır", "iki", "kir"], ["bir", "kır"]]
+    assert list(read_sentences([tmp_path / "text"], ["iki", "kır", "kir", "bir"])) == small
+    for own, other in (capitals[0], small[0]), (small[0], capitals[0]):
+        lexicon, model = Lexicon.from_entries((w, "a") for w in own), train_ngram([own], 1)
+        assert [lexicon.resolve(word) for word in other] == own
+        assert [model.words[model.word_id(word)] for word in other] == own

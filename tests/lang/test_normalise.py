@@ -25,6 +25,8 @@ from snowfall_like.lang.normalise import normalise_text
         ("so [background noise] [ door  slams ].", "SO [background_noise] [door_slams]"),
         ("(<unk>), <no speech>[a][b] 好[笑]吗", "<unk> <no_speech> [a] [b] 好 [笑] 吗"),
         ("a < b or c > d [he said it to us twice]", "A < B OR C > D HE SAID IT TO US TWICE"),
+        ("1 00:00:00,400 --> 00:00:03,200 {\\an8}Go 2 00:00:04,000 --> 00:00:05,000 on", "GO ON"),
+        ("İki kır, iki kir.", "İKİ KIR İKİ KİR"),
         ("5 \u00b5m", "5 \u00b5M"),
         ("0 46797 She had your dark suit.", "SHE HAD YOUR DARK SUIT"),
         ("0 800 free, 0 1234 5678", "0 800 FREE 0 1234 5678"),

@@ -10,11 +10,14 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import exclusive
 from snowfall_like.data.prepared import PreparedSet
+from tests.data.test_transcripts import elan
 from tests.recipes.conftest import SCORED
 from tests.training.toy import metrics
 
@@ -123,6 +126,33 @@ def test_one_corpus_a_latin_1_lexicon_and_characters(corpus, python):
     letters = len(valid[reported].replace(" ", ""))
     assert re.match(rf"%CER [\d.]+ \[ \d+ / {letters},.*without the tuning speakers", result.out)
     assert "CAFÉ" in Path("out/custom/lang/words.txt").read_text(encoding="utf-8")
+
+
+def test_a_folder_of_recordings_with_elan_files_goes_to_a_wer(corpus, python):
+    Path("field").mkdir()
+    clips, said = sorted(corpus.glob("train/*/*.wav")), {}
+    for session in range(3):
+        parts, tiers = [], {}
+        for clip in clips[session::3]:
+            start, name = sum(map(len, parts)) / 16000, clip.parent.name
+            parts.append(soundfile.read(clip)[0])
+            said[name] = clip.with_suffix(".txt").read_text().strip()
+            times = start, start + len(parts[-1]) / 16000
+            tiers[f"tx@{name}"] = f'PARTICIPANT="{name}"', [(*times, said[name].capitalize())]
+            tiers[f"fr@{name}"] = f'PARTICIPANT="{name}"', [(*times, "autre chose")]
+        soundfile.write(f"field/session {session}.flac", np.concatenate(parts), 16000)
+        Path(f"field/session {session}.eaf").write_text(elan(tiers))
+    assert "--tier" in python(CUSTOM, "--train", "field", *SMALL, status=2).err
+    result = python(CUSTOM, "--train", "field", "--tier", "tx@*", *SMALL, status=SCORED)
+
+    train, valid = (
+        {who: text for _, who, text in PreparedSet(f"out/custom/data/{name}").supervisions()}
+        for name in ("train", "valid")
+    )
+    assert train | valid == said and not valid.keys() & train.keys()
+    (reported,) = Path("out/custom/speakers/reporting.txt").read_text().split()
+    assert re.match(rf"%WER [\d.]+ \[ \d+ / {len(said[reported].split())},", result.out)
+    assert "--tier 'tx@*'" in result.err
 
 
 def test_one_speaker_is_split_by_utterance(corpus, python):

@@ -48,14 +48,14 @@ def read_corpus(source: Path, reading: Reading) -> Iterator[Utterance]:
         return chain.from_iterable(read_cuts(path, reading) for path in shards)
     lhotse = [path for path in manifests if _LHOTSE.fullmatch(path.name)]
     lists, shards = _near(source, "etc", ".fileids"), _near(source, "data", ".parquet")
-    if not lhotse:
-        kinds = set(transcript_suffixes(source))
-        if not (kinds or manifests or lists or shards):
-            _refuse_other_layouts(source)
-        if kinds and kinds.isdisjoint(PLAIN_SUFFIXES):
-            # Beside subtitles or tiers, a table may be about the speakers, or a video's details.
-            manifests = [path for path in manifests if _names_audio(path, reading)]
-        if not (manifests or lists or shards) or kinds.intersection(PLAIN_SUFFIXES):
+    if not (manifests or lists or shards):
+        _refuse_other_layouts(source)
+        return read_folder(source, reading)
+    if not lhotse and (kinds := set(transcript_suffixes(source))):
+        # Beside subtitles or tiers, a table may be about the speakers, or a video's details.
+        is_plain = kinds.intersection(PLAIN_SUFFIXES)
+        manifests = [] if is_plain else [path for path in manifests if _names_audio(path, reading)]
+        if is_plain or not (manifests or lists or shards):
             return read_folder(source, reading)
     # Beside a dataset's shards, a JSON file only describes it.
     if shards and not lhotse and all(path.suffix == ".json" for path in manifests):
@@ -75,14 +75,14 @@ def read_corpus(source: Path, reading: Reading) -> Iterator[Utterance]:
 
 
 def _refuse_other_layouts(folder: Path) -> None:
-    tables = (path for path in folder.glob("*/metadata.*") if _METADATA.fullmatch(path.name))
-    tables = chain(tables, folder.glob("data/*/metadata.*"))
-    if splits := sorted({str(path.parent.relative_to(folder)) for path in tables}):
-        message = f"is an audiofolder with splits ({', '.join(splits[:10])})"
-        raise InputError(f"{message}; give one as SOURCE, such as {folder / splits[0]}", folder)
-    near = [*folder.glob("*"), *folder.glob("*/*.tar")]
-    has_audio = any(path.suffix.lower() in AUDIO_SUFFIXES for path in folder.rglob("*"))
-    if not has_audio and (archives := sorted(p for p in near if _TAR.fullmatch(p.name))):
+    tables = [*folder.glob("*/metadata.*"), *folder.glob("data/*/metadata.*")]
+    splits = sorted({path.parent for path in tables if _METADATA.fullmatch(path.name)})
+    if splits and not any(transcript_suffixes(folder)):
+        message = f"is an audiofolder with splits ({', '.join(each.name for each in splits[:10])})"
+        raise InputError(f"{message}; give one as SOURCE, such as {splits[0]}", folder)
+    near = [*folder.glob("*.t*"), *folder.glob("*/*.tar")]
+    archives = sorted(path for path in near if _TAR.fullmatch(path.name))
+    if archives and not any(path.suffix.lower() in AUDIO_SUFFIXES for path in folder.rglob("*")):
         raise _packed(archives[0])
 
 

@@ -1,7 +1,9 @@
-"""A user's grammar, a phrase a line or JSGF, as an acceptor of words."""
+"""A user's grammar, a phrase a line, Vosk's JSON list or JSGF, as an acceptor of words."""
 
+import json
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
@@ -10,13 +12,15 @@ from typing import Any
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
+from snowfall_like.base import file_kinds
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.grammar import Grammar
 
 # pyjsgf would not do: it reads `(a | b) c | d` as `(a | b) (c | d)`, and fails on long lists.
 _JSGF = r"""
-start: ("grammar" WORD ";")? (imported | rule)*
+start: header? (imported | rule)*
+header: "grammar" WORD ";"
 imported: "import" NAME ";"
 rule: [PUBLIC] NAME "=" choice ";"
 choice: option ("|" option)*
@@ -43,7 +47,10 @@ def read_grammar_file(path: StrPath, word_ids: WordIds, encoding: str | None = N
     lines = list(read_lines(path, encoding=encoding, keep_blank=True))
     text, builder = "\n".join(line for _, line in lines), _Builder(path, word_ids)
     try:
-        if _IS_JSGF.search(text):
+        if kind := file_kinds.text_kind(text):
+            for phrase in _listed_phrases(text, kind, path):
+                builder.add_words(word_ids(phrase, 1), _START, _END)
+        elif _IS_JSGF.search(text):
             builder.add_jsgf(text)
         else:
             for number, line in lines:
@@ -52,6 +59,19 @@ def read_grammar_file(path: StrPath, word_ids: WordIds, encoding: str | None = N
     except RecursionError:
         raise InputError("the rules are nested too deeply; write some of them out", path) from None
     return builder.without_epsilons()
+
+
+def _listed_phrases(text: str, kind: str, path: StrPath) -> list[str]:
+    """Without Vosk's `[unk]`, which stands for other speech: that gives no words here anyway."""
+    try:
+        phrases = json.loads(text) if kind == file_kinds.JSON else None
+    except ValueError as error:
+        raise InputError(f"is not valid JSON ({error}); mend it", path) from None
+    if not (isinstance(phrases, list) and all(isinstance(phrase, str) for phrase in phrases)):
+        raise InputError(
+            f"is {kind}; give a phrase on each line, a JSON list of them, or JSGF", path
+        )
+    return [unicodedata.normalize("NFC", phrase.replace("[unk]", " ")) for phrase in phrases]
 
 
 @cache
@@ -68,6 +88,7 @@ class _Builder:
         self._count = 0
         self._after: dict[tuple[int, int], int] = {}  # so that phrases share their beginnings
         self._rules: dict[str, Tree] = {}
+        self._own_names: set[str] = set()  # the grammar's, which may stand before a rule's
         self._open: dict[str, tuple[int, int]] = {}  # the ends of the rules being written out
 
     def add_jsgf(self, text: str) -> None:
@@ -80,6 +101,9 @@ class _Builder:
         public: list[Token] = []
         for statement in (each for each in tree.children if isinstance(each, Tree)):
             parts: list[Any] = statement.children
+            if statement.data == "header":
+                self._own_names = {str(parts[0]), parts[0].rpartition(".")[2]}
+                continue
             if statement.data == "imported":
                 raise self._error("imports are not read; copy the rules in", parts[0])
             is_public, name, choice = parts
@@ -158,6 +182,9 @@ class _Builder:
             self._add(last, state, target)
 
     def _add_rule(self, name: Token, source: int, target: int) -> None:
+        grammar, _, rule = name[1:].rpartition(".")
+        if grammar in self._own_names and name not in self._rules:
+            name = name.update(value=f"<{rule}")
         if name in self._open:
             entry, end = self._open[name]
             if end != target:
