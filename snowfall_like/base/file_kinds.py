@@ -20,7 +20,7 @@ _TEXTS = {
     r'|\[\s*(?:\{\s*"|\[\s*["\d]|"[^"\n]*"\s*(?:,\s*"|\]\s*$)))',
     # A title may stand above the first cue. YouTube's SBV has a comma for the arrow.
     SUBRIP: r"(?:\S.*\n\s*){0,5}?"
-    rf"(?:(?:{_CLOCK}|\d+:\d\d\.\d+)\s*-->\s*\d|{_CLOCK},{_CLOCK}\s*\n)",
+    rf"(?:(?:{_CLOCK}|\d+:\d\d[.,]\d+)\s*-+>\s*\d|{_CLOCK},{_CLOCK}\s*\n)",
 }
 _BINARIES = {
     "a KenLM binary, whose ARPA file is needed": rb"mmap lm ",

@@ -32,12 +32,13 @@ def command(
     encoding: str,
 ) -> None:
     """Error rate of HYP against REF: `ID WORDS`, plain lines, JSON Lines, trn, or CTM and STM."""
+    from snowfall_like.scoring.sides import Form
     from snowfall_like.scoring.wer import pooled, read_pairs, write_alignments
 
     if alignments:
         is_ours = marked(r"\S+ ref( \S.*)?\n\S+ hyp.*\n\S+ op.*\n\S+ #csid ")
         check_outputs([alignments], is_ours, [ref, hyp], "move it, or choose another file")
-    pairs = read_pairs(ref, hyp, unit, encoding, ids)
+    pairs = read_pairs(ref, hyp, unit, encoding, Form(ids, None))
     if alignments:
         write_alignments(alignments, pairs)
     total = pooled(pairs)
@@ -65,10 +66,14 @@ def compare(
 ) -> None:
     """Both error rates, their difference (B minus A) and its 95% interval by paired bootstrap."""
     from snowfall_like.scoring import bootstrap
+    from snowfall_like.scoring.sides import Form
     from snowfall_like.scoring.transcripts import read_speakers
     from snowfall_like.scoring.wer import measure, read_pairs
 
-    a, b = (read_pairs(ref, hyp, unit, encoding, ids) for hyp in (hyp_a, hyp_b))
+    a, b = (read_pairs(ref, hyp, unit, encoding, Form(ids, None)) for hyp in (hyp_a, hyp_b))
+    if len({sum(len(word) for said, _ in pairs.values() for word in said) for pairs in (a, b)}) > 1:
+        # The references lost their punctuation for one system alone.
+        a, b = (read_pairs(ref, hyp, unit, encoding, Form(ids, True)) for hyp in (hyp_a, hyp_b))
     if a.keys() != b.keys():
         raise InputError("only one of the hypotheses is a CTM; give both in one format", hyp_b)
     speakers = read_speakers(utt2spk, encoding) if utt2spk else None

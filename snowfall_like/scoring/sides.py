@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 from string import ascii_lowercase
+from typing import NamedTuple
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.letters import is_turkic, lower
@@ -25,10 +26,18 @@ _ID_LIKE = re.compile(r"[\d_/]|\w-\w|[a-z]\.[a-z]{3}")
 _PUNCTUATED = re.compile(r'[.,;:!?…"”»،؟।]$|[，。、；：？！]')
 
 
+class Form(NamedTuple):
+    """Whether plain lines begin with `ids`, and whether to `normalise`. None has the files tell."""
+
+    ids: bool | None = True
+    normalise: bool | None = False
+
+
 def read_sides(
-    ref_path: StrPath, hyp_path: StrPath, encoding: str | None = None, ids: bool | None = None
+    ref_path: StrPath, hyp_path: StrPath, encoding: str | None, form: Form
 ) -> tuple[Words, Words]:
-    """References and hypotheses. `ids` says whether plain lines begin with one, if known."""
+    """References and hypotheses."""
+    ids, normalise = form
     ref, hyp = read_side(ref_path, encoding, REF_KEYS), read_side(hyp_path, encoding, HYP_KEYS)
     if ref.is_sclites or hyp.is_sclites:
         return _as_sclite_reads(ref, hyp)
@@ -40,7 +49,7 @@ def read_sides(
         refs, hyps = _by_line(ref, hyp)
     else:
         refs, hyps = ref.by_id(), hyp.by_id()
-    if not _is_punctuation_one_sided(refs, hyps):
+    if not (_is_punctuation_one_sided(refs, hyps) if normalise is None else normalise):
         return refs, hyps
     logger.info("only one side has punctuation, so both are normalised as in `prepare`")
     turkic = is_turkic(_every_word(refs, hyps))

@@ -13,6 +13,7 @@ from snowfall_like.base import file_kinds
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.storage import write_result
 from snowfall_like.base.textio import StrPath, read_lines, reread_lines
+from snowfall_like.scoring.alternatives import NULL, OPEN
 from snowfall_like.scoring.timed import Tracks, by_recording, parse_tracks, sclite_fields
 
 Transcripts = Mapping[str, Sequence[str]]
@@ -51,7 +52,12 @@ class Side(NamedTuple):
 
 def read_transcripts(path: StrPath, encoding: str | None = None) -> Words:
     """Words by id, or by recording from a CTM or STM."""
-    return read_side(path, encoding, REF_KEYS).by_id()
+    side = read_side(path, encoding, REF_KEYS)
+    if not side.is_sclites:
+        return side.by_id()
+    if any(OPEN in words for words in side.by_id().values()):
+        raise InputError("only `score` reads alternatives such as { A / B }; keep one", path)
+    return {name: [w for w in words if w != NULL] for name, words in side.by_id().items()}
 
 
 def read_kaldi_text(path: StrPath, encoding: str | None = None) -> dict[str, list[str]]:

@@ -20,7 +20,7 @@ from snowfall_like.base.letters import is_turkic, lower
 from snowfall_like.base.storage import write_json, write_result
 from snowfall_like.base.textio import StrPath
 from snowfall_like.lang.spelling import is_unspaced
-from snowfall_like.scoring.sides import read_sides
+from snowfall_like.scoring.sides import Form, read_sides
 from snowfall_like.scoring.transcripts import (
     Transcripts,
     as_field,
@@ -111,10 +111,10 @@ def read_pairs(
     hyp_path: StrPath,
     unit: str = "word",
     encoding: str | None = None,
-    ids: bool | None = True,
+    form: Form | None = None,
 ) -> Pairs:
-    """`ids` says whether plain lines begin with one. None has them show it."""
-    refs, hyps = read_sides(ref_path, hyp_path, encoding, ids)
+    """Without `form`, the files are as `write_scores` leaves them."""
+    refs, hyps = read_sides(ref_path, hyp_path, encoding, form or Form())
     if not any(refs.values()):
         message = "the references have no words; write each line as `ID WORD WORD...`"
         raise InputError(message, ref_path)

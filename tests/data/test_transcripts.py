@@ -146,7 +146,7 @@ def numbered(intervals):
 TALKS = {
     "talk.srt": SRT,
     "talk.en-GB.vtt": VTT,
-    "talk.ass": ASS,
+    "TALK.ass": ASS,
     "talk.txt": VTT,
     "talk.TextGrid": textgrid({"Ann": ANN, "Bob": BOB, "notes": [(0, 3, "a dog barks")], "x": []}),
     "talk.TEXTGRID": textgrid({"Ann": ANN, "Bob": BOB}, short=True),
@@ -226,6 +226,10 @@ def test_rolling_captions_are_read_once_and_repeated_speech_twice(cues):
     assert cues(marked) == [(0, 2, "go on", None)]
 
 
+def test_a_number_that_ends_the_last_cue_is_a_word(cues):
+    assert cues(subrip((0, 1, "in\n1898"), (1, 2, "and\n1904")))[1][2] == "and 1904"
+
+
 def test_cues_that_stay_on_the_screen_end_when_the_next_begins(cues):
     assert [c[1] for c in cues(subrip((0, 4, "a"), (2, 6, "b"), (4, 7, "c")))] == [2, 4, 7]
     voices = subrip((0, 4, "ANN: a"), (2, 6, "BOB: b"))
@@ -241,6 +245,7 @@ def test_cues_that_stay_on_the_screen_end_when_the_next_begins(cues):
         ("张三：你好。\n李四：再见。", ["你好。", "再见。"]),
         ("[00:00.000 --> 00:02.000]  Go on.\n0:03\nNo.", ["Go on.", "No."]),
         ("0.4\t1.2\tGo on.\n1.3\t2.0\tNo.", ["Go on.", "No."]),
+        ("a\n" * 12 + "Ann: b\n" * 3 + "Man: c", [*"a" * 12, *"bbbc"]),
         ("Note: he left\nat 12:30.", None),
         ("He said: go.\nShe said: no.", None),
         ("HE SAID: GO", None),

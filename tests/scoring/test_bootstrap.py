@@ -71,3 +71,10 @@ def test_compare_by_characters(cli, tmp_path):
         (tmp_path / name).write_text(f"u {text}")
     output = cli("compare", *(tmp_path / name for name in ("ref", "a", "b")), "--unit", "char")
     assert "A      %CER 0.00" in output.stdout and "B      %CER 25.00" in output.stdout
+
+
+def test_punctuation_counts_for_both_systems_or_for_neither(cli, tmp_path):
+    for name, text in {"ref": "Yes, my lord.", "a": "Yes. My lord.", "b": "yes my lord"}.items():
+        (tmp_path / name).write_text(f"u1 {text}")
+    result = cli("compare", *(tmp_path / name for name in ("ref", "a", "b")), "--json")
+    assert json.loads(result.stdout)["wer_a"] == json.loads(result.stdout)["wer_b"] == 0

@@ -17,7 +17,7 @@ from snowfall_like.data.disk_table import Origin
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".sph", ".aiff", ".aif", ".au", ".caf", ".w64", ".wv1", ".shn"),
     *(".opus", ".ogg", ".oga", ".mp3", ".m4a", ".aac", ".wma", ".mka", ".amr", ".ac3"),
-    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ogv", ".3gp"),
+    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".ogv", ".3gp", ".mpg", ".mpeg", ".wmv"),
 )
 # What Kaldi's own tools call the two sides of a telephone call.
 _SIDES = {"A": 0, "B": 1}

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import fold
 from snowfall_like.base.textio import read_lines, read_text
 from snowfall_like.data.audio import audio_info
 from snowfall_like.data.disk_table import DiskTable, Origin
@@ -81,12 +82,13 @@ def _match(texts: DiskTable, audio: DiskTable, beside: DiskTable, reading: Readi
     """List in `beside` each recording's transcripts: the suffix, the rest of the name, the path."""
     with DiskTable() as by_name:
         for key, _, _ in audio:
-            by_name.put(Path(key).name, None if by_name.get(Path(key).name) else key)
+            name = fold(Path(key).name, False)
+            by_name.put(name, None if by_name.get(name) else key)
         for within, (stem, suffix), origin in texts:
             for name in _recording_names(stem, suffix, origin.path, reading):
                 key = str(Path(within).parent / name)
                 if audio.get(key) is None:
-                    key = None if suffix in PLAIN_SUFFIXES else by_name.value(name)
+                    key = None if suffix in PLAIN_SUFFIXES else by_name.value(fold(name, False))
                 if key:
                     label = stem[len(name) + 1 :] if stem.startswith(f"{name}.") else ""
                     beside.put(key, [*beside.value(key, []), [suffix, label, origin.path]])

@@ -1,6 +1,7 @@
 """What every kind of transcript is read into, and the speakers' labels that are no words."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,11 @@ _LABEL = re.compile(
     r"(?:>>\s*|[-–—]\s*)?\[?([^\W\d][\w.'’-]{0,30}(?: [\w.'’#-]{1,30}){0,2})\]?"
     r"(?: ?[(\[][^()\[\]]{1,30}[)\]])? ?(?::(?: |$)|：)(.*)"
 )
-_ROLE = re.compile(r"(?:speaker|spk|sp|s)[ _#-]*\d+|speaker \w|interview(?:er|ee)", re.IGNORECASE)
+_ROLE = re.compile(
+    r"(?:speaker|spk|sp|s)[ _#-]*\d+|speaker \w|interview(?:er|ee)|(?:(?:wo)?man|narrator)(?: \d)?",
+    re.IGNORECASE,
+)
+_HABIT = 3  # times that a name must begin a line, in a text with few labels
 _LONGEST_HAN_NAME = 4
 
 
@@ -32,14 +37,16 @@ def split_labels(lines: Sequence[str]) -> list[tuple[str | None, str]]:
     """
     lines = [" ".join(line.split()) for line in lines]
     labels = [_label(line) for line in lines]
-    names = [label[0] for label in labels if label]
-    is_dialogue = len(names) > 1 and (
-        4 * len(names) >= len(lines) or bool(labels[0] and len(set(names)) < len(names))
+    names = Counter(label[0] for label in labels if label)
+    is_dialogue = names.total() > 1 and (
+        4 * names.total() >= len(lines) or bool(labels[0] and len(names) < names.total())
     )
 
     def is_sure(name: str, rest: str) -> bool:
         stands_out = name.isupper() and (" " not in name or not rest.isupper())
-        return stands_out or bool(_ROLE.fullmatch(name))
+        return (
+            stands_out or (name.istitle() and names[name] >= _HABIT) or bool(_ROLE.fullmatch(name))
+        )
 
     return [
         label if label and (is_dialogue or is_sure(*label)) else (None, line)

@@ -105,7 +105,8 @@ def _webvtt(text: str, kind: str) -> list[tuple[float, float, str, str]]:
 def _subrip_or_substation(text: str, kind: str) -> list[tuple[float, float, str, str]]:
     import pysubs2
 
-    form = "srt" if kind == file_kinds.SUBRIP else None
+    # It takes a number that ends a cue for that of the next cue, so the last one needs a next.
+    text, form = (f"{text}\n\n0\n", "srt") if kind == file_kinds.SUBRIP else (text, None)
     events = pysubs2.SSAFile.from_string(text, form, keep_html_tags=True).get_text_events()
     return [(each.start / 1000, each.end / 1000, each.plaintext, each.name) for each in events]
 
