@@ -22,7 +22,8 @@ from snowfall_like.kernels.general import Layout, Sweep, general_sweep
 from snowfall_like.kernels.lanes import WIDTH
 from snowfall_like.kernels.logarithmic import logarithmic_sweep
 from snowfall_like.kernels.numerator import NumeratorSweep, add_occupancy, numerator_sweep
-from snowfall_like.kernels.pruned import PrunedGraph, pruned_sweep
+from snowfall_like.kernels.pruned.layout import PrunedGraph
+from snowfall_like.kernels.pruned.sweep import PrunedSweep
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.kernels.trellis import (
     ONSET,
@@ -164,9 +165,8 @@ class CpuPaths:
         for graph, rows in self._rows.items():
             ctc = graph if isinstance(graph, Expansion) and graph.topology.ctc else None
             if self._beams and ctc and self._weights is None:
-                if ctc not in _searches:
-                    _searches[ctc] = PrunedGraph.of(ctc.graph, ctc.topology.ctc == "modified")
-                yield from (partial(self._pruned, ctc, n) for n in rows)
+                search = PrunedSweep(_searchable(ctc), *self._beams)
+                yield from (partial(self._pruned, search, ctc, n) for n in rows)
             elif self._beams:
                 yield from (partial(self._slow, n) for n in rows)
             elif ctc and ctc.is_chain:
@@ -219,9 +219,8 @@ class CpuPaths:
         if self._learns:
             self._counts[n] = _cells(arcs), sweep.counts
 
-    def _pruned(self, graph: Expansion, n: int) -> None:
-        assert self._beams
-        self._keep(n, *pruned_sweep(self._frames(n), _searches[graph], *self._beams), graph.graph)
+    def _pruned(self, search: PrunedSweep, graph: Expansion, n: int) -> None:
+        self._keep(n, *search(self._frames(n)), graph.token_graph)
 
     def _general(self, rows: list[int]) -> None:
         for n, sweep in zip(rows, self._general_sweep(rows), strict=True):
@@ -249,7 +248,7 @@ class CpuPaths:
         found = logarithmic_sweep(frames, *arcs, float(beam), *active)
         return found[0], Trellis(*found[1:]), graph
 
-    def _keep(self, n: int, total: float, trellis: Trellis, graph: Graph) -> None:
+    def _keep(self, n: int, total: float, trellis: Trellis, graph: Any) -> None:
         self._totals[n], self._trellises[n] = total, (trellis, graph)
         sum_by_label(trellis.arcs, trellis.posterior, TOKEN, self._occupancy[n])
         if self._learns:
@@ -319,6 +318,14 @@ def _layout(graph: Graph) -> Layout:
         arcs = graph.sources(), graph.destinations, graph.labels, graph.onsets
         _layouts[graph] = Layout.of(*arcs, graph.num_states)
     return _layouts[graph]
+
+
+def _searchable(graph: Expansion) -> PrunedGraph:
+    if graph not in _searches:
+        own, modified = graph.token_graph, graph.topology.ctc == "modified"
+        arcs = own.sources, own.destinations, own.tokens, own.scores
+        _searches[graph] = PrunedGraph.of(*arcs, own.final_scores, modified)
+    return _searches[graph]
 
 
 def _cells(graph: Any) -> np.ndarray:

@@ -22,6 +22,28 @@ def splat(builder: Any, value: Any, count: int) -> Any:
 
 
 @intrinsic
+def count_bits(context: Any, word: Any) -> Any:
+    """How many of an integer's bits are set."""
+    return word(word), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
+def prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Begin to load `array[index]` into the cache, and do not wait for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        whole = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, whole, whole, whole])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, whole(0), whole(3), whole(1)])  # read, keep, as data
+        return context.get_dummy_value()
+
+    return types.void(array, types.uint64), generate
+
+
+@intrinsic
 def _exp(context: Any, value: Any) -> Any:
     """exp of a value of at most 0, to its own precision and with no call, so that loops vectorise.
 
@@ -48,23 +70,6 @@ def _exp(context: Any, value: Any) -> Any:
         return builder.select(usable, builder.fmul(series, builder.bitcast(bits, real)), real(0))
 
     return value(value), generate
-
-
-@njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz", "reassoc"})
-def shift_frames(scores: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """`columns` of finite scores less each frame's best, the sum of those, and the lowest left."""
-    shifted = np.empty((len(scores), len(columns)))
-    offset, lowest = 0.0, 0.0
-    for t in range(len(scores)):
-        best = worst = scores[t, columns[0]]
-        for v in range(len(columns)):
-            score = shifted[t, v] = scores[t, columns[v]]
-            best, worst = max(best, score), min(worst, score)
-        for v in range(len(columns)):
-            shifted[t, v] -= best
-        offset += best
-        lowest = min(lowest, np.float64(worst) - best)
-    return shifted, offset, lowest
 
 
 @njit(cache=True, nogil=True)

@@ -1,0 +1,285 @@
+"""The Viterbi pass forwards, which keeps the states within the search beam of each frame's best.
+
+A frame's best is found first, from the few entries that can give it. So the cutoff is known, and
+nothing is written that is then thrown away.
+
+Whether an entry survives is hard to predict, and a wrong guess costs the processor more than the
+work does. So a list gets an item in any case, and its count goes up only if the item is wanted.
+Counts are unsigned, which spares numba's check for a negative index.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from snowfall_like.kernels.pruned.layout import BUCKETS, PrunedGraph
+from snowfall_like.kernels.simd import count_bits, prefetch
+
+# An entry, and the buckets in which it may have an arc that passes the cutoff.
+TRIAL = np.dtype([("buckets", "u8"), ("entry", "u8")], align=True)
+# Over the last frames the beam opens towards the upper bound, so that some word is finished.
+_CLOSING_FRAMES = 4
+_WIDEST_BEAM = 1e30
+# The steps in which a frame's buckets are ranked, and how many of them make up the beam.
+_LEVELS, _BEAM_LEVELS = 64, 48
+_ZERO, _ONE, _AHEAD = np.uint64(0), np.uint64(1), np.uint64(6)
+_kernel = njit(cache=True, nogil=True, fastmath={"nnan", "nsz"}, error_model="numpy")
+_Count = Any  # np.uint64
+
+
+class _Frame(NamedTuple):
+    scores: np.ndarray
+    peaks: np.ndarray  # each bucket's best score
+    favoured: np.ndarray  # by `_level`, the buckets whose peak a lead of so much can pay for
+    levels_per_nat: float
+
+
+@_kernel
+def search(
+    scores: np.ndarray,
+    graph: PrunedGraph,
+    search_beam: float,
+    min_active: int,
+    max_active: int,
+    entries: np.ndarray,
+    links: np.ndarray,
+    trials: np.ndarray,
+    place: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The entries and the links of all frames, each frame's start in both, and its cutoff.
+
+    No score is above 0. `entries` and `links` are room to begin with, and `trials` has a row for
+    each site. `place` has a zero for each site, and gets its latest entry.
+    """
+    frames, sites, arcs = len(scores), len(graph.sites), len(graph.arcs)
+    starts, cutoffs = np.ones((frames + 2, 2), np.uint64), np.empty(frames)
+    peaks, favoured = np.empty(BUCKETS), np.empty(_LEVELS, np.uint64)
+    _clear(entries[0], np.uint32(0))
+    _clear(entries[1], np.uint32(0))
+    entries[1].after, place[0] = 0.0, 1
+    first, last, linked, best = _ONE, _ONE + _ONE, _ONE, 0.0
+    beam = search_beam = min(search_beam, _WIDEST_BEAM)
+    for t in range(frames):
+        closing = t + _CLOSING_FRAMES >= frames
+        fewest = max(min_active, max_active // 2) if closing else min_active
+        active = _active(entries, first, last, fewest, max_active)
+        if active > max_active:
+            beam = beam if closing else 0.8 * min(beam, search_beam)
+        elif active < fewest:
+            beam = min(1.25 * max(beam, search_beam), _WIDEST_BEAM)
+        else:
+            beam = 0.8 * beam + 0.2 * search_beam
+        if np.int64(last) + 2 * sites > len(entries):
+            entries = _doubled(entries, last, 2 * sites)
+        if np.int64(linked) + arcs > len(links):
+            links = _doubled(links, linked, arcs)
+
+        frame = _Frame(scores[t], peaks, favoured, _BEAM_LEVELS / beam)
+        _rank_buckets(frame)
+        last = _join_hubs(graph, entries, first, last, place)
+        best = _best(graph, frame, entries, first, last, best)
+        cutoff = cutoffs[t] = best - beam
+        end, count = _carry(graph, frame, cutoff, entries, first, last, place, trials)
+        end, linked = _follow(
+            graph, frame, cutoff, trials[:count], entries, last, end, place, links, linked
+        )
+        first, last = last, end
+        starts[t + 1, 0], starts[t + 1, 1] = first, linked
+    starts[frames + 1, 0], starts[frames + 1, 1] = last, linked
+    return entries, links, starts, cutoffs
+
+
+@_kernel
+def _active(entries: np.ndarray, first: _Count, last: _Count, fewest: int, most: int) -> int:
+    """The number of active states, or one that compares with the bounds as that does."""
+    count = np.int64(last - first)
+    if count <= most and (count < fewest or 2 * count > most):
+        for at in range(first, last):
+            count += min(entries[at].after, entries[at].inside) > -np.inf
+    return int(count)
+
+
+@_kernel
+def _doubled(rows: np.ndarray, used: _Count, more: int) -> np.ndarray:
+    larger = np.empty(2 * np.int64(used) + more, rows.dtype)
+    for i in range(used):
+        larger[i] = rows[i]
+    return larger
+
+
+@_kernel
+def _clear(entry: Any, site: np.uint32) -> None:
+    entry.after = entry.inside = -np.inf
+    entry.site, entry.earlier, entry.satellite, entry.token, entry.barred = site, 0, 0, 0, 0
+
+
+@_kernel
+def _level(lead: float, levels_per_nat: float) -> np.uint32:
+    return np.uint32(np.int32(min(max(lead * levels_per_nat, 0.0), _LEVELS - 1.0)))
+
+
+@_kernel
+def _rank_buckets(frame: _Frame) -> None:
+    row, peaks, favoured, per_nat = frame
+    peaks.fill(-np.inf)
+    favoured.fill(0)
+    for start in range(1, len(row), BUCKETS):
+        for bucket in range(np.uint64(min(BUCKETS, len(row) - start))):
+            peaks[bucket] = max(peaks[bucket], row[np.uint64(start) + bucket])
+    for bucket in range(np.uint64(min(BUCKETS, len(row) - 1))):
+        favoured[_level(-peaks[bucket], per_nat)] |= _ONE << bucket
+    so_far = _ZERO
+    for level in range(_LEVELS):
+        favoured[level] = so_far = so_far | favoured[level]
+
+
+@_kernel
+def _join_hubs(
+    graph: PrunedGraph, entries: np.ndarray, first: _Count, last: _Count, place: np.ndarray
+) -> _Count:
+    """Join each active satellite to its hub, which may be new. Returns the end of the entries."""
+    end, node, nodes = last, graph.node, np.uint64(len(graph.final))
+    for at in range(first, last):
+        entry = entries[at]
+        if entry.site >= nodes:
+            site = node[entry.site]
+            if place[site] < first:
+                _clear(entries[end], site)
+                place[site], end = end, end + _ONE
+            hub = entries[place[site]]
+            entry.satellite, hub.satellite = hub.satellite, at
+            hub.barred = entry.barred if entry.inside > hub.inside else hub.barred
+            hub.inside = max(hub.inside, entry.inside)
+    return end
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _unbarred(entry: Any, entries: np.ndarray) -> float:
+    """The best score from which `entry` can begin the token that it bars."""
+    score, at = entry.after, entry.satellite
+    while at:
+        satellite = entries[at]
+        score = score if satellite.token == entry.barred else max(score, satellite.inside)
+        at = satellite.satellite
+    return score
+
+
+@_kernel
+def _first_arc(site: Any, buckets: np.uint64) -> _Count:
+    """The best arc of the first of `buckets`."""
+    return site.first_arc + count_bits(site.buckets & ~buckets & (buckets - _ONE))
+
+
+@_kernel
+def _best(
+    graph: PrunedGraph,
+    frame: _Frame,
+    entries: np.ndarray,
+    first: _Count,
+    last: _Count,
+    best_before: float,
+) -> float:
+    """The best score after this frame."""
+    sites, arcs, (row, _, favoured, per_nat) = graph.sites, graph.arcs, frame
+    best = best_before + row[0]
+    for at in range(first, last):
+        entry = entries[at]
+        top = max(entry.after, entry.inside)
+        if top + graph.gain > best:
+            best, site = max(best, entry.inside + row[entry.token]), sites[entry.site]
+            buckets = site.buckets & favoured[_level(top + site.gain - best, per_nat)]
+            while buckets:
+                arc, buckets = arcs[_first_arc(site, buckets)], buckets & (buckets - _ONE)
+                while True:
+                    start = top if arc.token != entry.barred else _unbarred(entry, entries)
+                    best = max(best, start + arc.weight + row[arc.token])
+                    if arc.next == 0 or top + arc.weight <= best:
+                        break
+                    arc = arcs[arc.next]
+    return best
+
+
+@_kernel
+def _carry(
+    graph: PrunedGraph,
+    frame: _Frame,
+    cutoff: float,
+    entries: np.ndarray,
+    first: _Count,
+    last: _Count,
+    place: np.ndarray,
+    trials: np.ndarray,
+) -> tuple[_Count, _Count]:
+    """Read a repeat or a blank, and list the entries that may also begin a token.
+
+    Returns the end of the new entries, and the number of trials.
+    """
+    sites, nodes, (row, _, favoured, per_nat) = graph.sites, np.uint64(len(graph.final)), frame
+    end, count, blank = last, _ZERO, row[0]
+    for at in range(first, last):
+        old, new, trial = entries[at], entries[end], trials[count]
+        site, token, barred, top = old.site, old.token, old.barred, max(old.after, old.inside)
+        inside, after = old.inside + row[token], top + blank
+        repeats, rests = (inside > cutoff) & (token != 0), (after > cutoff) & (site < nodes)
+        new.inside, new.after = inside if repeats else -np.inf, after if rests else -np.inf
+        new.site, new.earlier, new.satellite, new.token = site, at, 0, token
+        new.barred = min(barred, token)  # a hub gives back what it borrowed
+        place[site] = end * np.uint64(repeats | rests)
+        end += np.uint64(repeats | rests)
+
+        buckets = sites[site].buckets & favoured[_level(top + sites[site].gain - cutoff, per_nat)]
+        trial.entry, trial.buckets = at, buckets
+        count += np.uint64(buckets != 0)
+    return end, count
+
+
+@_kernel
+def _follow(
+    graph: PrunedGraph,
+    frame: _Frame,
+    cutoff: float,
+    trials: np.ndarray,
+    entries: np.ndarray,
+    first: _Count,
+    end: _Count,
+    place: np.ndarray,
+    links: np.ndarray,
+    linked: _Count,
+) -> tuple[_Count, _Count]:
+    """Take the trials' arcs that pass the cutoff, into the new entries from `first` to `end`.
+
+    Returns the ends of the entries and of the links.
+    """
+    sites, arcs, row, peaks = graph.sites, graph.arcs, frame.scores, frame.peaks
+    count = np.uint64(len(trials))
+    for i in range(count):
+        ahead = trials[min(i + _AHEAD, count - _ONE)]
+        prefetch(arcs, _first_arc(sites[entries[ahead.entry].site], ahead.buckets))
+        source, buckets = trials[i].entry, trials[i].buckets
+        entry = entries[source]
+        site, top, barred = sites[entry.site], max(entry.after, entry.inside), entry.barred
+        at_arc = _first_arc(site, buckets)
+        while buckets:
+            arc = arcs[at_arc]
+            start = top if arc.token != barred else _unbarred(entry, entries)
+            score = start + arc.weight + row[arc.token]
+            if score > cutoff:
+                target, token, bars = arc.target, arc.token, arc.barred
+                prefetch(sites, target)
+                known = np.uint64(place[target])
+                known *= np.uint64(known >= first)  # entry 0 has no score
+                inside = max(entries[known].inside, score)
+                spare, at = entries[end], known if known else end
+                spare.after, spare.earlier, spare.satellite = -np.inf, 0, 0
+                new, link = entries[at], links[linked]
+                new.inside, new.site, new.token, new.barred = inside, target, token, bars
+                link.source, link.target, link.arc, link.lead = source, at, at_arc, score - cutoff
+                place[target], end, linked = at, end + np.uint64(known == 0), linked + _ONE
+            bucket = (arc.token - _ONE) % np.uint64(BUCKETS)
+            if arc.next and top + arc.weight + peaks[bucket] > cutoff:
+                at_arc = np.uint64(arc.next)
+            else:
+                buckets &= buckets - _ONE
+                at_arc = _first_arc(site, buckets)
+    return end, linked
