@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from snowfall_like.kernels.lanes import largest
 from snowfall_like.kernels.simd import exp_shifted, multiply, zero_blocks
 
 # From this many tokens P outgrows the cache as doubles, and single precision halves the time.
@@ -177,11 +178,3 @@ def _sweep(
         certain = leaked[n] * leak < leaks[1]
         totals[n] = totals[n] + np.log(closing[n]) if certain else np.nan
     return totals
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def largest(values: np.ndarray) -> float:
-    best = values[0]
-    for v in range(len(values)):
-        best = values[v] if values[v] > best else best
-    return best

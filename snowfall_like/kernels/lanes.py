@@ -9,13 +9,15 @@ thus gives a result or, exactly, its derivative along one direction. In a flat a
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import models, overload, register_model
 
 from snowfall_like.kernels.simd import intrinsic, splat
 
 WIDTH = 8
+LEAST_SINGLE = 1e-36  # clear of the denormal numbers, on which some processors are very slow
 _VALUES, _DERIVATIVES = list(range(WIDTH)), list(range(WIDTH, 2 * WIDTH))
 
 
@@ -52,6 +54,13 @@ def _shuffled(builder: Any, vector: Any, indices: list[int]) -> Any:
 
 def _as_derivatives(builder: Any, vector: Any) -> Any:
     return _shuffled(builder, vector, [2 * WIDTH] * WIDTH + _DERIVATIVES)
+
+
+def _narrowed(builder: Any, vector: Any) -> Any:
+    sides = (">", LEAST_SINGLE), ("<", -LEAST_SINGLE)
+    above, below = (builder.fcmp_ordered(o, vector, vector.type([x] * WIDTH)) for o, x in sides)
+    flushed = builder.select(builder.or_(above, below), vector, vector.type(None))
+    return builder.fptrunc(flushed, ir.VectorType(ir.FloatType(), WIDTH))
 
 
 @intrinsic
@@ -134,18 +143,23 @@ def value_of(context: Any, lanes: Any) -> Any:
 def transpose(context: Any, source: Any, read: Any, target: Any, write: Any) -> Any:
     """Copy a square of eight rows between flat arrays, turned over.
 
-    `read` and `write` are each the place of the first row and the distance between rows.
+    `read` and `write` are each the place of the first row and the distance between rows. One array
+    may be in single precision, and gets 0 for what would be denormal there.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kinds = [context.get_value_type(array.dtype) for array in (source, target)]
+
         def places(k: int) -> list[Any]:
             data = context.make_array(signature.args[k])(context, builder, arguments[k]).data
             first, step = (builder.extract_value(arguments[k + 1], i) for i in range(2))
             starts = (builder.add(first, builder.mul(step, step.type(i))) for i in _VALUES)
-            pointer = _Lanes(1).vector.as_pointer()
+            pointer = ir.VectorType(kinds[k // 2], WIDTH).as_pointer()
             return [builder.bitcast(builder.gep(data, [start]), pointer) for start in starts]
 
-        rows = [builder.load(place, align=8) for place in places(0)]
+        rows = [builder.load(place, align=4) for place in places(0)]
+        if source.dtype.bitwidth > target.dtype.bitwidth:
+            rows = [_narrowed(builder, row) for row in rows]
         # Each round swaps one bit of the row's number with the same bit of the column's.
         for bit in (1, 2, 4):
             low = [WIDTH + (k ^ bit) if k & bit else k for k in _VALUES]
@@ -156,7 +170,8 @@ def transpose(context: Any, source: Any, read: Any, target: Any, write: Any) -> 
                 for i in _VALUES
             ]
         for row, place in zip(rows, places(2), strict=True):
-            builder.store(row, place, align=8)
+            is_wider = target.dtype.bitwidth > source.dtype.bitwidth
+            builder.store(builder.fpext(row, _Lanes(1).vector) if is_wider else row, place, align=4)
         return context.get_dummy_value()
 
     pair = types.UniTuple(types.int64, 2)
@@ -206,3 +221,22 @@ def _plus(left: Any, right: Any) -> Any:
 @overload(operator.mul, strict=False)
 def _times(left: Any, right: Any) -> Any:
     return (lambda left, right: _multiply(left, right)) if isinstance(left, _Lanes) else None
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def largest(values: np.ndarray) -> float:
+    best = values[0]
+    for v in range(len(values)):
+        best = _larger(best, values[v])
+    return best
+
+
+@intrinsic
+def _larger(context: Any, left: Any, right: Any) -> Any:
+    """Unlike `max`, this lets LLVM vectorise the loop around it."""
+
+    def generate(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
+        is_larger = builder.fcmp_ordered(">", *pair, flags=["fast"])
+        return builder.select(is_larger, *pair, flags=["fast"])
+
+    return left(left, left), generate

@@ -18,23 +18,37 @@ which change nothing. The forward values are kept in the result's own memory. As
 the same code on dual numbers gives the gradient of an expected cost.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from snowfall_like.kernels.denominator import largest
-from snowfall_like.kernels.lanes import WIDTH, constant, inverse, load, store, transpose, value_of
+from snowfall_like.kernels.lanes import (
+    LEAST_SINGLE,
+    WIDTH,
+    constant,
+    inverse,
+    largest,
+    load,
+    store,
+    transpose,
+    value_of,
+)
 from snowfall_like.kernels.simd import aligned_zeros, exp_shifted
 
-_LEAST = 1e-36  # what is kept stays clear of single precision's denormal numbers
+_ABREAST = 4
 
 
 class Rows(NamedTuple):
-    """A sparse matrix. Row `v` has the entries from `starts[v]` up to the next start."""
+    """A sparse matrix, whose rows go four abreast so that no sum waits for its last addition.
 
+    They are sorted by length, which the processor can then foresee, and empty ones are left out.
+    Rows `numbers[k]` have the entries from `starts[k]` up to the next start, padded with zeros.
+    """
+
+    numbers: np.ndarray  # (groups, 4)
     starts: np.ndarray
-    others: np.ndarray
+    others: np.ndarray  # (entries, 4), like the values
     values: np.ndarray
 
 
@@ -93,16 +107,30 @@ def sparse_transitions(
 
 @njit(cache=True, nogil=True)
 def _rows(rows: np.ndarray, others: np.ndarray, values: np.ndarray, size: int) -> Rows:
-    starts = np.zeros(size + 2, np.uint32)
+    lengths, tally = np.zeros(size, np.int64), np.zeros(size + 2, np.int64)
     for k in range(len(values)):
-        starts[rows[k] + 2] += 1
+        lengths[rows[k]] += 1
     for v in range(size):
-        starts[v + 2] += starts[v + 1]
-    matrix = Rows(starts[:-1], np.empty(len(values), np.uint32), np.empty(len(values)))
-    for k in range(len(values)):
-        place = starts[rows[k] + 1]
+        tally[size - lengths[v] + 1] += 1
+    for length in range(size + 1):
+        tally[length + 1] += tally[length]
+    groups = (tally[size] + _ABREAST - 1) // _ABREAST
+    # Spare places in the last group write to the row after the vector's end.
+    numbers, ranks = np.full((groups, _ABREAST), size, np.uint32), np.empty(size, np.int64)
+    for v in range(size):
+        if lengths[v]:
+            ranks[v] = tally[size - lengths[v]]
+            numbers[ranks[v] // _ABREAST, ranks[v] % _ABREAST] = v
+            tally[size - lengths[v]] += 1
+    starts = np.zeros(groups + 1, np.uint32)
+    for group in range(groups):
+        starts[group + 1] = starts[group] + lengths[numbers[group, 0]]
+    shape = np.int64(starts[-1]), _ABREAST
+    matrix = Rows(numbers, starts, np.zeros(shape, np.uint16), np.zeros(shape))
+    for k in range(len(values) - 1, -1, -1):
+        lengths[rows[k]] -= 1
+        place = starts[ranks[rows[k]] // _ABREAST] + lengths[rows[k]], ranks[rows[k]] % _ABREAST
         matrix.others[place], matrix.values[place] = others[k], values[k]
-        starts[rows[k] + 1] += 1
     return matrix
 
 
@@ -120,11 +148,11 @@ def sparse_sweep(
     (rows, V) `costs` for those labels, it is (2, rows, V) and gets the expected cost's gradient.
     """
     # An odd number of cache lines keeps the eight rows of a square out of each other's cache sets.
-    width = (-(-frames.shape[1] // WIDTH) | 1) * WIDTH
+    width = ((frames.shape[1] // WIDTH + 1) | 1) * WIDTH
     lanes = (WIDTH,) if costs is None else (2, WIDTH)
     states = aligned_zeros((4, width, *lanes))
     scales = aligned_zeros((int(group.lengths.max()) + 2, *lanes))
-    rows = aligned_zeros((len(out), WIDTH, width))
+    rows = aligned_zeros((len(out), WIDTH, width), frames.dtype.type)
     costs = frames if costs is None else costs
     return _sweep(frames, costs, group, transitions, onsets, states, scales, rows, out)
 
@@ -143,10 +171,10 @@ def _sweep(
 ) -> np.ndarray:
     """`scales[t]` is one over the mass before frame `t`, and its last row one over the total."""
     into, out_of, backoff, unigram, barred, end, blank = transitions
-    inside, either, fresh, emission = states[0], states[1], states[2], states[3]
+    inside, either, listed, emission = states[0], states[1], states[2], states[3]
     size, length, count = len(end), len(scales) - 2, len(group.lengths)
     zero, one, keeps_onsets = constant(inside, 0.0), constant(inside, 1.0), onsets and len(out) == 1
-    factors, bests = scales.reshape(length + 2, -1), np.zeros((length, count))
+    factors, bests = scales.reshape(length + 2, -1), np.zeros((length, count), frames.dtype)
     store(either, blank, one)
     scale, backed = one, one * backoff[blank]
     store(scales, 0, scale)
@@ -157,20 +185,20 @@ def _sweep(
         _emissions(frames, costs, group, t, bests[t], blank, rows, emission.reshape(-1))
         resting, mass, backing = load(emission, blank) * scale, zero, zero
         store(emission, blank, zero)
-        for v in range(np.uint64(size)):
+        _multiply(into, either, listed)
+        for v in range(size):
             held, read = load(inside, v), load(emission, v)
-            entering = _row_times(into.starts, into.others, into.values, v, either)
-            entered = (entering + backed * unigram[v] + held * barred[v]) * (read * scale)
+            entered = (load(listed, v) + backed * unigram[v] + held * barred[v]) * (read * scale)
             held = entered + held * ((value_of(read) if onsets else read) * scale)
             both = held + load(either, v) * resting
             store(inside, v, held)
             store(emission, v, entered if keeps_onsets else held)
-            store(fresh, v, both)
+            store(either, v, both)
             mass, backing = mass + both, backing + both * backoff[v]
-        either, fresh, backed, scale = fresh, either, backing, inverse(mass)
+        backed, scale = backing, inverse(mass)
         store(scales, t + 1, scale)
         _turn(emission.reshape(-1), rows, False)
-        _keep(rows, group, t, factors[t + 1], out)
+        _keep(rows, group, t, out)
 
     closing, after = zero, either
     for v in range(size):
@@ -180,22 +208,23 @@ def _sweep(
     for v in range(size):
         store(inside, v, scale * end[v])
         store(after, v, scale * end[v])
+        store(listed, v, zero)
     for t in range(length - 1, -1, -1):
         _turn(inside.reshape(-1), rows, False)
-        _finish(rows, group, t, factors[t + 1], blank, out)
+        _finish(rows, group, t, blank, out)
         _emissions(frames, costs, group, t, bests[t], blank, rows, emission.reshape(-1))
         scale = load(scales, t)
         resting, backed = load(emission, blank) * scale, zero
         store(emission, blank, zero)
-        for v in range(np.uint64(size)):
+        for v in range(size):
             ahead, read = load(inside, v) * scale, load(emission, v)
             going = ahead * read
             store(inside, v, ahead * (value_of(read) if onsets else read) + going * barred[v])
             store(emission, v, going)
             backed += going * unigram[v]
-        for v in range(np.uint64(size)):
-            idle = _row_times(out_of.starts, out_of.others, out_of.values, v, emission)
-            idle += backed * backoff[v] + load(after, v) * resting
+        _multiply(out_of, emission, listed)
+        for v in range(size):
+            idle = load(listed, v) + backed * backoff[v] + load(after, v) * resting
             store(after, v, idle)
             store(inside, v, load(inside, v) + idle)
 
@@ -207,24 +236,21 @@ def _sweep(
     return totals
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _row_times(
-    starts: np.ndarray, others: np.ndarray, values: np.ndarray, row: int, vector: np.ndarray
-) -> Any:
-    """Four sums take turns, so that none waits for its last addition."""
-    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
-    k, last = np.uint64(starts[row]), np.uint64(starts[np.uint64(row) + one])
-    a = b = c = d = constant(vector, 0.0)
-    while k + four <= last:
-        a += load(vector, others[k]) * values[k]
-        b += load(vector, others[k + one]) * values[k + one]
-        c += load(vector, others[k + two]) * values[k + two]
-        d += load(vector, others[k + three]) * values[k + three]
-        k += four
-    while k < last:
-        a += load(vector, others[k]) * values[k]
-        k += one
-    return (a + b) + (c + d)
+@njit(cache=True, nogil=True)
+def _multiply(matrix: Rows, vector: np.ndarray, out: np.ndarray) -> None:
+    numbers, starts, others, values = matrix
+    for group in range(len(numbers)):
+        a = b = c = d = constant(vector, 0.0)
+        for k in range(starts[group], starts[group + 1]):
+            row = np.uint64(k)
+            a += load(vector, others[row, 0]) * values[row, 0]
+            b += load(vector, others[row, 1]) * values[row, 1]
+            c += load(vector, others[row, 2]) * values[row, 2]
+            d += load(vector, others[row, 3]) * values[row, 3]
+        store(out, numbers[group, 0], a)
+        store(out, numbers[group, 1], b)
+        store(out, numbers[group, 2], c)
+        store(out, numbers[group, 3], d)
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
@@ -246,10 +272,10 @@ def _emissions(
             rows[0, n, blank] = 1.0
             continue
         row = group.firsts[n] + t * group.step
-        exp_shifted(frames[row], bests[n], 1.0, rows[0, n])
+        exp_shifted(frames[row], bests[n], frames.dtype.type(1), rows[0, n])
         if len(rows) == 2:
             for v in range(frames.shape[1]):
-                rows[1, n, v] = rows[0, n, v] * (np.float64(costs[row, v]) - costs[row, blank])
+                rows[1, n, v] = rows[0, n, v] * (costs[row, v] - costs[row, blank])
     _turn(lanes, rows, True)
 
 
@@ -268,37 +294,30 @@ def _turn(lanes: np.ndarray, rows: np.ndarray, to_lanes: bool) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _keep(rows: np.ndarray, group: Group, t: int, factors: np.ndarray, out: np.ndarray) -> None:
+def _keep(rows: np.ndarray, group: Group, t: int, out: np.ndarray) -> None:
     for channel in range(len(out)):
         for n in range(len(group.lengths)):
             if t < group.lengths[n]:
-                kept, factor = out[channel, group.firsts[n] + t * group.step], factors[n]
+                kept = out[channel, group.firsts[n] + t * group.step]
                 for v in range(len(kept)):
-                    kept[v] = _flushed(rows[channel, n, v] * factor)
+                    kept[v] = rows[channel, n, v]
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
-def _finish(
-    rows: np.ndarray, group: Group, t: int, factors: np.ndarray, blank: int, out: np.ndarray
-) -> None:
+def _finish(rows: np.ndarray, group: Group, t: int, blank: int, out: np.ndarray) -> None:
     """Multiply what `_keep` kept by the backward values. The blank gets the frame's remainder."""
     for n in range(len(group.lengths)):
         if t >= group.lengths[n]:
             continue
-        row, mass, total = group.firsts[n] + t * group.step, 1 / factors[n], 0.0
+        row, total = group.firsts[n] + t * group.step, 0.0
         kept, result = out[0, row], out[-1, row]
         if len(out) == 1:
             for v in range(len(kept)):
-                share = kept[v] * rows[0, n, v] * mass
-                kept[v], total = share if share > _LEAST else 0.0, total + share
+                share = np.float64(kept[v]) * rows[0, n, v]
+                kept[v], total = share if share > LEAST_SINGLE else 0.0, total + share
             kept[blank] = max(1.0 - total, 0.0)
         else:
             for v in range(len(kept)):
-                slope = (kept[v] * rows[1, n, v] + result[v] * rows[0, n, v]) * mass
-                result[v], total = _flushed(slope), total + slope
+                slope = np.float64(kept[v]) * rows[1, n, v] + np.float64(result[v]) * rows[0, n, v]
+                result[v], total = slope if abs(slope) > LEAST_SINGLE else 0.0, total + slope
             result[blank] = -total
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _flushed(value: float) -> float:
-    return value if abs(value) > _LEAST else 0.0

@@ -16,7 +16,7 @@ from snowfall_like.graphs.topology import Topology
 # Up to this many tokens, a matrix product over all pairs is as quick as following the seen ones.
 DENSE_TOKENS = 128
 # With no more pairs than these, the denominator's time grows in step with the vocabulary.
-_MOST_PAIRS, _MOST_PAIRS_A_TOKEN = 2**15, 16
+_MOST_PAIRS, _MOST_PAIRS_A_TOKEN = 2**14, 8
 _MOST_TABLE_TOKENS = 2**14
 # The kernels count on every token being able to follow every other.
 _LEAST_BACKOFF, _LEAST_UNIGRAM = np.exp(-12.0), np.exp(-18.0)
