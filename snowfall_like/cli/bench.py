@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 _LOSS_JOBS = ("mmi", "mbr", "recipe", "pieces", "graph")
-_JOBS = (*_LOSS_JOBS, "scaling", "search", "loader", "step")
+_JOBS = (*_LOSS_JOBS, "vocabulary", "scaling", "search", "loader", "step")
 _COUNT = click.IntRange(min=1)
 _SEARCH_BATCHES = 16
 
@@ -46,6 +46,7 @@ def command(
     from snowfall_like.diagnostics.bench.peers import peer_rows
     from snowfall_like.diagnostics.bench.step import step_rows
     from snowfall_like.diagnostics.bench.tables import as_text
+    from snowfall_like.diagnostics.bench.vocabulary import vocabulary_rows
     from snowfall_like.diagnostics.bench.workload import generated_workload, recipe_workload
 
     if run is None and {"recipe", "search", "step", "peers"}.intersection(only):
@@ -65,6 +66,8 @@ def command(
         "utterances": bench.utterances,
         "losses": [row for job in _LOSS_JOBS if job in jobs for row in getattr(bench, job)()],
     }
+    if "vocabulary" in jobs:
+        results["vocabulary"] = list(vocabulary_rows(bench.utterances, bench.rounds, where))
     if "scaling" in jobs:
         results["scaling"] = list(bench.scaling())
     if run and "search" in jobs:

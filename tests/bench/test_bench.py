@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from snowfall_like.diagnostics.bench import workload
+from snowfall_like.diagnostics.bench import vocabulary, workload
 from snowfall_like.diagnostics.bench.measure import peak_bytes
 from snowfall_like.diagnostics.bench.tables import as_text
 from snowfall_like.scoring.markdown import markdown_table
@@ -15,7 +15,9 @@ from snowfall_like.scoring.markdown import markdown_table
 SMALL = "--utterances", 2, "--rounds", 1
 
 
-def test_every_job_runs_on_a_recipe(demo_run, cli):
+def test_every_job_runs_on_a_recipe(demo_run, cli, monkeypatch):
+    monkeypatch.setattr(vocabulary, "_SIZES", [200])
+    monkeypatch.setattr(vocabulary, "_SENTENCES", 50)
     results = json.loads(cli("bench", demo_run, "--json", *SMALL, "--seconds", 1).stdout)
     rows = {(row["job"], row["output"]): row for row in results["losses"]}
     searches = results["search"][0]["searches"]
@@ -26,6 +28,7 @@ def test_every_job_runs_on_a_recipe(demo_run, cli):
         assert searches["k2"]["wer"] == pytest.approx(searches["fused"]["wer"], abs=1)
     assert searches["kaldi-decoder"]["wer"] == pytest.approx(searches["fused"]["wer"], abs=1)
     assert {row["ten_times_the"] for row in results["scaling"]} == {"frames", "batch"}
+    assert [row["output"] for row in results["vocabulary"]] == ["peaked", "flat"]
     assert 0 < results["loss_share"]["MMI + MBR"] < 1
     assert as_text(results).count("\n| ---") >= 5
 

@@ -6,6 +6,7 @@ from typing import Any
 from snowfall_like.diagnostics.bench.loader import loader_table
 from snowfall_like.diagnostics.bench.peers import peer_table
 from snowfall_like.diagnostics.bench.step import step_table
+from snowfall_like.diagnostics.bench.vocabulary import vocabulary_table
 from snowfall_like.scoring.markdown import markdown_table
 
 
@@ -64,6 +65,7 @@ def _number(value: float | None, layout: str, unit: float = 1) -> str:
 
 _TABLES: dict[str, Any] = {
     "losses": _losses,
+    "vocabulary": vocabulary_table,
     "scaling": _scaling,
     "search": _searches,
     "peers": peer_table,

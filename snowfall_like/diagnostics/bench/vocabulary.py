@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from snowfall_like.scoring.markdown import markdown_table
 
 logger = logging.getLogger(__name__)
 
-SIZES = 500, 1_024, 5_000, 32_000
+_SIZES = 500, 1_024, 5_000, 32_000
 # About 20 hours of speech. Drawn independently, its tokens have more distinct pairs than text has.
 _SENTENCES, _SENTENCE_TOKENS = 6_000, 50
 _FRAMES, _FRAMES_PER_TOKEN = (200, 400), 6  # 8 to 16 seconds at 25 frames a second
@@ -28,11 +28,9 @@ _MOST_SCORES = 2**26  # beyond this many in a batch, its utterances are made sho
 _LOSSES = "MmiLoss", "MmiMbrLoss"
 
 
-def vocabulary_rows(
-    sizes: Sequence[int], utterances: int, rounds: int, device: torch.device
-) -> Iterator[dict[str, Any]]:
+def vocabulary_rows(utterances: int, rounds: int, device: torch.device) -> Iterator[dict[str, Any]]:
     """Forward plus backward. In each round the three losses take turns on the same batch."""
-    for size in sizes:
+    for size in _SIZES:
         rng, zipf = np.random.default_rng(0), 1 / np.arange(1, size)
         draw = partial(rng.choice, np.arange(1, size), p=zipf / zipf.sum())
         shrink = min(_MOST_SCORES / (utterances * _FRAMES[1] * size), 1.0)
