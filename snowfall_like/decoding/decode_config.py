@@ -170,6 +170,8 @@ class AudioConfig(Settings):
     level_jump_db: NonNegative = 10.0  # the network sees each side of this apart; 0 is never
     cache_encoder: bool = False  # add a frozen encoder's output to the prepared set
     precision: Literal["auto", "float32"] = "auto"  # auto: a large encoder on a CPU, in bfloat16
+    prior: str | None = None  # a file with how often the network puts out each token
+    prior_scale: NonNegative = 1.0  # its logarithm, times this, is taken from the scores
 
     def __post_init__(self) -> None:
         super().__post_init__()

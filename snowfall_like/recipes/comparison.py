@@ -6,12 +6,12 @@ set only reports. Where a recipe has one set, they are the two halves of its spe
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -102,23 +102,57 @@ def _run_arm(recipe: Recipe, plan: Plan, arm: tuple[str, int]) -> Arm:
         files={config: text},
         resumes=True,
     )
-    halves, decodes = {"tuning": recipe.config.decode, "reporting": None}, []
-    for half, grid in halves.items():
-        speakers = recipe.out / "speakers" / f"{half}.txt"
-        decodes.append(
-            steps.decode(
-                exp,
-                recipe.data(getattr(plan, half)),
-                out=folder / half,
-                speakers=speakers if plan.tuning == plan.reporting else None,
-                tune=grid,
-                settings=recipe.config.decode.options,
-                **recipe.run_options,
-            )
+    options, alone = recipe.config.decode.options, plan.tuning != plan.reporting
+
+    def decode(half: str, out: Path, more: Mapping[str, Any]) -> Step:
+        return steps.decode(
+            exp,
+            recipe.data(getattr(plan, half)),
+            out=out,
+            speakers=None if alone else recipe.out / "speakers" / f"{half}.txt",
+            tune=recipe.config.decode if half == "tuning" else None,
+            settings={**options, **more},
+            **recipe.run_options,
         )
+
+    stages, chosen = [train], {}
+    if name in settings.controls and settings.prior_scales:
+        prior, device = folder / "prior.txt", recipe.run_options["device"] or "auto"
+        speakers = None if alone else recipe.out / "speakers" / "tuning.txt"
+        count = partial(_write_prior, exp, recipe.data(plan.tuning), speakers, prior, device)
+        trials = {
+            folder / f"prior-{scale:g}": {"prior": str(prior), "prior_scale": scale}
+            for scale in settings.prior_scales
+        }
+        work = [decode("tuning", out, trial) for out, trial in trials.items()]
+        work.insert(0, Step(count, ["prior"], f"averaging the model's output, in {prior}"))
+        stages.append(Stage("prior", work, outputs=[prior, *(out / "wer.json" for out in trials)]))
+        run_stages(stages, folder)
+        chosen = trials[min(trials, key=_wer)]
+    halves = "tuning", "reporting"
+    decodes = [decode(half, folder / half, chosen) for half in halves]
     results = [folder / half / "wer.json" for half in halves]
-    run_stages([train, Stage("decode", decodes, outputs=results)], folder)
-    return Arm(name, seed, json.loads(results[0].read_text())["wer"], folder / "reporting")
+    run_stages([*stages, Stage("decode", decodes, outputs=results)], folder)
+    return Arm(name, seed, _wer(folder / "tuning"), folder / "reporting")
+
+
+def _wer(folder: Path) -> float:
+    return json.loads((folder / "wer.json").read_text())["wer"]
+
+
+def _write_prior(exp: Path, data: Path, speakers: Path | None, out: Path, device: str) -> None:
+    """The sum of each token's probability over the frames, and one frame more."""
+    import numpy as np
+
+    from snowfall_like.data.prepared import PreparedSet
+    from snowfall_like.recognition.model_scores import model_scores
+    from snowfall_like.recognition.recognizer import Recognizer
+
+    scorer = Recognizer.load(exp, device=device, prior_scale=0).scorer
+    chosen = set(speakers.read_text("utf-8").splitlines()) if speakers else None
+    scored = model_scores(scorer, PreparedSet(data), chosen)
+    counts = sum((np.exp(each.log_probs).sum(0) for each in scored), np.ones(1))
+    write_text(out, "".join(f"{count:.6g}\n" for count in counts))
 
 
 def as_text(arms: Sequence[Arm], control: str, winner: str, unit: Unit = "word") -> str:

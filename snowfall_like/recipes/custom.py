@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from snowfall_like.base.config import SHIPPED
+from snowfall_like.base.config import SHIPPED, merged
 from snowfall_like.base.errors import InputError
 from snowfall_like.models.encoders.hub import HubModel
 from snowfall_like.recipes import steps
@@ -67,6 +67,10 @@ def custom_stages(
         if getattr(recipe.config, name) is not None and not lm_text:
             raise InputError(f"recipe.{name} is trained on --lm-text; give it, or set it to null")
     recipe, download = dataclasses.replace(recipe, init=start.init), Stage("download")
+    if (lm_text or arpa) and (recipe.train_settings.get("objective") or {}).get("lm_folds"):
+        # That LM has not seen the transcripts, and is the one that the decoder will have.
+        settings = merged(recipe.train_settings, {"objective": {"lm_folds": 0}})
+        recipe = dataclasses.replace(recipe, train_settings=settings)
     if start.imported and start.init:
         step = steps.import_model(start.imported, start.init)
         inputs = [Path(start.imported)] if Path(start.imported).exists() else []

@@ -55,6 +55,8 @@ class ComparisonSettings:
     # All arms get the first seed; the control and the winner get all.
     seeds: Annotated[tuple[int, ...], MinLen(1)] = (1, 2)
     jobs: PositiveInt = 1  # arms at a time
+    # A control is tuned with each of these shares of its token prior taken from its scores.
+    prior_scales: tuple[NonNegative, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.controls or not set(self.controls) < set(self.arms):

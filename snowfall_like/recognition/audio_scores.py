@@ -1,6 +1,7 @@
 """Audio of any length to the network's log-probabilities, piece by piece."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.textio import read_lines
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import AudioConfig
 from snowfall_like.decoding.frame_scores import LOG_ZERO
@@ -31,6 +33,9 @@ class AudioScorer:
         self.rate: int = self.model.subsampling
         self.frame_seconds: float = self.model.frame_seconds
         self._blank = np.where(np.arange(num_tokens) == 0, 0, LOG_ZERO).astype(np.float32)
+        self._offsets = np.zeros(num_tokens, np.float32)
+        if config.prior:
+            self._offsets -= config.prior_scale * _read_prior(config.prior, num_tokens)
         self._no_frames = np.zeros((0, self.front_end.dim), np.float32)
 
     def batch(self, utterances: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -76,7 +81,7 @@ class AudioScorer:
                 with torch.no_grad():
                     step = self.model.stream_step(self._inputs([block]), paddings, state)
                 outputs, paddings, state = step
-                scores = _finite(outputs[0, ~paddings[0].bool()].cpu())
+                scores = _finite(outputs[0, ~paddings[0].bool()].cpu()) + self._offsets
             scores[silent[: len(scores)]] = self._blank
             silent = silent[len(scores) :]
             yield scores
@@ -102,7 +107,7 @@ class AudioScorer:
                 clips, outputs.cpu(), lengths.tolist(), strict=True
             ):
                 # A user's model may round its length the other way, or lose frames at the edges.
-                rows[places[:length]] = _finite(found[: min(length, len(places))])
+                rows[places[:length]] = _finite(found[: min(length, len(places))]) + self._offsets
         return scores
 
     def _clips(self, features: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
@@ -150,6 +155,17 @@ class AudioScorer:
     def _silent(self, features: np.ndarray) -> np.ndarray:
         whole = features[: len(features) // self.rate * self.rate]
         return np.asarray(self.front_end.silent(whole).reshape(-1, self.rate).all(axis=1))
+
+
+def _read_prior(path: str, num_tokens: int) -> np.ndarray:
+    """(V,) logarithms, of which the largest is 0."""
+    fields = [field for _, line in read_lines(path) for field in line.split()]
+    with suppress(ValueError):
+        counts = np.array(fields, float)
+        if len(counts) == num_tokens and (np.isfinite(counts) & (counts > 0)).all():
+            return np.log(counts / counts.max())
+    message = f"must hold a positive number for each of the {num_tokens} tokens, the blank first"
+    raise InputError(message, path)
 
 
 def _finite(scores: torch.Tensor) -> np.ndarray:

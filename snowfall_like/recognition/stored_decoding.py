@@ -26,7 +26,7 @@ from snowfall_like.recognition.model_files import DECODING, DECODING_FILES, PREV
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2  # version 1 stored no files: a path in it is the user's, and is read as given
-_FILE_KEYS = (*WORD_LISTS, *LMS, "lang")
+_FILE_KEYS = (*WORD_LISTS, *LMS, "lang", "prior")
 # These say how one run is to work, or to read its own options' files, and do not choose its words.
 _RUN_KEYS = "search", "cache_encoder", "encoding"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,9 @@ from snowfall_like.data.front_end import FrontEnd, build_front_end
 from snowfall_like.data.loader import DataConfig, evaluation_batches
 from snowfall_like.data.prepared import ENCODER_CACHE, PreparedSet
 from snowfall_like.lang.lang_dir import SUMMARY_FILE, LangDir
+from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.token_table import with_spelt_words
+from snowfall_like.lm.ngram_model import NgramModel
 from snowfall_like.models.encoders.pretrained import ModelWithEncoder
 from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import ModelConfig, build_model
@@ -33,6 +36,7 @@ from snowfall_like.training import loop, run_folder
 from snowfall_like.training.acoustic_task import AcousticTask, ObjectiveConfig
 from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.config import OptimizerConfig, TrainingConfig
+from snowfall_like.training.folds import FoldedLoss
 from snowfall_like.training.sizing import sized
 
 logger = logging.getLogger(__name__)
@@ -135,10 +139,7 @@ def build_task(
     # Our models put out the tokens in their own order, whichever model the lang was built for.
     lexicon = with_spelt_words(lang.lexicon.with_columns(None), words)
     lexicon.check_coverage(transcripts())
-    lm = lang.lm if lang.has_lm and config.loss.uses_decoding_graph else None
-    ngrams = config.objective.lm_ngrams
-    compiler = GraphCompiler(lexicon, transcripts(), lang.topology, lm=lm, lm_ngrams=ngrams)
-    criterion = MmiMbrLoss(compiler, config.loss, engine=config.objective.engine)
+    criterion = _criterion(config, lexicon, transcripts, lang)
     origin = "random weights" if init is None else _describe(init)
     objective = config.objective.starting(from_random_weights=init is None)
     start = initialise
@@ -147,6 +148,21 @@ def build_task(
         device, start = choose_device(config.training.device), lambda: None
         model.add_updates(model.options.rank, choose_precision(config.training.precision, device))
     return AcousticTask(model, model_config, criterion, objective, lang, start, origin)
+
+
+def _criterion(
+    config: TrainConfig, lexicon: Lexicon, transcripts: Callable[[], Iterator[str]], lang: LangDir
+) -> MmiMbrLoss:
+    objective, needs_lm = config.objective, config.loss.uses_decoding_graph
+
+    def compile_with(lm: StrPath | NgramModel | None) -> GraphCompiler:
+        size = objective.lm_ngrams
+        return GraphCompiler(lexicon, transcripts(), lang.topology, lm=lm, lm_ngrams=size)
+
+    options: Any = {"config": config.loss, "engine": objective.engine}
+    if needs_lm and objective.lm_ngrams and objective.lm_folds > 1:
+        return FoldedLoss(compile_with, list(transcripts()), objective.lm_folds, **options)
+    return MmiMbrLoss(compile_with(lang.lm if lang.has_lm and needs_lm else None), **options)
 
 
 def _model_config(given: ModelConfig | None, init: StoredModel | None) -> ModelConfig:

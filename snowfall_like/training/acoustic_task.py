@@ -44,6 +44,7 @@ class ObjectiveConfig(Settings):
     mbr_start: Share = 0.5
     mbr_ramp: Share = 0.1
     lm_ngrams: NonNegativeInt = LM_NGRAMS  # of the lang folder's LM, as in `GraphCompiler`
+    lm_folds: NonNegativeInt = 0  # from 2 on, that LM gives way to those of `FoldedLoss`
 
     def is_ctc_only(self, progress: float) -> bool:
         return progress < self.ctc_warmup or self.ctc_warmup == 1

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like import Recognizer
+from snowfall_like.base.errors import InputError
 from snowfall_like.models.encoders import fixed, pretrained
 from snowfall_like.recognition.importing import open_model
 from snowfall_like.recognition.model_folder import Experiment
@@ -162,6 +163,17 @@ def test_with_an_lm_its_words_are_found(cli, hub_model, tmp_path):
     scores[4, tokens.index("c")] = -0.5
     recognizer.scorer.windowed = lambda _: [scores]
     assert recognizer.transcribe(noise(3520)).text.lower() == "the cat zip"
+
+
+def test_a_prior_is_taken_from_the_scores(imported, tmp_path):
+    prior, samples = tmp_path / "prior.txt", [noise(4000)[:, None]]
+    prior.write_text("400\n" + "4\n" * (len(VOCABULARY) - 1))
+    (plain,) = Recognizer.load(imported).scorer.batch(samples)
+    (found,) = Recognizer.load(imported, prior=prior, prior_scale=0.5).scorer.batch(samples)
+    np.testing.assert_allclose((found - plain)[0], np.log([1] + [10] * 29), atol=1e-5)
+    prior.write_text("400 4")
+    with pytest.raises(InputError, match="each of the 30 tokens"):
+        Recognizer.load(imported, prior=prior)
 
 
 def test_any_word_is_aligned_by_its_letters(imported):

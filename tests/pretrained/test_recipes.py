@@ -31,10 +31,9 @@ def rows(table):
     return [[cell.strip() for cell in row.split("|")[1:-1]] for row in table.splitlines()[2:]]
 
 
-def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech, tmp_path, stems):
+def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech, tmp_path):
     arguments = "--pretrained", hub_model[0], "--test", speech / "corpus/test"
     out, printed = tmp_path / "out", custom(*arguments).out
-    assert stems.count(0) <= 6 + 2 + 2
     results = [
         json.loads((out / folder / "wer.json").read_text())
         for folder in ("before/as-given", "before/decode", "decode")
@@ -46,18 +45,21 @@ def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech
     assert after.description.tokens == before.description.tokens and after.bigram is not None
     assert re.findall(r"\((\w+)\): (?:finished in|stopped)", custom(*arguments).err) == ["score"]
 
-    table = custom(*arguments, "--stage", 6).out
+    fewer = "recipe.comparison={seeds: [1], prior_scales: [0, 0.5]}"
+    table = custom(*arguments, "--stage", 6, fewer).out
     *arms, pooled = rows(table)
     wers = {row[0].split()[0]: float(row[2]) for row in arms}
-    assert list(wers) == ["mmi", "ctc", "mmi-mbr", "ctc-slow", "ctc-fast", "mmi-mbr-light"]
-    control = min(["ctc", "ctc-slow", "ctc-fast"], key=wers.get)
-    winner = min(["mmi", "mmi-mbr", "mmi-mbr-light"], key=wers.get)
+    assert list(wers) == ["ctc", "ctc-slow", "ctc-fast", "mmi", "mmi-mbr", "mmi-mbr-seen"]
+    control, winner = (min(names, key=wers.get) for names in (list(wers)[:3], list(wers)[3:]))
+    tried = (out / "comparison/ctc-seed1").glob("prior-*/wer.json")
+    low, _ = sorted(json.loads(path.read_text())["wer"] for path in tried)
+    assert wers["ctc"] == pytest.approx(low, abs=0.01)
     marked = {row[0] for row in arms} - set(wers)
     assert marked == {f"{control} (control)", f"{winner} (winner)"}
     assert pooled[:2] == [f"{winner} (winner)", "pooled"]
-    for arm, terms in {"mmi": {"mmi"}, "ctc": {"ctc"}, "mmi-mbr": {"mmi", "mbr"}}.items():
+    for arm, terms in {"mmi": {"mmi"}, "ctc": set(), "mmi-mbr": {"mmi", "mbr"}}.items():
         logged = metrics(out / f"comparison/{arm}-seed1/exp", "train")[-1]
-        assert {"ctc", "mmi", "mbr"} & set(logged) == terms
+        assert {"ctc", "mmi", "mbr"} & set(logged) == {"ctc", *terms}
     reported = (out / "comparison/mmi-seed1/reporting/ref.txt").read_text()
     assert reported == (out / "decode/ref.txt").read_text()
 

@@ -1,39 +1,42 @@
 # For --pretrained with a CTC model, and --init with an imported one. See docs/pretrained.md.
 format_version: 1
 recipe:
-  prepare: {front_end: waveform}
+  prepare: {front_end: waveform, speed_perturb: true}
   decode:
-    lm_scales: [0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.8]
+    lm_scales: [0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.8]
     word_penalties: [-3, -2, -1, 0, 0.5, 1, 2, 3]
     options: {search_beam: 18, max_active: 2000, level_jump_db: 0}
   comparison:
-    shared: {objective: {lm_ngrams: 0}}
     controls: [ctc, ctc-slow, ctc-fast]
-    seeds: [1]
+    prior_scales: [0, 0.25, 0.5]
     arms:
-      mmi: {loss: {mbr_weight: 0}}
       ctc: {objective: {ctc_warmup: 1}}
-      mmi-mbr: {loss: {mbr_weight: 25, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
-      ctc-slow: {objective: {ctc_warmup: 1}, optimizer: {encoder_lr: 0.0001}}
-      ctc-fast: {objective: {ctc_warmup: 1}, optimizer: {encoder_lr: 0.0007}}
-      mmi-mbr-light: {loss: {mbr_weight: 3, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
+      ctc-slow: {objective: {ctc_warmup: 1}, optimizer: {encoder_lr: 0.00035}}
+      ctc-fast: {objective: {ctc_warmup: 1}, optimizer: {encoder_lr: 0.0014}}
+      mmi: {loss: {mbr_weight: 0}}
+      mmi-mbr: {loss: &risk {mbr_weight: 3, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
+      mmi-mbr-seen: {loss: *risk, objective: {lm_folds: 0}}
 model:
-  encoder: {frozen: -2, dropout: 0}
+  encoder: {frozen: none, rank: 16, dropout: 0, time_mask_share: 0.1, channel_mask_share: 0.2}
 data:
-  batch_seconds: 15
+  batch_seconds: 32
   buckets: 30
-loss:
-  mbr_weight: 0
+loss: *risk
 objective:
   ctc_warmup: 0
-  ctc_weight: 0
+  ctc_weight: 1  # so that the model still decodes greedily, as transformers does
   mbr_start: 0
   mbr_ramp: 0
+  lm_folds: 4
 optimizer:
-  lr: 0.001
-  encoder_lr: 0.0003
+  lr: 0.0001  # the head's, which must not forget the tokens that a small corpus lacks
+  encoder_lr: 0.0007
   decay_share: 0.8
 training:
-  epochs: 1
-  log_steps: 100
+  log_steps: 25
   valid_steps: 2000
+  checkpoint_steps: 100
+by_hours:  # of the training set with its copies at other speeds: three times the speech
+  0: {training: {epochs: 3}}
+  1.5: {training: {epochs: 2}}
+  4: {training: {epochs: 1}}

@@ -1,6 +1,7 @@
 """Low-rank updates (LoRA) of an encoder's linear layers, by peft."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -52,13 +53,16 @@ class LowRankUpdates:
             and not any(weight.requires_grad for weight in module.parameters())
         )
 
+    @cached_property
     @torch.no_grad()
     def merged(self) -> dict[str, Tensor]:
-        """The `state_dict` of the network without peft's layers, in full precision."""
+        """The `state_dict` of the network without peft's layers, once training is over."""
         weights = dict(self._base)
         for name, layer in self._layers.items():
-            update = layer.get_delta_weight(_ADAPTER).cpu()
-            weights[f"{name}.weight"] = update.add_(weights[f"{name}.weight"])
+            weight = weights[f"{name}.weight"]
+            # In place if the layer has a copy of its own, as a large model has no room for a third.
+            weight = weight.clone() if weight.data_ptr() == layer.weight.data_ptr() else weight
+            weights[f"{name}.weight"] = weight.add_(layer.get_delta_weight(_ADAPTER).cpu())
         return weights
 
 

@@ -160,7 +160,7 @@ class ModelWithEncoder(Model):
         if self._updates is None:
             return self.state_dict()
         own = {k: v for k, v in self.state_dict().items() if not k.startswith(_NETWORK)}
-        return own | {_NETWORK + name: value for name, value in self._updates.merged().items()}
+        return own | {_NETWORK + name: value for name, value in self._updates.merged.items()}
 
     def speed_up(self) -> None:
         """From now on only decode, in bfloat16 if the encoder is large and the CPU has that."""
