@@ -13,9 +13,9 @@ from snowfall_like.kernels.simd import prefetch
 from snowfall_like.kernels.trellis import FRAME, SOURCE, TARGET, put
 
 # A state of the trellis: its best score to the end, its entry, and whether it is `inside`.
-_STATE = np.dtype([("rest", "f8"), ("entry", "u4"), ("inside", "u4")], align=True)
+_STATE = np.dtype([("rest", "f8"), ("entry", "u4"), ("inside", "u4")])
 # A way from an entry into one of a frame's states: an arc, or -1 for a repeat or a blank.
-_WAY = np.dtype([("source", "u4"), ("target", "u4"), ("arc", "i8")], align=True)
+_WAY = np.dtype([("source", "u4"), ("target", "u4"), ("arc", "i8")])
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 # This share of a score keeps rounding from cutting the best path itself.
 _SLACK = 1e-9

@@ -17,7 +17,7 @@ from snowfall_like.kernels.pruned.layout import BUCKETS, PrunedGraph
 from snowfall_like.kernels.simd import count_bits, prefetch
 
 # An entry, and the buckets in which it may have an arc that passes the cutoff.
-TRIAL = np.dtype([("buckets", "u8"), ("entry", "u8")], align=True)
+TRIAL = np.dtype([("buckets", "u8"), ("entry", "u8")])
 # Over the last frames the beam opens towards the upper bound, so that some word is finished.
 _CLOSING_FRAMES = 4
 _WIDEST_BEAM = 1e30

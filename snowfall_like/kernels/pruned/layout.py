@@ -15,8 +15,9 @@ import numpy as np
 
 BUCKETS = 64  # token `v` is in bucket `(v - 1) % BUCKETS`
 
+# The records need no padding. With `align=True`, numpy 1 could not read what numpy 2 has cached.
 # `gain` is the best weight of its arcs, or just above.
-SITE = np.dtype([("buckets", "u8"), ("first_arc", "u4"), ("gain", "f4")], align=True)
+SITE = np.dtype([("buckets", "u8"), ("first_arc", "u4"), ("gain", "f4")])
 # A node's arcs begin with the best of each of its buckets. `next` is the bucket's next best, or 0.
 # `target` is a site, and `origin` the arc's place in the given graph. `barred` is the token that
 # needs a blank after this arc: its own, or under the modified topology 0.
@@ -24,8 +25,7 @@ ARC = np.dtype(
     [
         *(("weight", "f8"), ("next", "u4"), ("origin", "u4")),
         *(("target", "u4"), ("token", "u2"), ("barred", "u2")),
-    ],
-    align=True,
+    ]
 )
 # A site that is active after some frame, with its entry of the frame before, or 0. `satellite`
 # leads from a hub through its satellites' entries. A hub has `token` 0, and borrows `inside` and
@@ -34,11 +34,10 @@ ENTRY = np.dtype(
     [
         *(("after", "f8"), ("inside", "f8"), ("earlier", "u4"), ("satellite", "u4")),
         *(("site", "u4"), ("token", "u2"), ("barred", "u2")),
-    ],
-    align=True,
+    ]
 )
 # An arc that was taken from one entry to another, and its score's lead over the frame's cutoff.
-LINK = np.dtype([("source", "u4"), ("target", "u4"), ("arc", "u4"), ("lead", "f4")], align=True)
+LINK = np.dtype([("source", "u4"), ("target", "u4"), ("arc", "u4"), ("lead", "f4")])
 
 
 class PrunedGraph(NamedTuple):
