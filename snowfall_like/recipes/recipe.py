@@ -85,8 +85,8 @@ class Recipe:
         work, lists = [], self.out / "held-out"
         if hold_out:
             amount, encoding = self.config.hold_out, self.config.prepare.encoding or "utf-8"
-            sizes, tiers = (amount.share, amount.max_utterances), self.config.prepare.tier
-            split = sources["train"], lists, *sizes, encoding, *tiers
+            split: list[Any] = [sources["train"], lists, amount.share, amount.max_utterances]
+            split += [encoding, *self.config.prepare.tier]
             purpose = f"choosing the validation set, in {lists}"
             work.append(Step(partial(write_held_out, *split), ["hold_out", *split], purpose))
         for name, source in sources.items():

@@ -14,7 +14,8 @@ _Graph = list[list[tuple[int, str | None]]]
 
 def with_marks_apart(words: Sequence[str]) -> list[str]:
     """`{a/b}` as five fields, and `and/or` as one. Braces that do not pair are a ValueError."""
-    fields, depth = [], 0
+    fields: list[str] = []
+    depth = 0
     for part in re.split(r"([{}])", " ".join(words)):
         depth += (part == OPEN) - (part == CLOSE)
         if depth < 0:

@@ -88,7 +88,7 @@ def _match(texts: DiskTable, audio: DiskTable, beside: DiskTable, reading: Readi
             for name in _recording_names(stem, suffix, origin.path, reading):
                 key = str(Path(within).parent / name)
                 if audio.get(key) is None:
-                    key = None if suffix in PLAIN_SUFFIXES else by_name.value(fold(name, False))
+                    key = "" if suffix in PLAIN_SUFFIXES else by_name.value(fold(name, False))
                 if key:
                     label = stem[len(name) + 1 :] if stem.startswith(f"{name}.") else ""
                     beside.put(key, [*beside.value(key, []), [suffix, label, origin.path]])

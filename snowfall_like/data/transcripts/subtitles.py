@@ -99,7 +99,8 @@ def _webvtt(text: str, kind: str) -> list[tuple[float, float, str, str]]:
     def seconds(clock: str) -> float:
         return round(sum(float(x) * 60**n for n, x in enumerate(clock.split(":")[::-1])), 3)
 
-    return [(seconds(c.start), seconds(c.end), c.raw_text, "") for c in webvtt.from_string(text)]
+    captions = webvtt.from_string(text).captions
+    return [(seconds(each.start), seconds(each.end), each.raw_text, "") for each in captions]
 
 
 def _subrip_or_substation(text: str, kind: str) -> list[tuple[float, float, str, str]]:
