@@ -12,7 +12,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 # Each public name, in the page's order, with the members that users call.
 PUBLIC = {
     "MmiLoss": "__init__ forward",
-    "MmiMbrLoss": "__init__ forward ctc",
+    "MmiMbrLoss": "__init__ forward ctc prepare",
     "GraphCompiler": "__init__ numerator_fsa denominator_fsa decoding_fsa",
     "LossConfig": "",
     "LossOutput": "",

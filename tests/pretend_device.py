@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
-CUDA = torch.device("cuda", 0)
+CUDA, MPS = torch.device("cuda", 0), torch.device("mps", 0)
 # EITHER is what torch's C++ code makes for itself, where a real one would be on the right device.
 HOST, PINNED, DEVICE, EITHER = "host", "pinned", "device", "either"
 # The host must learn a value, or the result's size, before it can go on.
@@ -49,7 +49,7 @@ def _tensors(*values):
 
 
 def _is_cuda(device):
-    return isinstance(device, int) or str(device).startswith("cuda")
+    return isinstance(device, int) or str(device).startswith(("cuda", "mps"))
 
 
 def _caller():
@@ -63,6 +63,7 @@ class _Copy(torch.autograd.Function):
     def forward(ctx, tensor, gpu, where, non_blocking):
         ctx.gpu, ctx.origin = gpu, DEVICE if place(tensor) == DEVICE else HOST
         gpu.note_copy(place(tensor), where, non_blocking)
+        gpu.check_type(tensor, where)
         return put(tensor.clone(), where)
 
     @staticmethod
@@ -84,11 +85,18 @@ class _Calls(TorchFunctionMode):
             return func(*args, **kwargs)
         remote = any(place(tensor) == DEVICE for tensor in _tensors(args[:1]))
         if name == "__get__":
-            answers = {"device": CUDA, "is_cuda": True, "is_cpu": False} if remote else {}
+            own = {"device": gpu.device, "is_cuda": gpu.device == CUDA, "is_cpu": False}
+            answers = own if remote else {}
             attribute = getattr(func.__self__, "__name__", "")
             return answers[attribute] if attribute in answers else func(*args)
         if name in ("to", "cuda", "cpu"):
             return self._move(name, *args, **kwargs)
+        if name == "ctc_loss":  # its C++ code moves the lengths to where they are needed
+            args = (
+                *args[:2],
+                *(put(torch.as_tensor(a).clone(), EITHER) for a in args[2:4]),
+                *args[4:],
+            )
         if name == "is_pinned":
             return place(args[0]) == PINNED
         if name == "backward":
@@ -128,6 +136,7 @@ class _Calls(TorchFunctionMode):
         if args and isinstance(args[0], Tensor):
             device = CUDA if place(args[0]) == DEVICE else "cpu"
         if device is not None:
+            tensor = tensor.to(dtype) if dtype and _is_cuda(device) else tensor  # as an upload does
             tensor = self._copy(tensor, DEVICE if _is_cuda(device) else HOST, non_blocking)
         return tensor.to(
             dtype or tensor.dtype, copy=copy, memory_format=layout or torch.preserve_format
@@ -175,7 +184,7 @@ class _Operators(TorchDispatchMode):
             known = {id(_storage(tensor)) for tensor in inputs if place(tensor) != EITHER}
             for tensor in _tensors(result):
                 if id(_storage(tensor)) not in known:
-                    put(tensor, where)
+                    self.gpu.check_type(put(tensor, where), where)
             return result
 
     def _check(self, name, args, inputs):
@@ -185,6 +194,8 @@ class _Operators(TorchDispatchMode):
         masked = name in INDEXING and any(t.dtype == torch.bool for t in _tensors(args[1]))
         if name == "index_put_" and args[2].dim() == 0 and len(args[1]) == 1:
             masked = False  # torch makes a masked_fill of it
+        if name == "_ctc_loss":
+            gpu.waits.append(_caller())  # torch's CUDA code uploads the lengths without a pin
         if name in READING or masked or (name == "repeat_interleave" and len(inputs) == 1):
             gpu.reads.append(_caller())
         if name == "copy_":
@@ -200,9 +211,14 @@ class _Operators(TorchDispatchMode):
 
 
 class PretendDevice(ExitStack):
-    def __init__(self):
+    def __init__(self, device=CUDA):
         super().__init__()
+        self.device = device
         self.reads, self.waits, self.launches, self.is_suspended = [], [], 0, False
+
+    def check_type(self, tensor, where):
+        if self.device == MPS and where == DEVICE and tensor.dtype == torch.float64:
+            raise TypeError("mps has no float64")
 
     def note_copy(self, source, target, non_blocking):
         if source == DEVICE and target in (HOST, PINNED):

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from snowfall_like.base.device import to_device
+
 
 class Supervision(NamedTuple):
     """A transcribed stretch of a cut. `start` and `length` count feature frames."""
@@ -132,8 +134,7 @@ def select_segments(
     flat = [supervision for cut in supervisions for supervision in cut]
     if rows != list(range(len(supervisions))) or any(starts):
         device = log_probs.device
-        frames = torch.tensor(starts, dtype=torch.long, device=device)[:, None]
+        cuts, frames = to_device(torch.tensor([rows, starts], dtype=torch.long), device)[..., None]
         frames = frames + torch.arange(max(lengths, default=0), device=device)
-        cuts = torch.tensor(rows, dtype=torch.long, device=device)[:, None]
         log_probs = log_probs[cuts, frames.clamp(max=log_probs.shape[1] - 1)]
     return log_probs, out_lengths.new_tensor(lengths), flat

@@ -15,10 +15,13 @@ Result = TypeVar("Result")
 def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`torch.compiler.disable`, but without the second that it takes to import the compiler."""
 
+    disabled: list[Callable[Arguments, Result]] = []  # made once
+
     @wraps(function)
     def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        compiler = sys.modules.get("torch._dynamo")
-        return (compiler.disable(function) if compiler else function)(*arguments, **keywords)
+        if not disabled and (compiler := sys.modules.get("torch._dynamo")):
+            disabled.append(compiler.disable(function))
+        return (disabled[0] if disabled else function)(*arguments, **keywords)
 
     return run
 

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from snowfall_like.base.device import to_device
 from snowfall_like.engines import agreement
-from snowfall_like.engines.cpu import WithGradient, cpu_paths
+from snowfall_like.engines.autograd import WithGradient
+from snowfall_like.engines.cpu import cpu_paths
 from snowfall_like.engines.gpu_mmi import cells_or_none, lengths_on, mmi_paths
 from snowfall_like.engines.paths import AnyGraphs, Beams, Graphs, Labels, Paths, each_graph
 from snowfall_like.engines.plain import as_arcs

@@ -5,7 +5,7 @@ Triton is imported at the first use, as in `gpu.py`.
 
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,8 +13,15 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.engines.cpu import WithGradient
-from snowfall_like.engines.paths import AnyGraphs, Labels, Paths, each_graph
+from snowfall_like.engines.autograd import WithGradient
+from snowfall_like.engines.paths import (
+    BATCHES_AHEAD,
+    IMPOSSIBLE,
+    AnyGraphs,
+    Labels,
+    Paths,
+    each_graph,
+)
 from snowfall_like.graphs.bigram import Sequences, SparseBigram, token_columns
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.topology import Expansion
@@ -23,7 +30,7 @@ if TYPE_CHECKING:
     from snowfall_like.kernels.gpu.bigram import Pairs
     from snowfall_like.kernels.gpu.two_way import TwoWaySweep
 
-_BATCHES_AHEAD = 64  # more than a loader has in the making
+_ROUNDING = 2e-5  # totals that are equal differ by less than this
 _bigrams: "WeakKeyDictionary[SparseBigram | Expansion, dict[torch.device, Pairs | None]]"
 _bigrams = WeakKeyDictionary()
 
@@ -56,28 +63,16 @@ class MmiPaths:
         learned: Tensor | None,
         with_arcs: Callable[[], Paths],
     ) -> None:
-        self._sweep, self._scores, self._learned = sweep, scores, learned
+        self.sweep, self.scores, self.learned = sweep, scores, learned
         self._with_arcs = cache(with_arcs)
 
     @property
     def totals(self) -> Tensor:
-        return self._with_gradient(self._sweep.totals, [(self._sweep, 1.0)], self._learned)
-
-    def less(self, numerator: Paths, scale: float) -> Tensor:
-        """`scale * totals - numerator.totals`, where one buffer takes both gradients if it can."""
-        if not (
-            isinstance(numerator, MmiPaths)
-            and numerator._scores is self._scores
-            and self._learned is None
-        ):
-            return scale * self.totals - numerator.totals
-        own = self._sweep.totals if scale == 1 else scale * self._sweep.totals
-        parts = [(self._sweep, float(scale)), (numerator._sweep, -1.0)]
-        return self._with_gradient(own - numerator._sweep.totals, parts, numerator._learned)
+        return _Sum(self.sweep.totals, [(self.sweep, 1.0)], self.scores, self.learned).attached()
 
     def occupancy(self) -> Tensor:
-        ones = torch.ones_like(self._sweep.totals)
-        return _gradients(self._scores, None, [(self._sweep, 1.0)], ones)[0].to(self._scores.dtype)
+        own = _Sum(self.sweep.totals, [(self.sweep, 1.0)], self.scores, None)
+        return own.gradients(torch.ones_like(own.values))[0].to(self.scores.dtype)
 
     def posteriors(self, labels: Labels = "tokens") -> Tensor:
         return self._with_arcs().posteriors(labels)
@@ -85,33 +80,44 @@ class MmiPaths:
     def nbest(self, count: int) -> list[list[list[int]]]:
         return self._with_arcs().nbest(count)
 
-    def _with_gradient(
-        self, value: Tensor, parts: "list[tuple[TwoWaySweep, float]]", learned: Tensor | None
-    ) -> Tensor:
-        scores = self._scores
 
-        def backward(factors: Tensor) -> tuple[Tensor, Tensor | None]:
-            gradients = _gradients(scores, learned, parts, factors)
-            for sweep, _ in parts:  # a loop may keep its last loss during the next step
-                sweep.release()
-            return gradients
+def fused_mmi(denominator: Paths, scale: float, numerator: Paths) -> Tensor | None:
+    """`scale * denominator.totals - numerator.totals`, if one buffer can take both gradients."""
+    if not (isinstance(denominator, MmiPaths) and isinstance(numerator, MmiPaths)):
+        return None
+    if denominator.scores is not numerator.scores or denominator.learned is not None:
+        return None
+    free = denominator.sweep.totals if scale == 1 else scale * denominator.sweep.totals
+    values = (free - numerator.sweep.totals).hardshrink(_ROUNDING)
+    parts = [(denominator.sweep, float(scale)), (numerator.sweep, -1.0)]
+    return _Sum(values, parts, numerator.scores, numerator.learned).attached()
 
-        return WithGradient.apply(value, backward, scores, learned)
 
+class _Sum(NamedTuple):
+    """`values` is the sum of the sweeps' totals, each with its factor."""
 
-def _gradients(
-    scores: Tensor,
-    learned: Tensor | None,
-    parts: "list[tuple[TwoWaySweep, float]]",
-    factors: Tensor,
-) -> tuple[Tensor, Tensor | None]:
-    from snowfall_like.kernels.gpu.two_way import Gradient
+    values: Tensor
+    parts: "list[tuple[TwoWaySweep, float]]"
+    scores: Tensor
+    learned: Tensor | None
 
-    to_scores = scores.new_zeros(scores.shape, dtype=torch.float32)
-    to_weights = None if learned is None else to_scores.new_zeros(len(learned))
-    for sweep, scale in parts:
-        sweep.add_to(Gradient(factors, scale, to_scores, to_weights))
-    return to_scores, to_weights
+    def attached(self) -> Tensor:
+        return WithGradient.apply(self.values, self._backward, self.scores, self.learned)
+
+    def gradients(self, factors: Tensor) -> tuple[Tensor, Tensor | None]:
+        from snowfall_like.kernels.gpu.two_way import Gradient
+
+        to_scores = self.scores.new_zeros(self.scores.shape, dtype=torch.float32)
+        to_weights = None if self.learned is None else to_scores.new_zeros(len(self.learned))
+        for sweep, scale in self.parts:
+            sweep.add_to(Gradient(self.values, factors, scale, to_scores, to_weights))
+        return to_scores, to_weights
+
+    def _backward(self, factors: Tensor) -> tuple[Tensor, Tensor | None]:
+        gradients = self.gradients(factors)
+        for sweep, _ in self.parts:  # a loop may keep its last loss during the next step
+            sweep.release()
+        return gradients
 
 
 def _sweep(
@@ -137,19 +143,20 @@ def _sweep(
     weights = None if weights is None else weights.float().contiguous()
     sizes = lengths_on(device, tuple(lengths))
     if chains:
-        return ChainSweep(scores, sizes, to_device(chains[0], device), chains[1], weights)
+        table = to_device(chains[0], device)
+        return ChainSweep(scores, sizes, table, chains[1], weights, IMPOSSIBLE / 2)
     assert pairs and weights is not None
     return BigramSweep(scores, sizes, pairs, weights)
 
 
-@lru_cache(4)
+@lru_cache(2)
 def lengths_on(device: torch.device, lengths: tuple[int, ...]) -> Tensor:
     """(N,) int32, not to be changed: all of a batch's sweeps share one upload."""
     with torch.inference_mode(False):
         return to_device(torch.from_numpy(np.array(lengths, np.int32)), device)
 
 
-@lru_cache(_BATCHES_AHEAD)
+@lru_cache(BATCHES_AHEAD)
 def chain_table(
     graphs: tuple[Graph | Expansion, ...], device: torch.device
 ) -> tuple[Tensor, int] | None:

@@ -12,16 +12,16 @@ from torch import Tensor
 
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.engines.autograd import uncompiled
 from snowfall_like.engines.cpu import cpu_paths
-from snowfall_like.engines.paths import Beams, Engine, Labels, Paths
+from snowfall_like.engines.gpu import gpu_paths, self_check
+from snowfall_like.engines.paths import IMPOSSIBLE, Beams, Engine, Labels, Paths
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import check_can_end
 from snowfall_like.graphs.token_graph import TokenGraph
 
 logger = logging.getLogger(__name__)
 EngineName = Literal["auto", "k2", "fused", "cpu"]
-# Engines take finite scores, so this stands for -inf, and half of it for a total with no path.
-_IMPOSSIBLE = -1e9
 _WITH_DOUBLES = "cpu", "cuda", "meta"
 
 
@@ -36,19 +36,17 @@ def choose_engine(name: EngineName, device: torch.device, lattice_beam: float) -
         from snowfall_like.engines.k2.intersection import K2Paths
 
         return partial(K2Paths, lattice_beam)
-    if name == "cpu" or device.type == "cpu" or _on_gpu(device) == "cpu":
-        return cpu_paths
-    from snowfall_like.engines.gpu import gpu_paths
+    return gpu_paths if uses_triton(name, device) else cpu_paths
 
-    return gpu_paths
+
+def uses_triton(name: EngineName, device: torch.device) -> bool:
+    return name in ("auto", "fused") and _on_gpu(device) == "triton"
 
 
 @cache
 def _on_gpu(device: torch.device) -> Literal["triton", "cpu"]:
-    from snowfall_like.engines.gpu import self_check
-
-    if device.type == "meta":  # where `gpu-check` counts the host's work
-        return "triton"
+    if device.type == "cpu":
+        return "cpu"
     fault = self_check(device) if device.type == "cuda" else f"the device is {device.type}"
     if fault is None:
         return "triton"
@@ -56,6 +54,7 @@ def _on_gpu(device: torch.device) -> Literal["triton", "cpu"]:
     return "cpu"
 
 
+@uncompiled
 def intersect(
     log_probs: Tensor,
     lengths: Tensor | Sequence[int],
@@ -99,7 +98,7 @@ def intersect(
     given = to_device(torch.tensor(sizes, dtype=torch.int64), device)
     within = torch.arange(scores.shape[1], device=device) < given[:, None]
     broken = (~(scores < torch.inf).all(2) & within).any(1)
-    scores = scores.masked_fill(~(within & ~broken[:, None])[..., None], 0.0).clamp(min=_IMPOSSIBLE)
+    scores = scores.masked_fill(~(within & ~broken[:, None])[..., None], 0.0).clamp(min=IMPOSSIBLE)
     paths = choose_engine(engine, device, torch.inf)(
         scores,
         [max(size, 1) for size in sizes],
@@ -167,7 +166,7 @@ class _Checked:
         self, paths: Paths, apart: Tensor, their_totals: Tensor, device: torch.device
     ) -> None:
         totals, self._device = paths.totals, device
-        self._paths, self._void = paths, apart | (totals < _IMPOSSIBLE / 2)
+        self._paths, self._void = paths, apart | (totals < IMPOSSIBLE / 2)
         totals = torch.where(apart, their_totals, totals.masked_fill(self._void, -torch.inf))
         self.totals = handed_back(totals, device)
 

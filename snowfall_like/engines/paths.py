@@ -9,6 +9,9 @@ from snowfall_like.graphs.bigram import Sequences, SparseBigram
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.topology import Expansion
 
+# Engines take finite scores, so this stands for -inf, and half of it for a total with no path.
+IMPOSSIBLE = -1e9
+BATCHES_AHEAD = 8  # for so many, what is made from the graphs ahead of the step is kept
 Labels = Literal["onsets", "tokens"]
 # One graph for the whole batch, or one for each utterance.
 Graphs: TypeAlias = Graph | Expansion | Sequence[Graph | Expansion]

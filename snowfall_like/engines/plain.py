@@ -1,13 +1,14 @@
 """Between a `SparseBigram` or `Sequences`, and graphs that list all their arcs."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.engines.paths import Graphs
+from snowfall_like.engines.paths import BATCHES_AHEAD, Graphs
 from snowfall_like.graphs.bigram import Sequences, SparseBigram, token_columns
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.topology import Expansion
@@ -32,14 +33,27 @@ def as_arcs(
 
 def pair_scores(bigram: SparseBigram, weights: Tensor, pairs: np.ndarray) -> Tensor:
     """The score of each of the flat `pairs`, with a gradient to `weights`."""
-    cells = to_device(torch.from_numpy(bigram.cells(pairs).ravel() + 1), weights.device)
-    return torch.nn.functional.pad(weights, (1, 0)).index_select(0, cells).view(2, -1).sum(0)
+    return _summed(weights, bigram.cells(pairs))
+
+
+def _summed(weights: Tensor, cells: np.ndarray) -> Tensor:
+    places = to_device(torch.from_numpy(cells.ravel() + 1), weights.device)
+    return torch.nn.functional.pad(weights, (1, 0)).index_select(0, places).view(2, -1).sum(0)
 
 
 def with_own_cells(
     graphs: list[Graph | Expansion], bigram: SparseBigram, weights: Tensor
 ) -> tuple[Graphs, Tensor]:
     """`graphs`, whose cells are pairs of tokens, with a weight of its own for each cell."""
+    numbered, cells = renumbered(tuple(graphs), bigram)
+    return numbered, _summed(weights, cells)
+
+
+@lru_cache(BATCHES_AHEAD)
+def renumbered(
+    graphs: tuple[Graph | Expansion, ...], bigram: SparseBigram
+) -> tuple[list[Graph | Expansion], np.ndarray]:
+    """The host's part of `with_own_cells`. It is kept, so a loader's thread can do it ahead."""
     pairs, numbered, used = [np.zeros(0, np.int64)], [], 0
     for graph in graphs:
         if isinstance(graph, Expansion):
@@ -53,4 +67,4 @@ def with_own_cells(
                 used += len(own)
             graph = Expansion(graph.topology, replace(arcs, **cells))
         numbered.append(graph)
-    return numbered, pair_scores(bigram, weights, np.maximum(np.concatenate(pairs), 0))
+    return numbered, bigram.cells(np.maximum(np.concatenate(pairs), 0))

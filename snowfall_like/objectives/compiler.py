@@ -17,6 +17,7 @@ from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.textio import StrPath
 from snowfall_like.engines.intersect import check_graph
+from snowfall_like.engines.paths import BATCHES_AHEAD, IMPOSSIBLE
 from snowfall_like.graphs.bigram import Sequences
 from snowfall_like.graphs.composition import Restriction
 from snowfall_like.graphs.graph import Graph
@@ -41,14 +42,12 @@ from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.ngram_model import NgramModel
 from snowfall_like.objectives.bigram import DENSE_TOKENS, Estimate
 from snowfall_like.objectives.competitors import LM_NGRAMS, PrunedLm, Unigram, scaled
-from snowfall_like.objectives.output import IMPOSSIBLE
 
 if TYPE_CHECKING:
     import k2
 
 logger = logging.getLogger(__name__)
 _MANY_UNKNOWN = 0.2
-_BATCHES_AHEAD = 32
 _Edges = tuple[int, ...]  # the first, or the last, token of each of a word's pronunciations
 
 
@@ -139,7 +138,7 @@ class GraphCompiler:
         graphs = [finish(self.as_written(self.lexicon.chain(ids))) for ids in sentences]
         if ahead:
             self._ahead[tuple(texts)] = graphs
-            for old in list(self._ahead)[:-_BATCHES_AHEAD]:
+            for old in list(self._ahead)[:-BATCHES_AHEAD]:
                 self._ahead.pop(old, None)
         return graphs
 

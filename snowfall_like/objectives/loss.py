@@ -13,9 +13,15 @@ from torch import Tensor, nn
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.engines.autograd import uncompiled
-from snowfall_like.engines.intersect import EngineName, check_engine_name, choose_engine
-from snowfall_like.engines.paths import Engine, Graphs, Paths
-from snowfall_like.engines.plain import with_own_cells
+from snowfall_like.engines.gpu_mmi import chain_table, fused_mmi
+from snowfall_like.engines.intersect import (
+    EngineName,
+    check_engine_name,
+    choose_engine,
+    uses_triton,
+)
+from snowfall_like.engines.paths import IMPOSSIBLE, Engine, Graphs, Paths
+from snowfall_like.engines.plain import renumbered, with_own_cells
 from snowfall_like.graphs.bigram import Sequences, SparseBigram
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.token_graph import TokenGraph
@@ -25,7 +31,7 @@ from snowfall_like.objectives.bigram import TokenBigram
 from snowfall_like.objectives.compiler import GraphCompiler
 from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.faulty import tolerant_numerator, weighted_gradient
-from snowfall_like.objectives.output import IMPOSSIBLE, LossOutput, UsableBatch, cut_segments
+from snowfall_like.objectives.output import LossOutput, UsableBatch, cut_segments
 
 logger = logging.getLogger(__name__)
 # The two totals come from different kernels, so where they are equal they differ by up to this.
@@ -163,6 +169,12 @@ class SequenceLoss(nn.Module):
     def _engine(self, device: torch.device) -> Engine:
         return choose_engine(self.engine, device, self.config.lattice_beam)
 
+    def _takes_raw(self, device: torch.device, with_risk: bool) -> bool:
+        """Whether only the GPU's kernels for a transcript and for P will see the scores."""
+        config = self.config
+        more = with_risk or config.boost or config.transcript_errors or config.pruned_bigram
+        return not more and config.denominator == "bigram" and uses_triton(self.engine, device)
+
 
 class MmiMbrLoss(SequenceLoss):
     """The loss `mmi + mbr_weight * mbr`, summed over a batch.
@@ -173,7 +185,7 @@ class MmiMbrLoss(SequenceLoss):
     Args:
         compiler: a `GraphCompiler`.
         config: a `LossConfig`.
-        engine: "fused", "k2" or "auto".
+        engine: "auto", "fused", "cpu" or "k2".
         denominator: a `Graph` or `TokenGraph` that replaces P, in the numerators too. A text that
             it does not accept is dropped.
         decoding: a graph of the risk's competitors, in place of L∘G. `mwer` cannot use it.
@@ -230,7 +242,10 @@ class MmiMbrLoss(SequenceLoss):
         if numerators is not None and self.config.transcript_errors:
             raise ValueError("transcript_errors needs the texts, and no numerators=")
         compiler, weight = self.compiler, self.config.mbr_weight * mbr_scale
-        batch = UsableBatch.of(log_probs, lengths, texts, compiler.width, compiler.lexicon.columns)
+        own_graphs = numerators or compiler.own_weights is not None or not compiler.topology.ctc
+        raw = not own_graphs and self._takes_raw(log_probs.device, bool(weight))
+        columns = compiler.width, compiler.lexicon.columns
+        batch = UsableBatch.of(log_probs, lengths, texts, *columns, raw)
         texts, count = [] if texts is None else list(texts), len(batch.lengths)
         if numerators is not None and len(numerators) != count:
             raise ValueError(f"log_probs has {count} utterances, with {len(numerators)} numerators")
@@ -273,6 +288,17 @@ class MmiMbrLoss(SequenceLoss):
         output = batch.output(terms, None, 0.0)
         return replace(output, mmi=output.mbr, mmi_terms=output.mbr_terms)
 
+    def prepare(self, texts: Sequence[str], device: torch.device) -> None:
+        """Do the host's work for a coming call with these `texts` and scores on `device`.
+
+        A loader's thread may call it up to 8 batches ahead, so that a GPU need not wait for it.
+        """
+        graphs, compiler = self.compiler.numerators(texts, ahead=True), self.compiler
+        if self.bigram.graph and compiler.own_weights is None:
+            graphs, _ = renumbered(tuple(graphs), self.bigram.graph)
+        if graphs and uses_triton(self.engine, device):
+            chain_table(tuple(graphs), device)
+
     def _graphs(self, numerators: list[Graph | Expansion]) -> BatchGraphs:
         compiler, weights = self.compiler, self.bigram.weights()
         if self.bigram.graph and compiler.own_weights is None:
@@ -283,6 +309,8 @@ class MmiMbrLoss(SequenceLoss):
 
 def _difference(denominator: Paths, scale: float, numerator: Paths, same_scores: bool) -> Tensor:
     """MMI from its two sums. It is infinite where the numerator has no path."""
+    if (mmi := fused_mmi(denominator, scale, numerator)) is not None:
+        return mmi
     spoken = numerator.totals
     if same_scores and hasattr(denominator, "less"):
         mmi = denominator.less(numerator, scale)

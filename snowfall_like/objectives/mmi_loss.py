@@ -14,7 +14,7 @@ from snowfall_like.base.config import build
 from snowfall_like.base.device import to_device
 from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.engines.autograd import uncompiled
-from snowfall_like.engines.intersect import EngineName
+from snowfall_like.engines.intersect import EngineName, handed_back
 from snowfall_like.graphs.bigram import Sequences, token_columns
 from snowfall_like.graphs.topology import Topology
 from snowfall_like.lang.lang_dir import Lang
@@ -119,18 +119,20 @@ class MmiLoss(SequenceLoss):
         ids, frames, lengths = _on_host(targets, input_lengths, target_lengths)
         tokens = self._batch_tokens(ids, lengths, len(frames))
         scores, config = log_probs.transpose(0, 1), self.config
-        batch = UsableBatch.of(scores, frames.tolist(), None, self.num_tokens, self._columns)
+        raw = self._takes_raw(scores.device, bool(config.mbr_weight))
+        batch = UsableBatch.of(scores, frames.tolist(), None, self.num_tokens, self._columns, raw)
         self._warn_if_too_long(tokens, lengths, frames)
         if len(frames):
             rows = zip(tokens, lengths, strict=True) if self._reads_words else ()
             texts = [self._words.text(row[:length]) for row, length in rows]
-            graphs = self._graphs(tokens, lengths, texts, scores.device)
+            graphs = self._graphs(tokens, lengths, texts, batch.scores.device)
             terms, risk = self._terms(batch, texts, graphs, bool(config.mbr_weight))
             if risk is not None:  # an utterance whose search found nothing still has its MMI
                 terms = terms + config.mbr_weight * risk.nan_to_num(posinf=0.0)
         else:
             terms = batch.scores.sum((1, 2))
-        return self._reduced(terms, batch, frames, lengths).to(batch.scores.dtype)
+        loss = self._reduced(terms, batch, frames, lengths).to(batch.scores.dtype)
+        return handed_back(loss, log_probs.device)
 
     def extra_repr(self) -> str:
         return f"{self.num_tokens}, blank={self.blank}, reduction={self.reduction!r}"
@@ -149,13 +151,15 @@ class MmiLoss(SequenceLoss):
         self, terms: Tensor, batch: UsableBatch, frames: np.ndarray, lengths: np.ndarray
     ) -> Tensor:
         """The engines gave a stand-in frame to an utterance with none, or with NaN."""
-        shares = 1 / np.maximum(lengths, 1) / len(lengths) if self.reduction == "mean" else 1.0
         lost = 0.0 if self.zero_infinity else np.inf
-        stand_ins = np.where(frames > 0, np.nan, np.where(lengths > 0, lost, 0.0))
-        table = torch.from_numpy(np.stack(np.broadcast_arrays(stand_ins, shares)))
-        stand_in, share = to_device(table, terms.device)
-        terms = terms.masked_fill(terms == torch.inf, lost).where(batch.usable, stand_in)
-        return terms if self.reduction == "none" else (terms * share).sum()
+        terms = terms.double().masked_fill(terms == torch.inf, lost)
+        if batch.usable is not None:
+            stand_ins = np.where(frames > 0, np.nan, np.where(lengths > 0, lost, 0.0))
+            terms = terms.where(batch.usable, to_device(torch.from_numpy(stand_ins), terms.device))
+        if self.reduction != "mean":
+            return terms if self.reduction == "none" else terms.sum()
+        shares = torch.from_numpy(1 / np.maximum(lengths, 1) / len(lengths))
+        return (terms * to_device(shares, terms.device)).sum()
 
     def _training_tokens(self, target: Any) -> np.ndarray:
         ids = np.asarray(target.cpu() if isinstance(target, Tensor) else target)

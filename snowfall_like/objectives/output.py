@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from snowfall_like.base.device import to_device
-from snowfall_like.engines.intersect import checked_batch
+from snowfall_like.engines.gpu_mmi import lengths_on
+from snowfall_like.engines.intersect import checked_batch, handed_back
+from snowfall_like.engines.paths import IMPOSSIBLE
 
-# Engines take finite scores, so this stands for -inf, and half of it for a total with no path.
-IMPOSSIBLE = -1e9
 # k2's users allow for the few frames by which subsampling shortens a segment.
 _MOST_OVERHANG = 8
 
@@ -55,8 +55,9 @@ class UsableBatch:
 
     scores: Tensor  # at least single precision, and finite in the padding too
     lengths: list[int]
-    usable: Tensor  # (N,), false for a stand-in
+    usable: Tensor | None  # (N,), false for a stand-in; None if there is none
     given_lengths: list[int]
+    given_device: torch.device
 
     @classmethod
     def of(
@@ -66,39 +67,42 @@ class UsableBatch:
         texts: Sequence[str] | None,
         tokens: int,
         columns: Sequence[int] | None,
+        raw: bool = False,
     ) -> "UsableBatch":
-        """`columns` has each token's place in `log_probs`, if that has another order."""
+        """`columns` has each token's place in `log_probs`, if that has another order.
+
+        `raw` scores are not looked at, for kernels that deal with what is not finite themselves.
+        """
         scores, sizes = checked_batch(log_probs, lengths, texts)
         if log_probs.shape[2] != tokens:
             message = f"log_probs has {log_probs.shape[2]} tokens and the loss has {tokens}"
             raise ValueError(f"{message}, blank included")
         if columns:
             scores = scores.index_select(2, to_device(torch.tensor(columns), scores.device))
-        given = to_device(torch.tensor(sizes, dtype=torch.int64), scores.device)
-        usable, used = given > 0, [max(size, 1) for size in sizes]
+        given, used = lengths_on(scores.device, tuple(sizes)), [max(size, 1) for size in sizes]
+        usable, on_host = None if all(sizes) else given > 0, scores.device.type == "cpu"
         # On a CPU one sum shows that all is well. A GPU would have to wait for the answer.
-        if scores.is_cuda or not scores.detach().sum().isfinite():
+        if not (raw or (on_host and scores.detach().sum().isfinite())):
             padding = torch.arange(scores.shape[1], device=scores.device) >= given[:, None]
-            usable = usable & ((scores.detach().amax(2).abs() < torch.inf) | padding).all(1)
-            scores = _Finite.apply(scores)
-            if not scores.is_cuda:
+            finite = ((scores.detach().amax(2).abs() < torch.inf) | padding).all(1)
+            scores, usable = _Finite.apply(scores), finite if usable is None else finite & usable
+            if on_host:
                 used = [size if ok else 1 for size, ok in zip(used, usable.tolist(), strict=True)]
-        return cls(scores, used, usable, sizes)
+        return cls(scores, used, usable, sizes, log_probs.device)
 
     def output(self, main: Tensor, mbr: Tensor | None, weight: float) -> LossOutput:
         """From (N,) terms. An utterance is dropped if either is not finite."""
-        dropped = ~(
-            self.usable & ((main if mbr is None else main + mbr).detach().abs() < torch.inf)
-        )
-        main, kept = main.masked_fill(dropped, 0.0), ~dropped
-        sizes = to_device(torch.tensor(self.given_lengths, dtype=torch.int64), kept.device)
-        total, frames = main.sum(), ((sizes * kept).sum(), sum(self.given_lengths))
-        if mbr is None:
-            zeros = torch.zeros_like(main)
-            return LossOutput(total, total, zeros.sum(), main, zeros, kept, *frames)
-        mbr = mbr.masked_fill(dropped, 0.0)
-        risk = mbr.sum()
-        return LossOutput(total + weight * risk, total, risk, main, mbr, kept, *frames)
+        kept = (main if mbr is None else main + mbr).detach().abs() < torch.inf
+        kept = kept if self.usable is None else kept & self.usable
+        dropped = ~kept
+        main = main.masked_fill(dropped, 0.0)
+        risks = torch.zeros_like(main) if mbr is None else mbr.masked_fill(dropped, 0.0)
+        mmi, risk = main.sum(), risks.sum()
+        total = mmi if mbr is None else mmi + weight * risk
+        frames = (lengths_on(kept.device, tuple(self.given_lengths)) * kept).sum()
+        tensors = total, mmi, risk, main, risks, kept, frames
+        fields: list[Any] = [handed_back(tensor, self.given_device) for tensor in tensors]
+        return LossOutput(*[*fields, sum(self.given_lengths)])
 
 
 class _Finite(torch.autograd.Function):

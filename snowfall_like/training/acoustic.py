@@ -95,7 +95,7 @@ def train_acoustic_model(
             task.cache_folders = sets[0].folder / ENCODER_CACHE, sets[1].folder / ENCODER_CACHE
         elif isinstance(model, ModelWithEncoder) and model.cached_states:
             logger.info("the frozen layers run in every step: augmentation is on, or the cache off")
-        batches = PreparedBatches(*sets, data, model.front_end)
+        batches = PreparedBatches(*sets, data, model.front_end, task.prepare)
         return loop.train(task, batches, out, config.optimizer, config.training)
 
 

@@ -112,6 +112,11 @@ class AcousticTask(Task):
             network_output=output,
         )
 
+    def prepare(self, device: torch.device, batch: Batch) -> Batch:
+        """Build the batch's numerators, in another thread than the step's."""
+        self.criterion.prepare([part.text for cut in batch.supervisions for part in cut], device)
+        return batch
+
     def _pause_terms(
         self, batch: Batch, output: Tensor, lengths: Tensor, progress: float
     ) -> Tensor | float:

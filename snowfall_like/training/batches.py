@@ -2,7 +2,8 @@
 
 import dataclasses
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -12,6 +13,7 @@ from snowfall_like.data.batch import Batch
 from snowfall_like.data.front_end import FrontEnd
 from snowfall_like.data.loader import DataConfig
 from snowfall_like.data.prepared import PreparedSet
+from snowfall_like.data.workers import prefetched
 
 
 class BatchSource(Protocol):
@@ -33,16 +35,29 @@ class BatchSource(Protocol):
 
 
 class PreparedBatches:
-    """One rank's share of the data. `data.max_hours` limits the training set only."""
+    """One rank's share of the data. `data.max_hours` limits the training set only.
+
+    For a GPU, a thread calls `prepare` on each training batch shortly before its step.
+    """
 
     def __init__(
-        self, train: PreparedSet, valid: PreparedSet, config: DataConfig, front_end: FrontEnd
+        self,
+        train: PreparedSet,
+        valid: PreparedSet,
+        config: DataConfig,
+        front_end: FrontEnd,
+        prepare: Callable[[torch.device, Batch], Batch] | None = None,
     ) -> None:
         self.train, self.valid, self.config, self.front_end = train, valid, config, front_end
+        self._prepare = prepare
 
     def training(self, device: torch.device, **place: Any) -> Iterator[Batch]:
         """The epoch that `seed`, `epoch`, `skip`, `rank` and `world_size` determine."""
-        return loader.training_batches(self.train, self.config, **place, **self._options(device))
+        batches = loader.training_batches(self.train, self.config, **place, **self._options(device))
+        if self._prepare is None or device.type != "cuda":
+            return batches
+        on_device = partial(torch.cuda.set_device, device)
+        return prefetched(partial(self._prepare, device), batches, 1, on_device)
 
     def validation(self, device: torch.device, **place: Any) -> Iterator[Batch]:
         """The share of `rank` among `world_size`. Each cut is on exactly one rank."""

@@ -4,19 +4,23 @@ import inspect
 import re
 import shutil
 import subprocess
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from snowfall_like import GraphCompiler, Lexicon, LossConfig, MmiMbrLoss
+from snowfall_like import GraphCompiler, Lexicon, LossConfig, MmiLoss, MmiMbrLoss
 from snowfall_like.engines import agreement
 from snowfall_like.engines import intersect as engine
 from snowfall_like.engines.agreement import TOLERANCE, graph_problem, sparse_bigram_problem
 from snowfall_like.engines.cpu import cpu_paths
 from snowfall_like.engines.gpu import gpu_paths, self_check
+from snowfall_like.engines.gpu_mmi import fused_mmi
 from snowfall_like.engines.paths import Beams
 from snowfall_like.graphs.graph import Graph
+from snowfall_like.objectives import bigram as token_bigram
 from tests.pretend_device import PretendDevice
 
 pytest.importorskip("triton", "3.4")
@@ -148,15 +152,15 @@ def test_mmi_takes_raw_scores_in_any_layout(device):
     raw = clean.masked_fill(clean == -1e9, -torch.inf).to(device)
     raw[3:, 1] = raw[2, 2, 0] = torch.nan
 
-    def mmi(paths, scores, combine):
+    def mmi(paths, scores, count, combine):
         weights = torch.tensor(denominator.weights, device=scores.device)
         by_utterance = scores.requires_grad_().transpose(0, 1)
         both = (paths(by_utterance, lengths, p.graphs, weights) for p in (denominator, numerators))
         terms = combine(*both)
-        return terms.detach().cpu(), torch.autograd.grad(terms[:2].sum(), scores)[0].cpu()
+        return terms.detach().cpu(), torch.autograd.grad(terms[:count].sum(), scores)[0].cpu()
 
-    terms, gradient = mmi(gpu_paths, raw, lambda a, b: a.less(b, 0.7))
-    expected = mmi(cpu_paths, clean, lambda a, b: 0.7 * a.totals - b.totals)
+    terms, gradient = mmi(gpu_paths, raw, 3, lambda a, b: fused_mmi(a, 0.7, b))
+    expected = mmi(cpu_paths, clean, 2, lambda a, b: 0.7 * a.totals - b.totals)
     torch.testing.assert_close((terms[:2], gradient), (expected[0][:2], expected[1]), **CLOSE)
     assert terms[:2].isfinite().all() and terms[2].isnan()
 
@@ -189,32 +193,83 @@ def test_the_self_check_names_wrong_results_and_failures(device, monkeypatch):
     assert "failed on it, with TypeError" in check(device)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [dict(mbr_weight=0), dict(risk="smbr", boost=0.3, pruned_bigram=True), dict(risk="mpe")],
-    ids=["mmi", "smbr", "mpe"],
-)
-def test_the_whole_loss_on_the_device_reads_nothing_back(settings, device, monkeypatch):
+def as_on_a_gpu(device, monkeypatch, run):
+    """The results of `run(device)()` there and on the CPU, and the pretend device that it used."""
+    expected, gpu = run("cpu")(), PretendDevice()
+    with gpu if device == CPU else nullcontext():
+        monkeypatch.setattr(engine, "_on_gpu", lambda d: "cpu" if d.type == "cpu" else "triton")
+        call = run("cuda")
+        gpu.reads.clear(), gpu.waits.clear()
+        found = call()
+        gpu.pauses = gpu.reads + gpu.waits
+        found = tuple(tensor.cpu() for tensor in found)
+    assert device != CPU or gpu.launches
+    return found, expected, gpu
+
+
+def hostile_scores(tokens):
+    """For the lengths 4, 2, 1, 4, 0: NaN in the padding and in the fourth, and a masked cell."""
+    scores = torch.randn(5, 4, tokens, generator=torch.Generator().manual_seed(0))
+    scores[1, 2:] = scores[3, 1, 0] = torch.nan
+    scores[0, 0, 0] = -torch.inf
+    return scores, torch.tensor([4, 2, 1, 4, 0])
+
+
+def loss_with_texts(config, device):
     lexicon = Lexicon.from_entries([("A", ["a"]), ("AB", ["a", "b"]), ("AB", ["b"]), ("C", ["c"])])
-    compiler, texts = GraphCompiler(lexicon, ["AB A", "A"]), ["C AB", "A A A", "A"]
-    config = LossConfig(**settings)
-    noise = torch.randn(3, 4, len(lexicon.tokens), generator=torch.Generator().manual_seed(0))
+    criterion = MmiMbrLoss(GraphCompiler(lexicon, ["AB A", "A C"]), config).to(device)
+    (scores, lengths), texts = hostile_scores(len(lexicon.tokens)), ["C AB", "A A A", "A", "C", "A"]
+    scores = scores.to(device).requires_grad_()
 
-    def results(scores, criterion):
-        out = criterion(scores.requires_grad_(), torch.tensor([4, 2, 1]), texts)
-        out.total.backward()
-        return out.mmi, out.mbr, out.kept, scores.grad, criterion.bigram.logits.grad
+    def call():
+        criterion.prepare(texts, scores.device)
+        out, ctc = criterion(scores, lengths, texts), criterion.ctc(scores, lengths, texts)
+        (out.total + ctc.total).backward()
+        return out.kept, out.mbr, out.mmi, ctc.total, scores.grad, criterion.bigram.logits.grad
 
-    expected = results(noise.clone(), MmiMbrLoss(compiler, config))
-    assert expected[2].tolist() == [True, False, True]
-    if device.type == "cuda":
-        found = [t.cpu() for t in results(noise.cuda(), MmiMbrLoss(compiler, config).cuda())]
-    else:
-        monkeypatch.setattr(engine, "_on_gpu", lambda *_: "triton")
-        with PretendDevice() as gpu:
-            inputs = noise.to("cuda"), MmiMbrLoss(compiler, config).to("cuda")
-            gpu.waits.clear()
-            found = results(*inputs)
-            assert gpu.launches > 0 and (gpu.reads, gpu.waits) == ([], [])
-            found = [tensor.cpu() for tensor in found]
-    torch.testing.assert_close(tuple(found), expected, **CLOSE)
+    return call
+
+
+@pytest.mark.parametrize(
+    ("settings", "dense_tokens"),
+    [
+        (dict(mbr_weight=0), 128),
+        (dict(mbr_weight=0, den_scale=0.5), 0),
+        (dict(risk="smbr", boost=0.3, pruned_bigram=True), 128),
+        (dict(risk="mpe"), 128),
+    ],
+    ids=["mmi", "sparse P", "smbr", "mpe"],
+)
+def test_the_whole_loss_never_waits_for_the_device(settings, dense_tokens, device, monkeypatch):
+    monkeypatch.setattr(token_bigram, "DENSE_TOKENS", dense_tokens)
+    run = partial(loss_with_texts, LossConfig(**settings))
+    found, expected, gpu = as_on_a_gpu(device, monkeypatch, run)
+    assert expected[0].tolist() == [True, False, True, False, False] and not gpu.pauses
+    torch.testing.assert_close(found, expected, **CLOSE)
+
+
+def test_the_risk_has_the_cpus_beams_and_value(device, monkeypatch):
+    narrow = LossConfig(output_beam=1.0, min_active=1, max_active=3)
+    found, expected, _ = as_on_a_gpu(device, monkeypatch, partial(loss_with_texts, narrow))
+    torch.testing.assert_close(found, expected, **CLOSE)
+    assert abs(found[1] - expected[1]) < 1e-6 < abs(found[1] - loss_with_texts(None, "cpu")()[1])
+
+
+def test_mmi_loss_takes_five_launches_and_one_wait_for_its_targets(device, monkeypatch):
+    def run(device):
+        criterion = MmiLoss(5, [[0, 1, 3], [4, 1]], blank=2, reduction="none")
+        scores, lengths = hostile_scores(5)
+        scores = scores.transpose(0, 1).contiguous().to(device).requires_grad_()
+        labels = torch.tensor([3, 1, 0, 0, 4, 1, 3]), lengths, torch.tensor([2, 2, 1, 1, 1])
+        labels = [tensor.to(device) for tensor in labels]
+
+        def call():
+            terms = criterion(scores, *labels)
+            terms.sum().backward()
+            return terms, scores.grad
+
+        return call
+
+    found, expected, gpu = as_on_a_gpu(device, monkeypatch, run)
+    torch.testing.assert_close(found, expected, equal_nan=True, **CLOSE)
+    assert device != CPU or (gpu.launches, len(gpu.pauses)) == (5, 1)

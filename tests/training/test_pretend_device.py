@@ -1,16 +1,20 @@
 """The commands as on CUDA, and the pretend device itself against planted faults."""
 
+import threading
 from collections import Counter
 
 import pytest
 import torch
 
+from snowfall_like import GraphCompiler, Lexicon, MmiLoss, MmiMbrLoss, intersect
 from snowfall_like.base.device import choose_device, to_device
 from snowfall_like.base.errors import InputError
 from snowfall_like.engines import intersect as engine
+from snowfall_like.engines.agreement import graph_problem
 from snowfall_like.models import acoustic_model
+from snowfall_like.training.batches import PreparedBatches
 from snowfall_like.training.optimizer import Optimizer
-from tests.pretend_device import CUDA, PretendDevice
+from tests.pretend_device import CUDA, MPS, PretendDevice
 from tests.training.toy import metrics, product, run
 
 SMALL = "model.options={width: 16, layers: 1, subsampling: 3, front_channels: 2, dropout: 0}"
@@ -22,7 +26,7 @@ QUICK = (
     "data={batch_seconds: 6, max_hours: 0.01}",
 )
 # The CPU's engine stands in for Triton's, which has its own test on this device.
-STAND_IN = ("engines/cpu", "kernels/")
+STAND_IN = ("engines/cpu", "engines/frames", "engines/sparse_cpu", "kernels/")
 
 
 @pytest.fixture
@@ -65,9 +69,13 @@ def assert_one_read_a_step(gpu):
     ],
     ids=["tdnn", "conformer"],
 )
-def test_every_phase_of_training_reads_back_once_a_step(cli, demo_run, tmp_path, gpu, settings):
+def test_a_step_reads_back_once_unless_it_has_a_risk(cli, demo_run, tmp_path, gpu, settings):
     assert "on cuda:0 in bfloat16" in train(cli, demo_run, tmp_path, *settings).stderr
+    reads, waits = gpu.steps.pop()
     assert_one_read_a_step(gpu)
+    # The risk takes the scores and P to the host, and its gradient goes there and back.
+    files = Counter(place.partition(":")[0] for place in reads + waits)
+    assert set(files) == {"objectives/loss.py", "training/gradients.py", "training/monitor.py"}
     assert {"ctc", "mmi", "mbr"} <= set(metrics(tmp_path, "train")[2])
 
 
@@ -123,6 +131,61 @@ def test_decoding_and_transcribing_give_the_cpus_words(cli, demo_run, tmp_path, 
         found[device] = (tmp_path / device / "hyp.txt").read_text(), words
         assert (1 < decoding_reads < len(gpu.reads) - 1) == (device == "cuda")
     assert found["cuda"] == found["cpu"] and all(map(str.split, found["cpu"]))
+
+
+def test_numerators_are_built_outside_the_training_thread(
+    cli, demo_run, tmp_path, gpu, monkeypatch
+):
+    chain, in_step = Lexicon.chain, []
+
+    def watched(lexicon, words):
+        in_step.append(threading.current_thread() is threading.main_thread())
+        return chain(lexicon, words)
+
+    monkeypatch.setattr(Lexicon, "chain", watched)
+    monkeypatch.setattr(PreparedBatches, "validation", lambda *_, **__: iter(()))
+    train(cli, demo_run, tmp_path, "objective={ctc_warmup: 0, mbr_start: 1}")
+    assert in_step[0] and in_step[1:] and not any(in_step[1:])  # the first is the rehearsal's
+
+
+@pytest.mark.parametrize(
+    ("device", "name", "hip"),
+    [(CUDA, "cpu", None), (CUDA, "auto", "7.0"), (MPS, "auto", None)],
+    ids=["asked for", "AMD", "Apple"],
+)
+def test_the_cpus_engine_takes_tensors_on_any_device(device, name, hip, monkeypatch):
+    lexicon = Lexicon.from_entries([("A", ["a"]), ("AB", ["a", "b"]), ("C", ["c"])])
+    compiler, texts, size = (
+        GraphCompiler(lexicon, ["AB A", "C"]),
+        ["C AB", "A"],
+        len(lexicon.tokens),
+    )
+    noise = torch.randn(2, 5, 7, generator=torch.Generator().manual_seed(0))
+    graph = graph_problem([5], 4, 20, shared=True).graphs
+
+    def results(device):
+        scores, criterion = (
+            noise.to(device, copy=True),
+            MmiMbrLoss(compiler, engine=name).to(device),
+        )
+        by_ids = MmiLoss(7, [[1, 2], [3]], engine=name)
+        terms = (
+            criterion(scores.requires_grad_()[..., :size], [5, 3], texts).total,
+            by_ids(scores.transpose(0, 1), torch.tensor([1, 3, 2]), [5, 3], [2, 1]),
+            intersect(scores, [5, 3], graph, engine=name).posteriors()[..., 1].sum(),
+        )
+        assert {term.device for term in terms} == {scores.device}
+        sum(terms).backward()
+        return [t.cpu().float() for t in (*terms, scores.grad, criterion.bigram.logits.grad)]
+
+    expected = results("cpu")
+    monkeypatch.setattr(engine, "_on_gpu", engine._on_gpu.__wrapped__)
+    monkeypatch.setattr(engine, "self_check", engine.self_check.__wrapped__)
+    with PretendDevice(device) as gpu:
+        monkeypatch.setattr(torch.version, "hip", hip)
+        found = results(device)
+    torch.testing.assert_close(found, expected)
+    assert not gpu.launches
 
 
 def test_a_torch_with_no_code_for_the_gpu_is_not_chosen_in_silence(gpu, monkeypatch, caplog):

@@ -81,7 +81,7 @@ def time_steps(
 
     total = 2 * steps + _PROFILED_STEPS * (device.type == "cuda") + 1
     with tempfile.TemporaryDirectory() as folder:
-        batches = Watched(train, train, config.data, task.model.front_end)
+        batches = Watched(train, train, config.data, task.model.front_end, task.prepare)
         loop.train(task, batches, folder, config.optimizer, replace(config.training, steps=total))
     return figures
 

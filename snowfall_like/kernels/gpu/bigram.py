@@ -202,13 +202,13 @@ def bigram_kernel(
 @kernel
 def bigram_gradient_kernel(
     lengths, history, rows, size, totals, first, blank,
-    factors, factor_step, scale, to_scores, frames,
+    values, factors, factor_step, scale, to_scores, frames,
 ):  # fmt: skip
     """The grid is (frames, utterances from `first` on). The blank has what the tokens leave."""
     t, place = tl.program_id(0), tl.program_id(1).to(tl.int64)
     n = first + place
     total, factor = tl.load(totals + n), scale * tl.load(factors + n * factor_step)
-    if (t < tl.load(lengths + n)) & (factor != 0) & (total - total == 0):
+    if (t < tl.load(lengths + n)) & (factor != 0) & (tl.abs(tl.load(values + n)) < math.inf):
         forward = history + (2 * place * rows + t) * size
         backward, out = forward + rows.to(tl.int64) * size, to_scores + (n * frames + t) * size
         rescale = tl.exp(tl.load(forward + blank) + tl.load(backward + blank) - total)
@@ -251,9 +251,9 @@ class BigramSweep(TwoWaySweep):
         launch(bigram_kernel, (len(group), 2), BLOCK.value, *arguments)
 
     def _collect(self, group: range, history: Tensor, gradient: Gradient) -> None:
-        factors, scale, to_scores, _ = gradient
+        values, factors, scale, to_scores, _ = gradient
         launch(
             bigram_gradient_kernel, (self._frames, len(group)), BLOCK.value // 4,
             self._lengths, *self._arguments(group, history),
-            factors, factors.stride(0), scale, to_scores, self._frames,
+            values, factors, factors.stride(0), scale, to_scores, self._frames,
         )  # fmt: skip

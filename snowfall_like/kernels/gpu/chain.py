@@ -137,9 +137,9 @@ def _exp(difference):
 @kernel
 def chain_kernel(
     scores, utterance_step, frame_step, lengths, table, weights, weighted,
-    history, rows, room, totals, first,
+    history, rows, room, totals, first, least,
 ):  # fmt: skip
-    """The grid is (utterances from `first` on, 2 directions)."""
+    """The grid is (utterances from `first` on, 2 directions). A total under `least` is -inf."""
     place, backwards = tl.program_id(0).to(tl.int64), tl.program_id(1)
     n = first + place
     states, count, degree = _graph(table, n)
@@ -175,7 +175,8 @@ def chain_kernel(
             # Forwards the paths begin in state 0, and backwards in state 1.
             begins = tl.where(state == backwards, 0.0, NEVER).to(tl.float64)
             tl.store(new + state, tl.where(step > 0, value, begins), state < count)
-            tl.store(totals + n + 0 * state, value, awake & (state == END) & (row > length))
+            total = tl.where(value < least, NEVER, value)
+            tl.store(totals + n + 0 * state, total, awake & (state == END) & (row > length))
             block += BLOCK
         tl.debug_barrier()
         step += 1
@@ -185,14 +186,14 @@ def chain_kernel(
 def chain_gradient_kernel(
     scores, utterance_step, frame_step, lengths, table, weights, weighted,
     history, rows, room, totals, first,
-    factors, factor_step, scale, to_scores, columns, to_weights, learns,
+    values, factors, factor_step, scale, to_scores, columns, to_weights, learns,
 ):  # fmt: skip
     """The grid is (rows from 1 on, utterances from `first` on)."""
     row, place = 1 + tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     n = first + place
-    length, total = tl.load(lengths + n), tl.load(totals + n)
+    length, total, value = tl.load(lengths + n), tl.load(totals + n), tl.load(values + n)
     factor = scale * tl.load(factors + n * factor_step).to(tl.float32)
-    if (row <= length + learns) & (factor != 0) & (total - total == 0):
+    if (row <= length + learns) & (factor != 0) & (tl.abs(value) < -NEVER):
         states, count, degree = _graph(table, n)
         forward = history + (2 * place * rows + row) * room
         backward = forward + rows.to(tl.int64) * room
@@ -227,12 +228,21 @@ def chain_gradient_kernel(
 
 
 class ChainSweep(TwoWaySweep):
-    """`table` is that of `Chains`, on the device, and no graph in it has over `room` states."""
+    """`table` is that of `Chains`, on the device, and no graph in it has over `room` states.
+
+    An utterance whose total is under `least` has no path.
+    """
 
     def __init__(
-        self, scores: Tensor, lengths: Tensor, table: Tensor, room: int, weights: Tensor | None
+        self,
+        scores: Tensor,
+        lengths: Tensor,
+        table: Tensor,
+        room: int,
+        weights: Tensor | None,
+        least: float,
     ) -> None:
-        self._weighted = weights is not None
+        self._weighted, self._least = weights is not None, least
         self._graphs = table, scores if weights is None else weights, int(self._weighted)
         super().__init__(scores, lengths, scores.shape[1] + 2, room)
 
@@ -240,13 +250,14 @@ class ChainSweep(TwoWaySweep):
         return *self._batch, *self._graphs, history, *self._shape, self.totals, group.start
 
     def _recurse(self, group: range, history: Tensor) -> None:
-        launch(chain_kernel, (len(group), 2), BLOCK.value, *self._arguments(group, history))
+        arguments = *self._arguments(group, history), self._least
+        launch(chain_kernel, (len(group), 2), BLOCK.value, *arguments)
 
     def _collect(self, group: range, history: Tensor, gradient: Gradient) -> None:
-        factors, scale, to_scores, to_weights = gradient
+        values, factors, scale, to_scores, to_weights = gradient
         learns = self._weighted and to_weights is not None
         launch(
             chain_gradient_kernel, (self._frames + 1, len(group)), BLOCK.value // 4,
-            *self._arguments(group, history), factors, factors.stride(0), scale,
+            *self._arguments(group, history), values, factors, factors.stride(0), scale,
             to_scores, self._columns, to_weights if learns else to_scores, int(learns),
         )  # fmt: skip

@@ -24,11 +24,13 @@ def kernel(function: Callable[..., None]) -> Any:
 
 
 def launch(compiled: Any, grid: tuple[int, ...], threads: int, *arguments: Any) -> None:
-    """The first argument is a tensor. On the `meta` device a launch is only counted."""
-    first: Tensor = arguments[0]
+    """The first of the kernel's `arguments` is a tensor."""
     LAUNCHES[compiled.__name__] += 1
-    if first.is_meta:
-        return
+    _start(compiled, grid, threads, arguments)
+
+
+def _start(compiled: Any, grid: tuple[int, ...], threads: int, arguments: tuple[Any, ...]) -> None:
+    first: Tensor = arguments[0]
     # Triton launches on the current GPU, wherever its arguments are.
     with torch.cuda.device(first.device) if first.is_cuda else nullcontext():
         # A product fused into a sum across threads rounds differently in each of them, and they

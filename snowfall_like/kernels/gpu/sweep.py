@@ -105,9 +105,9 @@ def _shifted(scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _widen(logs: Tensor) -> Tensor:
-    """The wide numbers whose logarithms are float64 `logs`. NaN gives zero."""
+    """The wide numbers whose logarithms are float64 `logs`. NaN and +inf give zero."""
     log2 = logs.detach() / math.log(2)
     exponent = log2.floor()
     fraction = (((log2 - exponent).exp2() - 1) * 2**23).round().long().clamp(max=2**23 - 1)
     wide = (exponent.long() << 32) + fraction + kernels.ONE.value
-    return wide.masked_fill(~(log2 > -_BIAS + 1), 0).contiguous()
+    return wide.masked_fill(~(log2.abs() < _BIAS - 1), 0).contiguous()

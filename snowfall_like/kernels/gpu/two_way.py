@@ -5,8 +5,7 @@ other backwards, at the same time, and both keep every frame's values: the *hist
 launch has a program for each frame, which multiplies the two histories into posteriors and adds
 them to the gradient.
 
-Scores may be -inf, and padding is never read. An utterance whose total is not finite, or whose
-factor is 0, adds nothing to the gradient.
+Scores may be -inf, and padding is never read. A NaN that is read makes the total NaN.
 """
 
 from abc import ABC, abstractmethod
@@ -19,9 +18,13 @@ from snowfall_like.kernels.gpu.launch import how_many_fit
 
 
 class Gradient(NamedTuple):
-    """Utterance `n` adds its posteriors times `scale * factors[n]` to the last two."""
+    """Utterance `n` adds its posteriors times `scale * factors[n]` to the last two.
 
-    factors: Tensor  # (N,) float64
+    It adds nothing if its factor is 0, or its value is not finite.
+    """
+
+    values: Tensor  # (N,) float64, like the next: the totals, or what was made of them
+    factors: Tensor
     scale: float
     to_scores: Tensor  # (N, T, V) float32
     to_weights: Tensor | None  # float32
