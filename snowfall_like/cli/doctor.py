@@ -8,7 +8,7 @@ import click
 
 from snowfall_like.diagnostics.doctor import findings, install
 
-_GPU_JOBS = ("kernels", "loss", "ctc", "step", "demo")
+_GPU_JOBS = ("kernels", "loss", "host", "ctc", "step", "demo")
 
 
 @click.command("doctor")

@@ -14,9 +14,9 @@ import logging
 import platform
 import time
 import traceback
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,17 +33,23 @@ from snowfall_like.data.prepare import PrepareConfig, prepare
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.diagnostics.bench.loss import LossBench
 from snowfall_like.diagnostics.bench.step import last_phase, time_steps
+from snowfall_like.diagnostics.bench.vocabulary import vocabulary_rows
 from snowfall_like.diagnostics.bench.workload import (
     LossBatch,
     Utterance,
     Workload,
     generated_workload,
 )
+from snowfall_like.diagnostics.host_work import HostWork, host_work
 from snowfall_like.engines import agreement
 from snowfall_like.engines.gpu import gpu_paths
 from snowfall_like.lang.lang_dir import from_ngrams
+from snowfall_like.lang.lexicon import first_pronunciations
 from snowfall_like.lm.kneser_ney import train_ngram
+from snowfall_like.objectives.compiler import GraphCompiler
+from snowfall_like.objectives.config import LossConfig
 from snowfall_like.objectives.loss import MmiMbrLoss
+from snowfall_like.objectives.mmi_loss import MmiLoss
 from snowfall_like.recipes.demo import CONFIG, demo_stages
 from snowfall_like.recipes.recipe import Recipe
 from snowfall_like.recipes.runner import run_stages
@@ -58,6 +64,10 @@ _FRAME_SECONDS = 0.04
 _LEAST_COSINE, _MOST_WER = 0.99, 10.0
 # The aims for an H100. Missing one is no failure.
 _TIMES_CTC, _TIMES_CTC_WITH_PIECES, _LOSS_SHARE, _BUSY_SHARE = 1.5, 3.0, 0.25, 0.9
+_PIECES = 1024
+# And for the host's part in MMI. The training loop adds one wait, to read a step's figures.
+_HOST_UTTERANCES, _HOST_CALLS, _HOST_PIECES = 21, 15, 500
+_MOST_HOST_WORK = HostWork(seconds=1e-3, operations=40, launches=10, waits=0)
 
 
 class Row(NamedTuple):
@@ -71,11 +81,15 @@ class Sizes(NamedTuple):
     utterances: int  # of about 14 seconds, in a batch
     rounds: int
     steps: int
+    corpus: tuple[int, int]  # the words and the transcripts behind the risk's competitors
     settings: tuple[str, ...]  # of the Conformer's training
 
 
-FULL = Sizes(21, 9, 15, ("data.buckets=5",))
-REHEARSAL = Sizes(2, 1, 1, ("data.batch_seconds=30", "model.options={width: 32, layers: 1}"))
+# train-clean-100 has 28,539 transcripts and about 34,000 words. A few of these are never drawn.
+FULL = Sizes(21, 9, 15, (35_000, 28_539), ("data.buckets=5",))
+REHEARSAL = Sizes(
+    2, 1, 1, (1_000, 200), ("data.batch_seconds=30", "model.options={width: 32, layers: 1}")
+)
 
 
 @dataclass
@@ -85,8 +99,9 @@ class GpuCheck:
     sizes: Sizes
 
     def run(self, jobs: tuple[str, ...]) -> list[Row]:
-        rows, start = [], time.perf_counter()
+        rows = []
         for job in jobs:
+            start = time.perf_counter()
             try:
                 for row in getattr(self, job)():
                     logger.info("gpu-check: %s", "; ".join(filter(None, row)))
@@ -95,10 +110,11 @@ class GpuCheck:
                 logger.warning("the job %s failed:\n%s", job, traceback.format_exc())
                 lines = str(fault).strip().splitlines() or [""]
                 rows.append(Row(job, f"{type(fault).__name__}: {lines[0]}", verdict=FAILED))
-        return [*rows, Row("this check's time", f"{time.perf_counter() - start:.0f} s")]
+            rows.append(Row(f"the job `{job}` took", f"{time.perf_counter() - start:.0f} s"))
+        return rows
 
     def as_text(self, rows: list[Row]) -> str:
-        where = "A rehearsal on the CPU, which says nothing about a GPU"
+        where = "A rehearsal on the CPU, which says nothing about a GPU's speed"
         if self._is_real:
             card = torch.cuda.get_device_properties(self.device)
             where = f"{card.name}, sm_{card.major}{card.minor}, CUDA {torch.version.cuda}"
@@ -116,10 +132,10 @@ class GpuCheck:
             yield _test(check, f"{error:.1e}", f"at most {limit:.0e}", error <= limit)
 
     def loss(self) -> Iterator[Row]:
-        utterances, gradients = self._workload.draw(self.sizes.utterances), []
+        utterances, gradients = self._recipe.draw(self.sizes.utterances), []
         for device in self.device, torch.device("cpu"):
             scores, lengths, texts = LossBatch.of(utterances, "peaked", device)
-            criterion = MmiMbrLoss(self._workload.compiler, engine="fused").to(device)
+            criterion = MmiMbrLoss(self._recipe.compiler, self._config.loss).to(device)
             criterion(scores.requires_grad_(), lengths, texts).total.backward()
             assert scores.grad is not None
             gradients.append(scores.grad.flatten().double().cpu())
@@ -127,22 +143,48 @@ class GpuCheck:
         check, wanted = "MMI + MBR, gradient's cosine to the CPU's", f"at least {_LEAST_COSINE}"
         yield _test(check, f"{cosine:.5f}", wanted, cosine >= _LEAST_COSINE)
 
+    def host(self) -> Iterator[Row]:
+        """`MmiMbrLoss` as in `train`, where another thread has prepared the batch."""
+        pieces = self._workload.with_pieces(_HOST_PIECES)
+        for name, workload, calls in (
+            ("MmiMbrLoss", self._workload, _calls_with_texts),
+            ("MmiMbrLoss", pieces, _calls_with_texts),
+            ("MmiLoss", pieces, _calls_with_ids),
+        ):
+            draws = (workload.draw(_HOST_UTTERANCES) for _ in range(_HOST_CALLS))
+            batches = [LossBatch.of(drawn, "peaked", torch.device("cpu")) for drawn in draws]
+            work = host_work(partial(calls, workload), batches, self.device)
+            job = f"{name}, {len(workload.compiler.lexicon.tokens)} tokens"
+            labels = "host time in the training thread", "torch operations", "launches", "waits"
+            for label, found, most in zip(labels, work, _MOST_HOST_WORK, strict=True):
+                shown = [f"{1e3 * x:.2f} ms" if "time" in label else str(x) for x in (found, most)]
+                verdict = "met" if found <= most else "missed"
+                yield Row(f"{job}: {label}", shown[0], f"at most {shown[1]}", verdict)
+
     def ctc(self) -> Iterator[Row]:
         bench = LossBench(self._workload, self.device, *self.sizes[:2], seconds=5)
-        for races, most in (bench.mmi(), _TIMES_CTC), (bench.pieces(), _TIMES_CTC_WITH_PIECES):
-            for race in races:
-                ratio, seconds = 1 / race["time_over_fused"]["ctc"], race["seconds"]["fused"]
-                check = "{job}, {utterances} {output} utterances".format(**race)
-                result = f"{1e3 * seconds:.1f} ms, {ratio:.2f} times CTC"
-                yield self._aim(check, result, f"at most {most:g} times", ratio <= most)
+        for race in bench.mmi():
+            check = "{job}, {utterances} {output} utterances".format(**race)
+            ratio = 1 / race["time_over_fused"]["ctc"]
+            yield self._beside_ctc(check, race["seconds"]["ctc"], ratio, _TIMES_CTC)
+        for row in vocabulary_rows(*self.sizes[:2], self.device, (_PIECES,)):
+            for name, ratio in row["time_over_ctc"].items():
+                check = f"{name}, {_PIECES:,} tokens, {row['output']}"
+                yield self._beside_ctc(check, row["ctc_seconds"], ratio, _TIMES_CTC_WITH_PIECES)
 
     def step(self) -> Iterator[Row]:
         """The 100-hour recipe's training, on noise with the workload's transcripts."""
-        config = last_phase(TrainConfig.read(_CONFORMER, self.sizes.settings), self.device.type)
-        utterances = self._workload.draw(self.sizes.utterances * (2 * self.sizes.steps + 6))
-        train, lexicon = _noise_set(utterances, self.folder), self._workload.compiler.lexicon
+        config, workload = self._config, self._recipe
+        utterances = workload.draw(self.sizes.utterances * (2 * self.sizes.steps + 6))
+        train, lexicon = _noise_set(utterances, self.folder), workload.compiler.lexicon
         words = train_ngram([utterance.text.split() for utterance in utterances], 1)
-        task = build_task(config, train, from_ngrams(lexicon, words).save(self.folder / "lang"))
+        lang = from_ngrams(lexicon, words).save(self.folder / "lang")
+        # The competitors are those of the whole corpus, and not of the few utterances timed.
+        few = replace(config, objective=replace(config.objective, lm_ngrams=0))
+        task = build_task(few, train, lang)
+        task.criterion = MmiMbrLoss(workload.compiler, config.loss)
+        spoken = {word for text in workload.transcripts for word in text.split()}
+        yield Row("the risk's competitors", f"{len(spoken):,} words, with a pruned trigram")
         # MBR starts late in a run, so the untrained network is given a trained one's peaks.
         peaks = {text: outputs["peaked"].to(self.device) for text, outputs in utterances}
 
@@ -181,6 +223,26 @@ class GpuCheck:
         torch.manual_seed(0)
         return generated_workload()
 
+    @cached_property
+    def _config(self) -> TrainConfig:
+        return last_phase(TrainConfig.read(_CONFORMER, self.sizes.settings), self.device.type)
+
+    @cached_property
+    def _recipe(self) -> Workload:
+        """As large as the 100-hour recipe's corpus, with the competitors of its objective."""
+        torch.manual_seed(0)
+        workload = generated_workload(self.sizes.corpus)
+        lexicon, texts = workload.compiler.lexicon, workload.transcripts
+        lm, ngrams = (
+            train_ngram([text.split() for text in texts], 3),
+            self._config.objective.lm_ngrams,
+        )
+        return replace(workload, compiler=GraphCompiler(lexicon, texts, lm=lm, lm_ngrams=ngrams))
+
+    def _beside_ctc(self, check: str, ctc_seconds: float, ratio: float, most: float) -> Row:
+        result = f"{ratio:.2f} times CTC's {1e3 * ctc_seconds:.1f} ms"
+        return self._aim(check, result, f"at most {most:g} times", ratio <= most)
+
     def _aim(self, check: str, result: str, wanted: str, is_met: bool) -> Row:
         if not self._is_real:
             return Row(check, result)
@@ -189,6 +251,36 @@ class GpuCheck:
 
 def _test(check: str, result: str, wanted: str, passes: bool) -> Row:
     return Row(check, result, wanted, "ok" if passes else FAILED)
+
+
+def _calls_with_texts(
+    workload: Workload, batches: Sequence[LossBatch], device: torch.device
+) -> Iterator[Callable[[], None]]:
+    criterion = MmiMbrLoss(workload.compiler, LossConfig(mbr_weight=0)).to(device)
+
+    def call(*arguments: Any) -> None:
+        criterion(*arguments).total.backward()
+
+    for log_probs, lengths, texts in batches:
+        criterion.zero_grad()
+        criterion.prepare(texts, device)
+        yield partial(call, log_probs.to(device, copy=True).requires_grad_(), lengths, texts)
+
+
+def _calls_with_ids(
+    workload: Workload, batches: Sequence[LossBatch], device: torch.device
+) -> Iterator[Callable[[], None]]:
+    lexicon = workload.compiler.lexicon
+    spell = partial(first_pronunciations, lexicon)
+    criterion = MmiLoss(len(lexicon.tokens), map(spell, workload.transcripts), zero_infinity=False)
+
+    def call(*arguments: Tensor) -> None:
+        criterion(*arguments).backward()
+
+    for log_probs, lengths, texts in batches:
+        targets = [torch.tensor(spell(text)) for text in texts]
+        scores = log_probs.to(device).transpose(0, 1).requires_grad_()
+        yield partial(call, scores, torch.cat(targets), lengths, torch.tensor([*map(len, targets)]))
 
 
 def _noise_set(utterances: list[Utterance], folder: Path) -> PreparedSet:

@@ -13,6 +13,7 @@ import torch
 from local import gpu_wheels
 from snowfall_like.diagnostics import gpu_check
 from snowfall_like.diagnostics.bench import step, workload
+from snowfall_like.diagnostics.host_work import host_work
 from snowfall_like.engines import agreement
 from snowfall_like.engines import intersect as engine
 from tests.pretend_device import CUDA, PretendDevice
@@ -31,6 +32,8 @@ class Event:
 
 @pytest.fixture
 def small_workload(monkeypatch):
+    small = gpu_check.REHEARSAL._replace(corpus=(100, 20))
+    monkeypatch.setattr(gpu_check, "REHEARSAL", small)
     for name, value in dict(_WORDS=100, _SENTENCES=20, _SENTENCE_WORDS=(2, 3)).items():
         monkeypatch.setattr(workload, name, value)
 
@@ -42,6 +45,7 @@ def test_the_jobs_run_as_on_a_gpu(tmp_path, monkeypatch, small_workload):
     for name in "reset_peak_memory_stats", "memory_allocated", "max_memory_allocated":
         monkeypatch.setattr(torch.cuda, name, lambda _: 0)
     monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(gpu_check, "_PIECES", 20)
     hour = SimpleNamespace(start=0, end=3.6e9)
     kernel = SimpleNamespace(device_type=torch.autograd.DeviceType.CUDA, time_range=hour)
     profile = nullcontext(SimpleNamespace(events=lambda: [kernel]))
@@ -74,6 +78,27 @@ def test_a_steps_aims_are_met_up_to_their_thresholds(
     assert [row.verdict for row in rows if row.verdict] == verdicts, rows
 
 
+def test_mmi_keeps_to_its_counts_of_host_work(tmp_path, monkeypatch, small_workload):
+    pytest.importorskip("triton", "3.4")
+    monkeypatch.setattr(gpu_check, "_HOST_PIECES", 60)
+    monkeypatch.setattr(gpu_check, "_HOST_CALLS", 2)
+    rows = list(gpu_check.GpuCheck(torch.device("cpu"), tmp_path, gpu_check.REHEARSAL).host())
+    counts = [row for row in rows if "time" not in row.check]
+    assert len(counts) == 9 and {row.verdict for row in counts} == {"met"}, rows
+
+
+def test_host_work_counts_operations_and_waits():
+    pytest.importorskip("triton", "3.4")
+
+    def calls(batches, device):
+        for batch in batches:
+            scores = batch.log_probs.to(device)
+            yield lambda scores=scores: (scores.sum().item(), scores.cpu())
+
+    batch = workload.LossBatch(torch.zeros(1, 3, 2), torch.tensor([3]), [""])
+    assert host_work(calls, [batch] * 2, torch.device("cpu"))[1:] == (3, 0, 2)
+
+
 def test_the_busy_share_is_the_kernels_time_over_the_steps():
     kinds = torch.autograd.DeviceType
     spans = [(kinds.CUDA, 0, 4e5), (kinds.CUDA, 2e5, 6e5), (kinds.CPU, 0, 2e6)]  # microseconds
@@ -86,13 +111,13 @@ def test_the_busy_share_is_the_kernels_time_over_the_steps():
 
 def test_a_wrong_result_or_a_crash_is_a_row_and_a_status(cli, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    errors = iter([1e-7, 0.5, float("nan")])
+    errors = iter([1e-7, 0.5, float("nan"), 0.0])
     monkeypatch.setattr(agreement, "largest_error", lambda *_: next(errors))
-    monkeypatch.setattr(gpu_check, "generated_workload", lambda: 1 / 0)
+    monkeypatch.setattr(gpu_check, "generated_workload", lambda _: 1 / 0)
     text = cli("gpu-check", "--device=cpu", "--only=loss", "--only=kernels", status=1).stdout
     assert "rehearsal" in text and "ZeroDivisionError" in text
     verdicts = [line.split("|")[4].strip() for line in text.splitlines() if line.startswith("|")]
-    assert verdicts[2:-1] == ["FAILED", "ok", "FAILED", "FAILED"]
+    assert [*filter(None, verdicts[2:])] == ["FAILED", "ok", "FAILED", "FAILED", "ok"]
 
 
 def test_without_a_gpu_it_does_not_rehearse_in_silence(cli, monkeypatch):

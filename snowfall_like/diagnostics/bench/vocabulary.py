@@ -28,9 +28,11 @@ _MOST_SCORES = 2**26  # beyond this many in a batch, its utterances are made sho
 _LOSSES = "MmiLoss", "MmiMbrLoss"
 
 
-def vocabulary_rows(utterances: int, rounds: int, device: torch.device) -> Iterator[dict[str, Any]]:
+def vocabulary_rows(
+    utterances: int, rounds: int, device: torch.device, sizes: tuple[int, ...] = ()
+) -> Iterator[dict[str, Any]]:
     """Forward plus backward. In each round the three losses take turns on the same batch."""
-    for size in _SIZES:
+    for size in sizes or _SIZES:
         rng, zipf = np.random.default_rng(0), 1 / np.arange(1, size)
         draw = partial(rng.choice, np.arange(1, size), p=zipf / zipf.sum())
         shrink = min(_MOST_SCORES / (utterances * _FRAMES[1] * size), 1.0)

@@ -93,10 +93,14 @@ def recipe_workload(run: Path) -> Workload:
     return Workload(description, compiler, transcripts, config.loss, _drawing(utterances()))
 
 
-def generated_workload() -> Workload:
-    """CMUdict's words at Zipf's frequencies, the short ones commonest, and drawn scores."""
+def generated_workload(sizes: tuple[int, int] | None = None) -> Workload:
+    """CMUdict's words at Zipf's frequencies, the short ones commonest, and drawn scores.
+
+    `sizes` are the numbers of words and of transcripts.
+    """
+    vocabulary, sentences = sizes or (_WORDS, _SENTENCES)
     rng, dictionary = random.Random(0), Lexicon.cmudict()
-    words = rng.sample([word for word in dictionary.words if word.isalpha()], _WORDS)
+    words = rng.sample([word for word in dictionary.words if word.isalpha()], vocabulary)
     words.sort(key=lambda word: len(first_pronunciations(dictionary, word)))
     lexicon = dictionary.restricted(words)
     weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
@@ -109,7 +113,7 @@ def generated_workload() -> Workload:
             frames = round(_FRAMES_PER_TOKEN * len(first_pronunciations(lexicon, text)))
             yield _simulate(lexicon, text, frames)
 
-    transcripts = [sentence() for _ in range(_SENTENCES)]
+    transcripts = [sentence() for _ in range(sentences)]
     compiler = GraphCompiler(lexicon, transcripts)
     description = "generated transcripts and scores; give a recipe's folder for real ones"
     return Workload(description, compiler, transcripts, None, _drawing(utterances()))
