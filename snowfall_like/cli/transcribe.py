@@ -102,9 +102,11 @@ def find(
     cannot be read is named and skipped, and the exit status is then 1.
     """
     from snowfall_like.decoding.vocabulary.keywords import Keywords
+    from snowfall_like.decoding.vocabulary.word_lists import Vocabulary, list_lines
 
-    wanted = Keywords(keywords, options["encoding"])
+    lines = list_lines(keywords, "boost", options["encoding"])
     recognizer = load_recognizer(exp, boost=keywords, **options)
+    wanted = Keywords(lines, Vocabulary(recognizer.decoder.lang))
     for path, transcript in _transcripts(recognizer, audio, True):
         name = click.format_filename(path)
         for hit in (hit for hit in wanted.hits(transcript) if hit.score >= threshold):

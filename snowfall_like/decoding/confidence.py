@@ -28,7 +28,8 @@ def with_confidences(
 ) -> list[Span]:
     """For the words of a path through `log_probs` (T, V) that reads `tokens` (T,)."""
     max_active = max(min(config.max_active, config.confidence_max_active), config.min_active + 1)
-    beams = config.search_beam, config.confidence_beam, config.min_active, max_active
+    search_beam = max(config.beams[0], min(config.search_beam, config.confidence_beam))
+    beams = search_beam, config.confidence_beam, config.min_active, max_active
     scale, penalty = config.trial("best-path").weights
     wide = SearchConfig(scale, penalty, *beams)
     lattice = Search(graph, wide).advance(log_probs).lattice()

@@ -33,6 +33,12 @@ WHOLE_SECONDS = 40.0  # an utterance up to this long has no windows and no cuts
 # The weights that were tuned for the LM do not apply, and every pause may end a phrase. A phrase
 # that matches leads the refusal by more than any beam, yet further speech must still undo it.
 _UNDER_A_GRAMMAR = {"lm_scale": 1.0, "word_penalty": 0.0, "whole_seconds": 0.0, "min_active": 500}
+# Where words can be spelt, the network's own tokens are always a path, so none need be kept in
+# reserve. The beam then has only to cover what the LM can overturn.
+WITH_AN_OPEN_VOCABULARY = {"scale_beam": True, "min_active": 0}
+_LEAST_BEAM_SHARE = 0.4
+# A CTC model of letters or pieces has learned much of the language itself.
+CTC_LM_SCALE = 0.4
 
 
 class Trial(NamedTuple):
@@ -54,6 +60,7 @@ class SearchConfig(Settings):
     output_beam: Positive = 7.0
     min_active: CountOrZero = 30
     max_active: Count = 10_000
+    scale_beam: bool = False  # narrow `search_beam` in step with an `lm_scale` below 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,11 +74,13 @@ class SearchConfig(Settings):
 
     @property
     def beams(self) -> tuple[float, float, int, int]:
-        return self.search_beam, self.output_beam, self.min_active, self.max_active
+        share = min(max(self.lm_scale, _LEAST_BEAM_SHARE), 1) if self.scale_beam else 1
+        return share * self.search_beam, self.output_beam, self.min_active, self.max_active
 
     def steered_by(self, weights: Weights) -> "SearchConfig":
-        scale, penalty = weights
-        return self if weights == self.search_weights else SearchConfig(scale, penalty, *self.beams)
+        if weights == self.search_weights:
+            return self
+        return SearchConfig(*weights, *self.beams, self.scale_beam)
 
 
 @dataclass(frozen=True)
@@ -129,7 +138,8 @@ class DecodeConfig(SearchConfig):
 
     def trial(self, method: str) -> Trial:
         """`method` with the LM scale and word penalty by which it chooses its words."""
-        return Trial(method, self.search_weights._replace(**self.methods.get(method, {})))  # type: ignore[call-overload]
+        weights, own = self.search_weights, self.methods.get(method)  # type: ignore[call-overload]
+        return Trial(method, weights._replace(**own) if own else weights)
 
     def with_trial(self, trial: Trial) -> "DecodeConfig":
         return replace(self, methods={**self.methods, trial.method: trial.weights._asdict()})  # type: ignore[dict-item]

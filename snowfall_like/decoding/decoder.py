@@ -6,6 +6,7 @@ Its first three methods are the public ones. The others are the steps that `Reco
 `decode` command take too, on blocks of finite (frames, tokens) float32 with the blank in column 0.
 """
 
+import copy
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,24 +21,27 @@ from snowfall_like.base.errors import InputError
 from snowfall_like.decoding import decode_config
 from snowfall_like.decoding.confidence import with_confidences
 from snowfall_like.decoding.decode_config import AlignConfig, DecodeConfig, Trial, take
+from snowfall_like.decoding.first_pass import FirstPass
 from snowfall_like.decoding.forced_alignment import best_alignment, force_alignment
 from snowfall_like.decoding.frame_scores import ScoreReader, as_array, unpadded
-from snowfall_like.decoding.lattices.epsilon_removal import remove_epsilons
 from snowfall_like.decoding.lattices.lattice import Lattice
-from snowfall_like.decoding.lexicon_free import TokenSpeller, bigram_graph
+from snowfall_like.decoding.lexicon_free import TokenSpeller, bigram_graph, greedy_path
 from snowfall_like.decoding.loose_alignment import align_loosely
-from snowfall_like.decoding.search import Search, k2_search
+from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.second_pass import SecondPass, consensus, stages
 from snowfall_like.decoding.segmented_search import SegmentedSearch, Sentence, joined_lattice
 from snowfall_like.decoding.transcript import Phone, Transcript, Word, is_shown
-from snowfall_like.decoding.vocabulary.adapt import adapt_lang
+from snowfall_like.decoding.vocabulary.biased_lang import Biasing
+from snowfall_like.decoding.vocabulary.word_lists import Lines, WordList, list_lines
 from snowfall_like.decoding.word_times import (
     Heard,
     Span,
     onset_times,
+    spike_shifts,
     timed_words,
-    with_posteriors,
+    with_spikes,
     word_spans,
+    word_texts,
 )
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.threads import map_threads
@@ -49,6 +53,8 @@ logger = logging.getLogger(__name__)
 
 # The audio so far. It is asked for late, as blocks may still be on their way.
 Clock = Callable[[], Heard]
+_LISTS = "words", "boost"
+_Lists = tuple[tuple[Lines, ...], tuple[Lines, ...]]  # all those given of each
 
 
 class Decoder:
@@ -66,7 +72,7 @@ class Decoder:
         blank: the blank's column, if only that differs.
         device: where a neural LM and k2's search run.
         settings: any of those in docs/decoding.md, except the ones for audio. An LM is read when it
-            is first needed.
+            is first needed. `words` and `boost` are files or lists, and hold for every call.
     """
 
     def __init__(
@@ -92,40 +98,61 @@ class Decoder:
             if key.endswith("_seconds"):
                 self._frame_seconds_for(key)
         settings = decode_config.overridden({}, settings)
-        has_words = any(map(settings.get, decode_config.WORD_LISTS))
+        lists = {
+            key: settings.pop(key) for key in _LISTS if not isinstance(settings.get(key, ""), str)
+        }
+        self.speller = TokenSpeller(lang.tokens, lang.separator)
+        has_words = any(map((settings | lists).get, decode_config.WORD_LISTS))
         if not has_words and (bigram is not None or not lang.has_lm):
             settings.setdefault("method", "lexicon-free")
+        if bigram is None and self.speller.spells_words:
+            settings.setdefault("lm_scale", decode_config.CTC_LM_SCALE)
+        if lang.is_open and not settings.keys() & {"search_beam", "min_active"}:
+            settings = decode_config.WITH_AN_OPEN_VOCABULARY | settings
         self.config = config = take(DecodeConfig, settings)
         weights = config.trial("best-path").weights._asdict()
         self._align_config = take(AlignConfig, settings | weights)
         self.check_method(config.method)
 
         self._read, self._bigram = ScoreReader(lang, tokens, blank), _checked_bigram(bigram, lang)
-        self.speller = TokenSpeller(lang.tokens, lang.separator)
-        if config.grammar:
-            from snowfall_like.decoding.vocabulary.restricted_lang import restricted_lang
-
-            self.lang = restricted_lang(lang, config)
-        else:
-            self.lang = adapt_lang(lang, config.words, config.boost, config.encoding)
-        self._second_pass = SecondPass(lang, self.lang, config, device)
-        self._k2_searches: dict[Graph, Any] = {}
+        self._first_pass, self._second_pass = FirstPass(device), SecondPass(lang, config, device)
+        self.vocabulary = Biasing(lang)
+        self._lists = self._read_lists(
+            **{key: lists.get(key, getattr(config, key)) for key in _LISTS}
+        )
+        self.lang = self._with_words(*self._lists)
+        self._last_lists: tuple[_Lists, Lang] = self._lists, self.lang
 
     def decode(
-        self, log_probs: Any, lengths: Any = None, *, confidence: bool = False
+        self,
+        log_probs: Any,
+        lengths: Any = None,
+        *,
+        boost: WordList | None = None,
+        words: WordList | None = None,
+        confidence: bool = False,
     ) -> list[Transcript]:
-        """A `Transcript` for each utterance of `log_probs`, which is (N, T, V) or a list of (T, V).
+        """A `Transcript` for each utterance. Several threads may call it at once.
 
-        `lengths` is (N,), and without it every frame counts. `confidence` gives each word a
-        confidence, which costs a second search.
+        Args:
+            log_probs: (N, T, V), or a list of (T, V).
+            lengths: (N,). Without it every frame counts.
+            boost: phrases to favour in this call, as in `["New York", "Halley :3"]`.
+            words: new words for this call, each perhaps with its tokens after it.
+            confidence: give each word a confidence, which costs a second search.
         """
+        if boost is not None or words is not None:
+            return self.with_lists(boost, words).decode(log_probs, lengths, confidence=confidence)
         if confidence:
             self._frame_seconds_for("confidence=True")
         utterances = self._checked(unpadded(log_probs, lengths))
         cut = map_threads(lambda scores: list(self.sentences([scores])), utterances)
-        found = self.choose([*chain(*cut)], self.config.trial(self.config.method))
+        trial = self.config.trial(self.config.method)
+        found = self.choose([*chain(*cut)], trial)
         transcripts = [
-            self._transcript(((s, found[s]) for s in sentences), self._clock(scores), confidence)
+            self._transcript(
+                ((s, found[s]) for s in sentences), trial, self._clock(scores), confidence
+            )
             for sentences, scores in zip(cut, utterances, strict=True)
         ]
         warn_of_partial([f"utterance {i}" for i, t in enumerate(transcripts) if not t.complete])
@@ -147,6 +174,25 @@ class Decoder:
         (scores,) = self._checked([log_probs])
         return self.align_blocks([scores], text, self._clock(scores))
 
+    def with_lists(self, boost: WordList | None, words: WordList | None) -> "Decoder":
+        """A decoder that has these lists too, and shares its graph and its LMs with this one."""
+        for name, given in zip(_LISTS, (words, boost), strict=True):
+            if isinstance(given, str):
+                raise InputError(f"{name} is a string; give a list, as in {name}=[{given!r}]")
+        own = self._read_lists(words, boost)
+        lists = self._lists[0] + own[0], self._lists[1] + own[1]
+        if lists == self._lists:
+            return self
+        last_lists, lang = self._last_lists
+        if lists != last_lists:
+            lang = self._with_words(*lists)
+            self._last_lists = lists, lang
+        other = copy.copy(self)
+        other._lists, other.lang = lists, lang
+        if self.config.method == "lexicon-free":  # which has no words to favour
+            other.config = replace(self.config, method="best-path")
+        return other
+
     def check_method(self, method: str) -> None:
         """Refuse a method that these settings cannot serve."""
         config = self.config
@@ -162,7 +208,8 @@ class Decoder:
 
     def load(self, method: str) -> None:
         """Read the graph and the LMs that `method` needs, and not in the middle of the work."""
-        self._graph(method)
+        if not self._is_greedy(self.config.trial(method)):
+            self._graph(method)
         self._second_pass.load(stages(method, self.config))
 
     def sentences(self, scores: Iterable[np.ndarray]) -> Iterator[Sentence]:
@@ -176,14 +223,14 @@ class Decoder:
                 yield from chain.from_iterable(map(search.advance, chain(held, blocks)))
                 yield from search.finish()
                 return
-        yield Sentence(np.concatenate(held))
+        yield Sentence(np.concatenate(held) if held[1:] else held[0])
 
     def add_lattices(self, sentences: Sequence[Sentence], stage: str) -> None:
         """Give each sentence that has none its lattice of `stage`. It has those before."""
         if not (lacking := [sentence for sentence in sentences if stage not in sentence.lattices]):
             return
         if stage == "lattices":
-            found = self._first_pass(lacking)
+            found = self._first_pass.lattices(lacking, self.lang, self.config)
         else:
             found = self._second_pass.rescore([s.lattices for s in lacking], stage, self.config)
         for sentence, lattice in zip(lacking, found, strict=True):
@@ -212,33 +259,8 @@ class Decoder:
         if trial.method == "lexicon-free":
             names = [name for name, _ in self.speller(ids)]
         elif SPELT in (names := [self.lang.words[word] for word in ids]):
-            names = [span.word for span in self.spans(sentence, ids, trial)]
+            names, _ = self._on_a_path(sentence, ids, trial)
         return list(filter(is_shown, names))
-
-    def spans(
-        self, sentence: Sentence, ids: list[int], trial: Trial, confidence: bool = False
-    ) -> list[Span]:
-        """The words that `trial` chose, in frames of the whole utterance."""
-        lang, path = self.lang, sentence.paths.get(trial)
-        spellings: Iterator[Sequence[Pronunciation]]
-        if trial.method == "lexicon-free":
-            spelt, path, confidence = self.speller(ids), None, False
-            words, spellings = [word for word, _ in spelt], ((Pronunciation(t),) for _, t in spelt)
-        else:
-            words = [lang.words[word] for word in ids]
-            spellings = (lang.lexicon.pronunciations(word) for word in words)
-        if not words:
-            return []
-        if path is None or path.words != ids:
-            free = [number for number, word in enumerate(words, 1) if word == SPELT]
-            path = best_alignment(sentence.log_probs, [*spellings], lang, self._align_config, free)
-        spans = word_spans(path, words, lang)
-        if self.frame_seconds:
-            spans = with_posteriors(spans, path, sentence.log_probs)
-        if confidence:
-            arguments = lang.search_graph(), self._frame_seconds_for("a confidence"), self.config
-            spans = with_confidences(spans, ids, sentence.log_probs, path.tokens, *arguments)
-        return [span.shifted(sentence.start) for span in spans] if sentence.start else spans
 
     def transcribe(
         self, sentences: Iterable[Sentence], clock: Clock, confidence: bool
@@ -246,7 +268,7 @@ class Decoder:
         """Sentences are decoded one at a time, and not kept."""
         trial = self.config.trial(self.config.method)
         found = ((sentence, self.choose([sentence], trial)[sentence]) for sentence in sentences)
-        return self._transcript(found, clock, confidence)
+        return self._transcript(found, trial, clock, confidence)
 
     def stream(
         self, scores: Iterable[np.ndarray], clock: Clock, confidence: bool
@@ -276,29 +298,97 @@ class Decoder:
             return align_loosely(np.concatenate([*scores]), text, self.lang, step, clock(), config)
         return self._timed(force_alignment(scores, text, self.lang, step, config), clock, True)
 
+    def _read_lists(self, words: Any, boost: Any) -> _Lists:
+        def read(given: Any, name: str) -> tuple[Lines, ...]:
+            lines = None if given is None else list_lines(given, name, self.config.encoding)
+            return (lines,) if lines and lines.numbered else ()
+
+        return read(words, "words"), read(boost, "boost")
+
+    def _with_words(self, words: Sequence[Lines], boosts: Sequence[Lines]) -> Lang:
+        if not self.config.grammar:
+            return self.vocabulary.biased(words, boosts)
+        if boosts:
+            raise InputError("a grammar takes the place of the LM; leave out boost")
+        from snowfall_like.decoding.vocabulary.restricted_lang import restricted_lang
+
+        return restricted_lang(self.vocabulary, words, self.config)
+
+    def _on_a_path(
+        self, sentence: Sentence, ids: list[int], trial: Trial
+    ) -> tuple[list[str], BestPath]:
+        """The words that `trial` chose, and a path that has a label for each."""
+        lang, path = self.lang, sentence.paths.get(trial)
+        spellings: Iterator[Sequence[Pronunciation]]
+        if trial.method != "lexicon-free":
+            words = [lang.words[word] for word in ids]
+            spellings = (lang.lexicon.pronunciations(word) for word in words)
+        elif path is not None:
+            return self.speller.words_on(path)
+        else:
+            spelt = self.speller(ids)
+            words, spellings = [word for word, _ in spelt], ((Pronunciation(t),) for _, t in spelt)
+        if path is None or path.words != ids:
+            free = [number for number, word in enumerate(words, 1) if word == SPELT]
+            path = best_alignment(sentence.log_probs, [*spellings], lang, self._align_config, free)
+        return word_texts(path, words[: len(path.word_frames)], lang), path
+
+    def spans_later(
+        self, sentence: Sentence, ids: list[int], trial: Trial, confidence: bool
+    ) -> tuple[list[str], Callable[[], list[Span]]]:
+        """The words, and what gives their frames in the utterance. That keeps no scores."""
+        words, path = self._on_a_path(sentence, ids, trial)
+        lang, start, shifts, confidences = self.lang, sentence.start, None, None
+        if self.frame_seconds:
+            shifts = spike_shifts(sentence.log_probs, path.tokens, path.onsets)
+        if confidence and trial.method != "lexicon-free":
+            arguments = lang.search_graph(), self._frame_seconds_for("a confidence"), self.config
+            plain = word_spans(path, words, lang)
+            confidences = with_confidences(plain, ids, sentence.log_probs, path.tokens, *arguments)
+
+        def spans() -> list[Span]:
+            found = confidences or word_spans(path, words, lang)
+            found = found if shifts is None or not found else with_spikes(found, path, shifts)
+            return [span.shifted(start) for span in found] if start else found
+
+        return words, spans
+
     def _transcript(
-        self, found: Iterable[tuple[Sentence, list[int]]], clock: Clock, confidence: bool
+        self,
+        found: Iterable[tuple[Sentence, list[int]]],
+        trial: Trial,
+        clock: Clock,
+        confidence: bool,
     ) -> Transcript:
-        trial, spans, complete = self.config.trial(self.config.method), [], True
+        names, parts, complete = [], [], True
         for sentence, ids in found:
-            spans += self.spans(sentence, ids, trial, confidence)
+            if ids:
+                words, spans = self.spans_later(sentence, ids, trial, confidence)
+                names += filter(is_shown, words)
+                parts.append(spans)
             complete &= sentence.complete
-        return self._timed(spans, clock, complete)
+        heard = clock() if self.frame_seconds else None
+
+        def timed() -> tuple[Word, ...]:
+            return self._words([span for spans in parts for span in spans()], heard)
+
+        return Transcript._timed_later(names, timed, heard and heard.seconds, complete)
 
     def _timed(self, spans: list[Span], clock: Clock, complete: bool) -> Transcript:
-        names, seconds = [*self.lang.tokens, UNKNOWN_WORD], None
-        if self.frame_seconds is None:
+        return Transcript(self._words(spans, heard := clock()), heard.seconds, complete)
+
+    def _words(self, spans: list[Span], heard: Heard | None) -> tuple[Word, ...]:
+        names = [*self.lang.tokens, UNKNOWN_WORD]
+        if heard is None or self.frame_seconds is None:
             phones = [Phone(name, None, None) for name in names]
             words = tuple(
                 Word(span.word, None, None, phones=tuple(phones[token] for token in span.tokens))
                 for span in spans
             )
         else:
-            seconds = (heard := clock()).seconds
             words = timed_words(spans, names, self.frame_seconds, heard, self._align_config)
         # An aligned text keeps all that it has written.
-        shown = (word for word in words if word.written is not None or is_shown(word.word))
-        return Transcript(tuple(shown), seconds, complete)
+        return tuple(word for word in words if word.written is not None or is_shown(word.word))
 
     def _frame_seconds_for(self, purpose: str) -> float:
         if self.frame_seconds is None:
@@ -328,47 +418,15 @@ class Decoder:
         return bigram_graph(self._bigram, self.lang.topology)
 
     def _best_paths(self, sentences: Sequence[Sentence], trial: Trial) -> list[list[int]]:
-        graph, config = self._graph(trial.method), self.config.steered_by(trial.weights)
+        if not self._is_greedy(trial):
+            return self._first_pass.best_paths(
+                sentences, self._graph(trial.method), trial, self.config
+            )
+        return [s.paths.setdefault(trial, greedy_path(s.log_probs)).words for s in sentences]
 
-        def search(sentence: Sentence) -> list[int]:
-            if trial not in sentence.paths:
-                path = Search(graph, config).advance(sentence.log_probs).best_path()
-                sentence.paths[trial] = path
-                sentence.complete &= path.complete
-            return sentence.paths[trial].words
-
-        if self.config.search == "k2":
-            return [lattice.best_words() for lattice in self._by_k2(sentences, trial)]
-        return map_threads(search, sentences)
-
-    def _first_pass(self, sentences: Sequence[Sentence]) -> list[Lattice]:
-        graph, config, symbols = self.lang.search_graph(), self.config, self.lang.words
-
-        def search(sentence: Sentence) -> Lattice:
-            searched = Search(graph, config).advance(sentence.log_probs)
-            lattice = searched.lattice()
-            sentence.narrowed_frames = searched.narrowed_frames
-            return lattice
-
-        def by_word(lattice: Lattice) -> Lattice:
-            return remove_epsilons(replace(lattice, symbols=symbols), config.output_beam)
-
-        if config.search == "fused":
-            return map_threads(lambda sentence: by_word(search(sentence)), sentences)
-        # k2 narrows its beam past max_active and tells nobody, so the fused search counts the
-        # frames where that happens, on one sentence of each batch.
-        search(sentences[0])
-        trial = Trial("best-path", config.search_weights)
-        return map_threads(by_word, self._by_k2(sentences, trial))
-
-    def _by_k2(self, sentences: Sequence[Sentence], trial: Trial) -> list[Lattice]:
-        if (graph := self._graph(trial.method)) not in self._k2_searches:
-            self._k2_searches[graph] = k2_search(graph, self._device)
-        scores, config = [s.log_probs for s in sentences], self.config.steered_by(trial.weights)
-        lattices = self._k2_searches[graph](scores, config)
-        for sentence, lattice in zip(sentences, lattices, strict=True):
-            sentence.complete &= lattice.complete
-        return lattices
+    def _is_greedy(self, trial: Trial) -> bool:
+        is_flat = self._bigram is None and not trial.weights.word_penalty
+        return is_flat and trial.method == "lexicon-free"
 
 
 def _checked_bigram(bigram: Any, lang: Lang) -> np.ndarray | None:

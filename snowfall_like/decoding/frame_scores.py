@@ -60,6 +60,7 @@ class ScoreReader:
             self._table = TokenTable(lang.tokens, [blank % count, *others])
         else:
             raise InputError(f"blank is {blank}; give one of the {count} columns")
+        self._is_in_order = self._table.columns == self._places == list(range(count))
 
     def __call__(self, values: Any) -> np.ndarray:
         """One utterance's (T, V)."""
@@ -78,7 +79,7 @@ class ScoreReader:
         scores = scores.astype(np.float32, copy=False)
         if lowest >= 0 and np.allclose(scores.sum(1), 1, atol=0.01):
             scores = np.log(scores, out=np.full_like(scores, LOG_ZERO), where=scores > 0)
-        if self._table.columns == self._places == list(range(scores.shape[1])):
+        if self._is_in_order and scores.shape[1] == width:
             return scores
         chosen = self._table.arranged(scores).take(self._places, axis=1)
         chosen[:, np.less(self._places, 0)] = LOG_ZERO

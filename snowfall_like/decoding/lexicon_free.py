@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from snowfall_like.decoding.frame_scores import LOG_ZERO
+from snowfall_like.decoding.search import BestPath
 from snowfall_like.graphs import token_graph
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.topology import Topology, TopologyName
-from snowfall_like.lang.open_vocabulary import is_noise
-from snowfall_like.lang.spelling import WORD_START
+from snowfall_like.lang.spelling import WORD_START, is_noise
 
 
 def bigram_graph(bigram: np.ndarray, topology: TopologyName) -> Graph:
@@ -20,6 +20,14 @@ def bigram_graph(bigram: np.ndarray, topology: TopologyName) -> Graph:
     tokens = token_graph.bigram_graph(np.ones(bigram.shape, bool))
     scored = replace(tokens, scores=cells[tokens.cells], final_scores=cells[tokens.final_cells])
     return Topology(topology).expand(scored)
+
+
+def greedy_path(log_probs: np.ndarray) -> BestPath:
+    """The best path through the graph of a flat bigram, with no search."""
+    tokens = log_probs.argmax(axis=1)
+    onsets = (tokens > 0) & (np.diff(tokens, prepend=0) != 0)
+    score = float(log_probs[np.arange(len(tokens)), tokens].sum())
+    return BestPath(tokens[onsets].tolist(), np.flatnonzero(onsets), tokens, onsets, score, True)
 
 
 class TokenSpeller:
@@ -45,6 +53,13 @@ class TokenSpeller:
             if token != self._separator:
                 groups.append((token,) if begins else (*groups.pop(), token))
         return [("".join(texts[token] for token in group).strip(), group) for group in groups]
+
+    def words_on(self, path: BestPath) -> tuple[list[str], BestPath]:
+        """The words of a path whose labels are tokens, and that path with their labels alone."""
+        spelt = self(path.words)
+        frames = path.word_frames[np.not_equal(path.words, self._separator)]
+        lasts = np.cumsum([len(tokens) for _, tokens in spelt], dtype=int) - 1
+        return [word for word, _ in spelt], path._replace(word_frames=frames[lasts])
 
 
 def _text(token: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from snowfall_like.decoding.decode_config import SearchConfig
 from snowfall_like.decoding.frame_scores import check_width
 from snowfall_like.decoding.lattices.lattice import Lattice
+from snowfall_like.decoding.vocabulary.biased_graph import search_arrays
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.search import beam_search
 from snowfall_like.kernels.search.lattice_search import search_lattice
@@ -34,11 +35,13 @@ class Search:
         self.frames = 0
         self.narrowed_frames = 0  # on which max_active cut deeper than the beam, in `lattice`
         self._blocks = [np.zeros((0, graph.num_tokens), np.float32)]
-        self._beam = beam_search.start()
+        self._arrays = search_arrays(graph)
+        self._beam, self._searched = beam_search.start(), 0
 
     def advance(self, log_probs: np.ndarray) -> "Search":
         """Take the next frames, (T, V). They are kept, and must not change."""
-        block = np.require(log_probs, np.float32, ["C", "W", "E"])
+        block = np.ascontiguousarray(log_probs, np.float32)
+        block = block if block.flags.writeable else block.copy()  # or numba would compile again
         check_width(block, self.graph.num_tokens)
         self._blocks = [*self._blocks, block] if self.frames else [block]
         self.frames += len(block)
@@ -53,52 +56,29 @@ class Search:
 
     def best_path(self, final: bool = True) -> BestPath:
         """The best path so far. With `final`, the best that may end here, if there is one."""
-        graph, config = self.graph, self.config
-        columns = graph.destinations, graph.labels, graph.onsets, graph.words, graph.scores
-        unread = self.log_probs[self._beam.frames :]
-        settings = *config.search_weights, config.search_beam, config.min_active, config.max_active
-        self._beam = beam = beam_search.Beam(
-            *beam_search.advance((graph.arc_starts, *columns), unread, tuple(self._beam), settings)
-        )
-        scores, ends = beam.scores, graph.final_scores[beam.states].astype(np.float64)
-        may_end = ends > -np.inf
-        complete = final and bool(may_end.any())
-        if complete:
-            scores = np.full(len(ends), -np.inf)
-            scores[may_end] = beam.scores[may_end] + config.lm_scale * ends[may_end]
-        best = int(scores.argmax())
-        rows = beam.history[beam_search.ancestors(beam.history, int(beam.rows[best]))]
-        arcs, starts = rows[:, beam_search.ARC], rows[:, beam_search.FRAME]
-        if beam.arcs[best] >= 0:
-            arcs, starts = np.append(arcs, beam.arcs[best]), np.append(starts, beam.frames - 1)
-        bounds = np.concatenate([[0], starts, [beam.frames]])
-        tokens = np.append(0, graph.labels[arcs]).repeat(bounds[1:] - bounds[:-1])
-        onsets = np.zeros(beam.frames, np.bool_)
-        onsets[starts] = graph.onsets[arcs]
-        marked, score = graph.words[arcs] > 0, float(scores[best])
-        words, complete = graph.words[arcs[marked]].tolist(), complete and not beam.stalled
-        return BestPath(words, starts[marked], tokens, onsets, score, complete)
+        config, unread = self.config, self.log_probs[self._searched :]
+        search_beam, _, min_active, max_active = config.beams
+        settings = config.lm_scale, config.word_penalty, search_beam, min_active, max_active
+        self._beam = beam_search.advance(*self._arrays, unread, self._beam, settings)
+        self._searched = self.frames
+        words, *rest = beam_search.trace(*self._arrays, self._beam, config.lm_scale, final)
+        return BestPath(words.tolist(), *rest)
 
     def lattice(self) -> Lattice:
         """The paths within `output_beam` of the best, an arc a frame. Scores must be finite."""
-        graph, config, log_probs = self.graph, self.config, self.log_probs
-        columns = graph.destinations, graph.labels, graph.words, graph.scores, graph.final_scores
-        frames, (sources, targets, arcs), endings, complete, self.narrowed_frames = search_lattice(
-            (graph.arc_starts, *columns),
-            log_probs,
-            (config.lm_scale, config.word_penalty),
-            (config.search_beam, config.output_beam),
-            (config.min_active, config.max_active),
+        weights, start = self.config.search_weights, beam_search.start()[0]
+        frames, links, endings, complete, self.narrowed_frames = search_lattice(
+            *self._arrays, self.log_probs, start, tuple(weights), self.config.beams
         )
         final, zeros = len(frames), np.zeros(len(endings), np.int32)
         return Lattice.from_arcs(
             np.append(frames, self.frames),
-            np.append(sources, np.arange(final - len(endings), final)),
-            np.append(targets, zeros + final),
-            np.append(graph.words[arcs], zeros),
-            np.append(log_probs[frames[sources], graph.labels[arcs]], zeros),
-            np.append(graph.scores[arcs], endings),
-            weights=config.search_weights,
+            np.append(links["source"], np.arange(final - len(endings), final)),
+            np.append(links["target"], zeros + final),
+            np.append(links["word"], zeros),
+            np.append(links["acoustic"], zeros),
+            np.append(links["graph"], endings),
+            weights=weights,
             complete=complete,
         )
 

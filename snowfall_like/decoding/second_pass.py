@@ -43,10 +43,10 @@ def consensus(lattice: Lattice, config: DecodeConfig) -> list[int]:
 
 
 class SecondPass:
-    """The LMs of `config`, each read when first needed. `adapted` is `lang` with its new words."""
+    """The LMs of `config`, each read when first needed. Lattices may have new words too."""
 
-    def __init__(self, lang: Lang, adapted: Lang, config: DecodeConfig, device: Any) -> None:
-        self._lang, self._adapted, self._config, self._device = lang, adapted, config, device
+    def __init__(self, lang: Lang, config: DecodeConfig, device: Any) -> None:
+        self._lang, self._config, self._device = lang, config, device
 
     def load(self, wanted: Sequence[str]) -> list[object]:
         """Read what the stages `wanted` need."""
@@ -72,7 +72,7 @@ class SecondPass:
         )
 
     def _neurally(self, lattices: list[Lattice]) -> list[Lattice]:
-        share, names = self._config.neural_weight, self._adapted.words
+        share, names = self._config.neural_weight, lattices[0].symbols
         lists = [(lattice, lattice.paths(self._config.neural_nbest)) for lattice in lattices]
         # A hypothesis with no rival wins whatever its score.
         rivals = (each.words_on(path) for each, paths in lists if paths[1:] for path in paths)
@@ -93,7 +93,7 @@ class SecondPass:
         model = read_arpa_cached(path, encoding) if path else None
         # The G that is taken out is the one before new words and boosts, which so remain.
         known = ["" if word == SPELT else word for word in self._lang.words]
-        return Rescorer(self._adapted.words, self._lang.grammar, known, model)
+        return Rescorer(self._lang.words, self._lang.grammar, known, model)
 
     @cached_property
     def _neural_lm(self) -> NeuralLm:

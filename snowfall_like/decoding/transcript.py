@@ -1,7 +1,9 @@
 """What recognition and alignment return. Times are seconds from the start of the audio."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from snowfall_like.base.letters import join_words
 
@@ -56,7 +58,30 @@ class Transcript:
     unspoken: tuple[Passage, ...] = ()
     untranscribed: tuple[Passage, ...] = ()  # and speech for which no text was found
 
-    @property
+    @classmethod
+    def _timed_later(
+        cls,
+        names: Iterable[str],
+        words: Callable[[], tuple[Word, ...]],
+        duration: Seconds,
+        complete: bool,
+    ) -> "Transcript":
+        """`words` is called when they are first read, as their times cost more than the search."""
+        self = object.__new__(cls)
+        vars(self).update(text=join_words(names), _time=words, duration=duration, complete=complete)
+        return self
+
+    if not TYPE_CHECKING:  # or any attribute would pass
+
+        def __getattr__(self, name: str) -> Any:
+            if name != "words":
+                raise AttributeError(f"a Transcript has no {name!r}")
+            return vars(self).setdefault(name, self._time())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
     def text(self) -> str:
         return join_words(word.word for word in self.words)
 

@@ -5,6 +5,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import ArrayLike
 
 from snowfall_like.decoding.boundaries import around_pauses, between_spikes
@@ -61,12 +62,24 @@ def word_spans(path: BestPath, words: Sequence[str], lang: Lang) -> list[Span]:
     bounds = [0, *frames.searchsorted(path.word_frames, "right").tolist()]
     stops = np.flatnonzero(np.append(path.onsets | (path.tokens == 0), True))
     ends = stops[stops.searchsorted(path.word_frames, "right")].tolist()
-    spans = []
-    for word, first, after, end in zip(words, bounds, bounds[1:], ends, strict=False):
-        own = tokens[first:after]
-        text = spelt_word([lang.tokens[t] for t in own], lang.words) if word == SPELT else word
-        spans.append(Span(text, own, onsets[first:after], end))
-    return spans
+    named = zip(word_texts(path, words, lang), bounds, bounds[1:], ends, strict=False)
+    return [
+        Span(text, tokens[first:after], onsets[first:after], end)
+        for text, first, after, end in named
+    ]
+
+
+def word_texts(path: BestPath, words: Sequence[str], lang: Lang) -> list[str]:
+    """`words`, with the text of each that the path spells out."""
+    names = list(words)
+    for place in (place for place, word in enumerate(words) if word == SPELT):
+        first = path.word_frames[place - 1] + 1 if place else 0
+        frames = slice(first, path.word_frames[place] + 1)
+        tokens = path.tokens[frames][path.onsets[frames]].tolist()
+        names[place] = spelt_word(
+            [lang.tokens[t] for t in tokens if t != lang.separator], lang.case
+        )
+    return names
 
 
 def onset_times(frames: ArrayLike, frame_seconds: float, config: AlignConfig) -> np.ndarray:
@@ -83,34 +96,54 @@ def with_posteriors(
     If `scored`, a token also gets its share of all but the blank's probability, on the best of its
     frames. One that (T, V) `log_probs` has no column for fits any sound, and gets neither.
     """
+    spans = with_spikes(spans, path, spike_shifts(log_probs, path.tokens, path.onsets))
+    if not scored:
+        return spans
+    firsts, ends = _token_frames(spans, path)
+
+    def score(first: int, end: int) -> float | None:
+        if (token := path.tokens[first]) >= log_probs.shape[1]:
+            return None
+        rivals = np.logaddexp.reduce(log_probs[first:end, 1:], axis=1)
+        return float(np.exp((log_probs[first:end, token] - rivals).max()))
+
+    scores = map(score, firsts, ends)
+    return [span._replace(scores=tuple(islice(scores, len(span.onsets)))) for span in spans]
+
+
+def with_spikes(spans: Sequence[Span], path: BestPath, shifts: np.ndarray) -> list[Span]:
+    """`with_posteriors` with no scores, from the path's `spike_shifts`."""
+    firsts, ends = _token_frames(spans, path)
+    starts = np.repeat([span.start for span in spans], [len(span.onsets) for span in spans])
+    spikes = map(tuple, (np.stack([firsts, ends], 1) + (shifts[firsts] - starts)[:, None]).tolist())
+    return [span._replace(spikes=tuple(islice(spikes, len(span.onsets)))) for span in spans]
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def spike_shifts(log_probs: np.ndarray, tokens: np.ndarray, onsets: np.ndarray) -> np.ndarray:
+    """How far a token that begins on each frame moves, from -1 to 1."""
+    shifts, end = np.zeros(len(tokens)), len(tokens)
+    for first in range(len(tokens) - 1, -1, -1):
+        if onsets[first] and tokens[first] < log_probs.shape[1]:
+            moment, total = 0.0, 1e-6
+            for side, frame in enumerate((first - 1, first, end)):
+                if 0 <= frame < len(log_probs):
+                    top = log_probs[frame, 0]
+                    for token in range(log_probs.shape[1]):
+                        top = max(top, log_probs[frame, token])
+                    share = np.exp(log_probs[frame, tokens[first]] - top)
+                    moment, total = moment + (side - 1) * share, total + share
+            shifts[first] = moment / total
+        if onsets[first] or not tokens[first]:
+            end = first
+    return shifts
+
+
+def _token_frames(spans: Sequence[Span], path: BestPath) -> tuple[np.ndarray, np.ndarray]:
+    """The first frame of each token of `spans`, and one past its last."""
     firsts = np.array([onset for span in spans for onset in span.onsets], int)
     stops = np.flatnonzero(np.append(path.onsets | (path.tokens == 0), True))
-    ends = stops[stops.searchsorted(firsts, "right")]
-    known = path.tokens[firsts] < log_probs.shape[1]
-    tokens = np.where(known, path.tokens[firsts], 0)
-
-    def share(frames: np.ndarray) -> np.ndarray:
-        rows = log_probs[frames.clip(0, len(log_probs) - 1)]
-        relative = np.exp(rows[np.arange(len(rows)), tokens] - rows.max(axis=1))
-        return relative * (known & (frames >= 0) & (frames < len(log_probs)))
-
-    before, own, after = share(firsts - 1), share(firsts), share(ends)
-    shifts = (after - before) / (before + own + after + 1e-6)
-    starts = np.repeat([span.start for span in spans], [len(span.onsets) for span in spans])
-    spikes = map(tuple, (np.stack([firsts, ends], 1) + (shifts - starts)[:, None]).tolist())
-
-    def score(token: int, first: int, end: int) -> float | None:
-        rivals = np.logaddexp.reduce(log_probs[first:end, 1:], axis=1)
-        return float(np.exp((log_probs[first:end, token] - rivals).max())) if token else None
-
-    scores = map(score, tokens, firsts, ends) if scored else iter(())
-    return [
-        span._replace(
-            spikes=tuple(islice(spikes, len(span.onsets))),
-            scores=tuple(islice(scores, len(span.onsets))),
-        )
-        for span in spans
-    ]
+    return firsts, stops[stops.searchsorted(firsts, "right")]
 
 
 def timed_words(

@@ -64,14 +64,25 @@ class GraphemeToPhone:
 
     def pronounce(self, word: str) -> list[str]:
         """The likeliest phones. A letter that the lexicon never uses is an error."""
+        return self.guesses(word, 1)[0][0]
+
+    def guesses(self, word: str, count: int) -> list[tuple[list[str], float]]:
+        """The likeliest `count` ways to say `word`, each with its odds against the first."""
         letters = [known for letter in word.lower() for known in self._known(letter, word)]
         ranges = np.array(
             [*(self._ranges[letter] for letter in letters[::-1]), (END_ID, END_ID + 1)]
         )
-        for path in g2p_kernels.search(ranges, 1 + START_ID, _BEAM_WIDTH, *self._tree):
+        paths, scores = g2p_kernels.search(ranges, 1 + START_ID, _BEAM_WIDTH, *self._tree)
+        found: dict[tuple[str, ...], float] = {}
+        for path, score in zip(paths, scores.tolist(), strict=True):
+            if len(found) == count:
+                break
             if phones := [phone for label in path.tolist() for phone in self._phones[label]]:
-                return phones[::-1]
-        raise InputError(f"no letter of {word!r} is spoken; give its phones after it")
+                found.setdefault(tuple(phones), score)
+        if not found:
+            raise InputError(f"no letter of {word!r} is spoken; give its phones after it")
+        best = max(found.values())
+        return [([*phones[::-1]], 10 ** (score - best)) for phones, score in found.items()]
 
     def _known(self, letter: str, word: str) -> list[str]:
         """`letter`, or failing that its form without accents. Strange punctuation is silent."""

@@ -99,8 +99,8 @@ def search(
     log_probs: np.ndarray,
     backoffs: np.ndarray,
     suffixes: np.ndarray,
-) -> np.ndarray:
-    """Up to `width` label sequences, best first, with label t in `ranges[t, 0]:ranges[t, 1]`.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `width` label sequences and their scores, best first. Label t is within `ranges[t]`.
 
     The n-gram model is a tree with root 0. Node s has the nodes `children[s]:children[s + 1]`
     below it, sorted by label, and backs off to `suffixes[s]`.
@@ -146,4 +146,4 @@ def search(
         h = rank
         for t in range(len(ranges) - 1, -1, -1):
             paths[rank, t], h = chosen[t, h], parents[t, h]
-    return paths
+    return paths, scores

@@ -105,24 +105,6 @@ class Grammar:
             scores=np.append(scores, np.full(len(new), floor)),
         )
 
-    def advance(self, states: np.ndarray, word: int) -> tuple[np.ndarray, np.ndarray]:
-        """The best score of `word` after each of `states`, and where that leads."""
-        arcs = np.flatnonzero(self.words == word)
-        arcs = arcs[np.argsort(self.scores[arcs], kind="stable")]
-        best_arc = np.full(self.num_states, -1, np.int32)
-        best_arc[self.sources[arcs]] = arcs
-        scores, targets = np.full(len(states), -np.inf, np.float32), np.zeros_like(states)
-        rows, paid = np.arange(len(states)), np.zeros(len(states), np.float32)
-        while len(rows):
-            arc = best_arc[states]
-            total = paid + self.scores[arc]
-            better = (arc >= 0) & (total > scores[rows])
-            scores[rows[better]] = total[better]
-            targets[rows[better]] = self.destinations[arc[better]]
-            paid, states = paid + self.backoff_scores[states], self.backoff_states[states]
-            rows, paid, states = rows[states >= 0], paid[states >= 0], states[states >= 0]
-        return scores, targets
-
     def save(self, path: StrPath) -> None:
         arrays = {field.name: np.atleast_1d(getattr(self, field.name)) for field in fields(self)}
         write_arrays(path, arrays, FORMAT_VERSION)

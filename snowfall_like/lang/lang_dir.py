@@ -30,11 +30,13 @@ from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.disambiguation import disambiguation_symbols
 from snowfall_like.lang.grammar import Grammar
+from snowfall_like.lang.letter_case import Case, usual_case
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.lexicon_grammar import compose_lexicon
 from snowfall_like.lang.lm_text import split_sentences
 from snowfall_like.lang.open_vocabulary import PROBABILITY, SPELT, spell_out, spelling_tokens
 from snowfall_like.lang.token_table import TokenTable, token_table
+from snowfall_like.lang.tokenizer import is_tokenizer_file
 from snowfall_like.lm.arpa import read_arpa, write_arpa
 from snowfall_like.lm.ngram_model import NgramModel
 
@@ -70,55 +72,65 @@ class Lang:
         topology: TopologyName = "standard",
         separator: int = 0,
         columns: Sequence[int] | None = None,
+        any_pieces: bool = False,
     ) -> None:
         """Compose the graph of a `grammar` over the ids of `words`, which was made from `lm`.
 
         A `separator` token is needed between words only, wherever the pronunciations end with it.
-        `columns` has each token's place in the model's output, if that has another order.
+        `columns` has each token's place in the model's output, if that has another order. With
+        `any_pieces`, the words may be cut into tokens in any way.
         """
         self.lexicon, self.tokens, self.words = lexicon.with_columns(columns), lexicon.tokens, words
         self.grammar, self.lm, self.topology, self.separator = grammar, lm, topology, separator
         self.columns = list(columns or range(len(self.tokens)))
         self.has_lm = True  # without one, a model's own best tokens are its words
-        graph = Topology(topology).expand(self._token_graph())
+        graph = Topology(topology).expand(self._token_graph(any_pieces))
         self._graph = replace(graph, num_tokens=len(self.tokens))
 
     @staticmethod
     def build(
-        lexicon: Lexicon | Tokens,
+        lexicon: Lexicon | Tokens | Any,
         lm: StrPath | NgramModel | Iterable[str],
         *,
         tokens: Tokens | None = None,
         blank: int | None = None,
         topology: TopologyName = "standard",
-        open_vocabulary: bool = False,
+        open_vocabulary: bool | None = None,
     ) -> "Lang":
         """Build a `Lang` in memory, with the words that both the lexicon and the LM have.
 
         Args:
-            lexicon: a `Lexicon` or its file. Or the model's tokens, as a list or a mapping to
-                columns, which then spell the LM's words.
+            lexicon: a `Lexicon` or its file. Or what spells the LM's words: a transformers
+                tokenizer, a SentencePiece model or its file, or the model's tokens as a list or a
+                mapping to columns. With tokens alone, any way to cut a word into them is accepted.
             lm: an ARPA file, or sentences to train a trigram on.
             tokens: the model's tokens, if `lexicon` is a lexicon.
             blank: the blank's column, if its name does not tell.
             topology: "standard" or "modified".
-            open_vocabulary: let letters or word pieces also spell words that the LM lacks.
+            open_vocabulary: let letters or word pieces also spell words that the LM lacks. They do
+                by default, unless there is a lexicon.
         """
         if not isinstance(topology, str):
             raise InputError("a Lang has one of CTC's topologies; give 'standard' or 'modified'")
-        if not isinstance(lexicon, Lexicon | str | os.PathLike | None):
-            tokens = lexicon
+        if not isinstance(lexicon, Lexicon | str | os.PathLike | None) or is_tokenizer_file(
+            lexicon
+        ):
+            lexicon, tokens = None, lexicon
         table = None if tokens is None else token_table(tokens, blank)
         if table is None and (blank is not None or lexicon is None):
             raise InputError("without a lexicon, or with `blank`, give the model's `tokens`")
         if isinstance(lexicon, str | os.PathLike):
             lexicon = Lexicon.read(lexicon, table.tokens if table else None)
         model = _language_model(lm, lexicon.words if isinstance(lexicon, Lexicon) else [])
-        if table and not isinstance(lexicon, Lexicon):
-            lexicon = table.spell(model.words)
+        if table and lexicon is None:
+            is_open = table.marks_words if open_vocabulary is None else open_vocabulary
+            layout = topology, table.separator, table.columns
+            spelt = table.spell(model.words)
+            return from_ngrams(spelt, model, *layout, is_open, table.guesses_pieces)
         assert isinstance(lexicon, Lexicon)
+        is_open = bool(open_vocabulary)
         if table is None:
-            return from_ngrams(lexicon, model, topology, 0, lexicon.columns, open_vocabulary)
+            return from_ngrams(lexicon, model, topology, 0, lexicon.columns, is_open)
         if lexicon.tokens != table.tokens:
             entries = (
                 (word, [lexicon.tokens[token] for token in spelling], math.exp(log_prob))
@@ -127,9 +139,7 @@ class Lang:
                 if word != lexicon.unknown
             )
             lexicon = Lexicon.from_entries(entries, table.tokens)
-        return from_ngrams(
-            lexicon, model, topology, table.separator, table.columns, open_vocabulary
-        )
+        return from_ngrams(lexicon, model, topology, table.separator, table.columns, is_open)
 
     @staticmethod
     def load(folder: StrPath) -> "LangDir":
@@ -165,9 +175,17 @@ class Lang:
     def search_graph(self) -> Graph:
         return self._graph
 
-    def _token_graph(self) -> TokenGraph:
-        graph = compose_lexicon(self.lexicon, self.words, self.grammar, self.separator)
-        if SPELT in self.words:
+    @cached_property
+    def is_open(self) -> bool:
+        return SPELT in self.words
+
+    @cached_property
+    def case(self) -> Case:
+        return usual_case(self.words if self.has_lm else self.tokens)
+
+    def _token_graph(self, any_pieces: bool) -> TokenGraph:
+        graph = compose_lexicon(self.lexicon, self.words, self.grammar, self.separator, any_pieces)
+        if self.is_open:
             graph = spell_out(graph, [self.words.index(SPELT)], self.tokens, self.separator)
         return graph
 
@@ -238,6 +256,7 @@ def from_ngrams(
     separator: int = 0,
     columns: Sequence[int] | None = None,
     open_vocabulary: bool = False,
+    any_pieces: bool = False,
 ) -> Lang:
     words, word_ids = _shared_words(lexicon, model)
     grammar = Grammar.from_ngrams(model, word_ids)
@@ -246,7 +265,7 @@ def from_ngrams(
         lexicon = lexicon.extended([(SPELT, [lexicon.tokens[firsts[0]]])])
         grammar = grammar.with_unigrams(np.array([len(words)]), math.log(PROBABILITY))
         words.append(SPELT)
-    return Lang(lexicon, words, grammar, model, topology, separator, columns)
+    return Lang(lexicon, words, grammar, model, topology, separator, columns, any_pieces)
 
 
 def lang_without_lm(table: TokenTable) -> Lang:

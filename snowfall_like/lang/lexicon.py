@@ -54,9 +54,12 @@ class Lexicon:
         self, tokens: list[str], table: _Table, unknown: str, columns: list[int] | None = None
     ) -> None:
         self.tokens, self.columns = tokens, columns
-        self.words = sorted(table)
         self.unknown = unknown
         self._table = table
+
+    @cached_property
+    def words(self) -> list[str]:
+        return sorted(self._table)
 
     @classmethod
     def read(

@@ -12,7 +12,7 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import dropwhile
 from typing import NamedTuple
@@ -41,7 +41,14 @@ def read_entries(
     path: StrPath, known_tokens: Collection[str] = (), encoding: str | None = None
 ) -> list[Entry]:
     """One entry a line of `WORD [PROBABILITY] TOKEN...`. Its tokens may be none."""
-    rows = _without_outputs(_rows(path, encoding), known_tokens)
+    return parse_entries(read_lines(path, encoding=encoding), path, known_tokens)
+
+
+def parse_entries(
+    lines: Iterable[tuple[int, str]], path: StrPath, known_tokens: Collection[str]
+) -> list[Entry]:
+    """`read_entries`, from numbered `lines`. `path` is for messages."""
+    rows = _without_outputs(_rows(lines), known_tokens)
     plain = [fields for _, fields in rows if not _may_be_comment(fields[0])]
     # Some phone sets have digits as phones. They show by standing where no probability can.
     phones = {token for fields in plain for token in _after_silence(fields[2:])}
@@ -71,7 +78,8 @@ def read_entries(
 
 def read_words(path: StrPath, encoding: str | None = None) -> list[str]:
     """The first field of each line of a word list, a symbol table or a lexicon."""
-    firsts = (fields[0] for _, fields in _rows(path, encoding) if fields[0] != "##")
+    rows = _rows(read_lines(path, encoding=encoding))
+    firsts = (fields[0] for _, fields in rows if fields[0] != "##")
     words = [_VARIANT.sub("", word) for word in firsts]
     words = [w for w in words if w != "<eps>" and not DISAMBIGUATION_SYMBOL.fullmatch(w)]
     if not words:
@@ -79,11 +87,11 @@ def read_words(path: StrPath, encoding: str | None = None) -> list[str]:
     return words
 
 
-def _rows(path: StrPath, encoding: str | None) -> list[tuple[int, list[str]]]:
+def _rows(numbered: Iterable[tuple[int, str]]) -> list[tuple[int, list[str]]]:
     """The number and the fields of each line, without comments."""
     lines = [
         (number, _NOTE.sub("", line.strip()) if "#" in line else line.strip())
-        for number, line in read_lines(path, encoding=encoding)
+        for number, line in numbered
         if not line.lstrip().startswith(";;;")
     ]
     tabs = _Tabs([line for _, line in lines])

@@ -12,6 +12,10 @@ into every history, for want of the back-off arc. The wanted result has a simple
   other words therefore need no disambiguation symbols.
 - That last arc is copied for each history to which its destination backs off. This takes the place
   of the back-off arcs, for at most one copy per order of the LM.
+
+Where a model's tokenizer is not known, the empty history gets a second tree, over the words'
+letters, with an arc for each piece that leads down it. That accepts every way to cut a word. A
+copy for each history would multiply the graph's size, so there only the likeliest way is taken.
 """
 
 from collections.abc import Sequence
@@ -22,7 +26,12 @@ from snowfall_like.graphs.ragged import Arcs, as_labels, check_arcs, pair_keys, 
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.lang.grammar import Grammar
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.spelling import is_unspaced
+from snowfall_like.lang.spelling import is_noise, is_unspaced
+
+START, EMPTY_HISTORY = (
+    0,
+    1,
+)  # the states of LG before the first word, and at the root of G's state 0
 
 
 class _Spellings:
@@ -44,16 +53,24 @@ class _Spellings:
 
 
 def compose_lexicon(
-    lexicon: Lexicon, words: Sequence[str], grammar: Grammar, separator: int = 0
+    lexicon: Lexicon,
+    words: Sequence[str],
+    grammar: Grammar,
+    separator: int = 0,
+    any_pieces: bool = False,
 ) -> TokenGraph:
     """LG for a `grammar` over the ids of `words`.
 
     A `separator` token stands at least once between two words, and any number of times before the
-    first and after the last. After a word in a script without spaces it may be missing.
+    first and after the last. After a word in a script without spaces it may be missing. With
+    `any_pieces`, a word may also be cut into other tokens than those of its pronunciation.
     """
     spellings = _Spellings(lexicon, words, separator)
     # Until the start is put in front, the states of G keep their numbers as the trees' roots.
     arcs, count = _trees_and_tails(spellings, grammar)
+    if any_pieces:
+        others, count = _all_cuts(lexicon, words, grammar, separator, count)
+        arcs = _joined([arcs, others])
     final_scores = np.full(count, -np.inf, np.float32)
     final_scores[: grammar.num_states] = grammar.final_scores
     arcs = _fold_backoff(arcs, grammar)
@@ -145,6 +162,44 @@ def _tails(
     ends = starts[1:] - count - 1
     chains.destinations[ends], chains.words[ends] = target, spellings.words[spelling]
     return [entering, chains], int(starts[-1])
+
+
+def _all_cuts(
+    lexicon: Lexicon, words: Sequence[str], grammar: Grammar, separator: int, count: int
+) -> tuple[Arcs, int]:
+    """The tree over the letters of the unigrams, numbered from `count`, and the state count."""
+    ids = {t: i for i, t in enumerate(lexicon.tokens) if i and i != separator and not is_noise(t)}
+    longest = max(map(len, ids))
+    unigrams = np.flatnonzero(grammar.sources == 0)
+    columns = grammar.scores[unigrams], grammar.words[unigrams], grammar.destinations[unigrams]
+    entries = [
+        (
+            score + own,
+            "".join([lexicon.tokens[t] for t in _stripped(tokens, separator)]),
+            word,
+            goal,
+        )
+        for score, word, goal in zip(*(column.tolist() for column in columns), strict=True)
+        if not is_noise(words[word])
+        for tokens, own in lexicon.pronunciations(words[word])
+    ]
+    nodes = {"": (0, 0.0)}  # by its letters: a node's state, and the best score under it
+    rows: list[tuple[int, int, int, int, float]] = []
+
+    def add_arcs(text: str, target: int, word: int, score: float) -> None:
+        for start in range(max(len(text) - longest, 0), len(text)):
+            if token := ids.get(text[start:]):
+                source, paid = nodes[text[:start]]
+                rows.append((source, target, token, word, score - paid))
+
+    for score, text, word, goal in sorted(entries, reverse=True):
+        for end in range(1, len(text)):
+            if (head := text[:end]) not in nodes:
+                nodes[head] = count, score
+                add_arcs(head, count, 0, score)
+                count += 1
+        add_arcs(text, goal, word, score)
+    return _arcs(*np.array(rows).reshape(-1, 5).T), count
 
 
 def _fold_backoff(arcs: Arcs, grammar: Grammar) -> Arcs:

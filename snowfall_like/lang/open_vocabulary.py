@@ -11,15 +11,12 @@ import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.graphs.token_graph import TokenGraph
-from snowfall_like.lang.spelling import WORD_START
+from snowfall_like.lang.letter_case import Case, in_case
+from snowfall_like.lang.spelling import WORD_START, is_noise
 
 SPELT = "<spelt>"
 # About the share of running words that a vocabulary of 100,000 lacks.
 PROBABILITY = 0.01
-
-
-def is_noise(token: str) -> bool:
-    return token == "SPN" or (len(token) > 2 and token[0] + token[-1] in ("<>", "[]"))
 
 
 def spelling_tokens(tokens: Sequence[str], separator: int) -> tuple[list[int], list[int]]:
@@ -67,7 +64,5 @@ def spell_out(
     return TokenGraph(sources, targets, read, scores, final_scores, labels)
 
 
-def spelt_word(pieces: Sequence[str], words: Sequence[str]) -> str:
-    """The text of these tokens, in the letter case of the other `words`."""
-    text, usual = "".join(pieces).replace(WORD_START, ""), words[len(words) // 2]
-    return text.upper() if usual.isupper() else text.lower() if usual.islower() else text
+def spelt_word(pieces: Sequence[str], case: Case) -> str:
+    return in_case("".join(pieces).replace(WORD_START, ""), case)

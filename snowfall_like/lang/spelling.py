@@ -2,13 +2,15 @@
 
 `WORD_START` begins the first token of every word, so tokens can be joined into words without a
 lexicon. Pieces stand in the token table in the order of their merges, which makes the table the
-whole BPE model: `spell` needs nothing else. Letters are the case with no merges. A tag is
+whole BPE model: `Splitter` needs nothing else. Letters are the case with no merges. A tag is
 not spelt: it has the unknown word's token.
 """
 
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
 from itertools import filterfalse, pairwise
 from typing import Any
 
@@ -19,6 +21,7 @@ from snowfall_like.lm.tags import is_tag
 
 WORD_START = "▁"
 _UNKNOWN_PIECE = "<unk>"  # not SPN, which BPE could also make from letters
+_PIECE_COST = 2.0  # by Zipf's law, the likeliest of some hundred pieces has this many nats
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana, and Chinese characters.
 _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
@@ -92,7 +95,8 @@ def is_spelled(tokens: Sequence[str]) -> bool:
 
 def spell(word: str, tokens: Sequence[str]) -> list[str]:
     """`word` in the letters or pieces of a token table, in the table's letter case."""
-    ranks = {token: rank for rank, token in enumerate(tokens) if rank}
+    split = splitter(tuple(tokens))
+    ranks = split.ranks
     forms = [
         word,
         word.upper(),
@@ -104,13 +108,57 @@ def spell(word: str, tokens: Sequence[str]) -> list[str]:
         letter = next(letter for letter in forms[-1] if letter not in ranks).swapcase()
         message = f"{word!r} has the letter {letter!r}, which is not among the model's tokens"
         raise InputError(f"{message}; give its tokens after it")
-    pieces = [WORD_START, *form]
-    while merges := [
-        (ranks[a + b], i) for i, (a, b) in enumerate(pairwise(pieces)) if a + b in ranks
-    ]:
-        rank, place = min(merges)
-        pieces[place : place + 2] = [tokens[rank]]
-    return pieces
+    return split(WORD_START + form)
+
+
+class Splitter:
+    """Cuts a text into `tokens`, as the tokenizer that they came from most likely does.
+
+    BPE lists its pieces in the order of their merges, and is followed exactly. A unigram model
+    lists the likeliest first, and their probabilities are then guessed by Zipf's law.
+    """
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.ranks = {token: rank for rank, token in enumerate(tokens) if rank}
+        self.longest = max(map(len, self.ranks))
+        self.pieces = [token for token in self.ranks if token[1:] and not is_noise(token)]
+
+    def __call__(self, text: str) -> list[str]:
+        """Empty if there is no way."""
+        return (self._is_bpe and self._merged(text)) or self._likeliest(text)
+
+    @cached_property
+    def _is_bpe(self) -> bool:
+        return all(self._merged(piece) == [piece] for piece in self.pieces)
+
+    def _merged(self, text: str) -> list[str]:
+        ranks, pieces = self.ranks, list(text)
+        if not all(map(ranks.get, pieces)):
+            return []
+        while merges := [
+            (ranks[a + b], i) for i, (a, b) in enumerate(pairwise(pieces)) if a + b in ranks
+        ]:
+            _, place = min(merges)
+            pieces[place : place + 2] = [pieces[place] + pieces[place + 1]]
+        return pieces
+
+    def _likeliest(self, text: str) -> list[str]:
+        best: dict[int, tuple[float, list[str]]] = {0: (0.0, [])}
+        for start in (start for start in range(len(text)) if start in best):
+            before, pieces = best[start]
+            for end in range(start + 1, min(start + self.longest, len(text)) + 1):
+                if rank := self.ranks.get(text[start:end]):
+                    cost = before + math.log(rank) + _PIECE_COST
+                    if end not in best or cost < best[end][0]:
+                        best[end] = cost, [*pieces, text[start:end]]
+        return best[len(text)][1] if len(text) in best else []
+
+
+splitter = lru_cache(maxsize=8)(Splitter)
+
+
+def is_noise(token: str) -> bool:
+    return token == UNKNOWN_TOKEN or (len(token) > 2 and token[0] + token[-1] in ("<>", "[]"))
 
 
 def _words_and_tags(words: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -11,7 +11,7 @@ import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -24,7 +24,8 @@ from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon import BLANK, BLANK_NAMES, Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL
 from snowfall_like.lang.open_vocabulary import SPELT
-from snowfall_like.lang.spelling import WORD_START, is_unspaced
+from snowfall_like.lang.spelling import WORD_START, Splitter, is_noise, is_unspaced, splitter
+from snowfall_like.lang.tokenizer import Encode, read_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -38,10 +39,11 @@ _Row = tuple[int, str, int | None]  # column, symbol, line
 
 @dataclass(frozen=True)
 class TokenTable:
-    """`tokens`, blank first, and the column of each in the model's output."""
+    """`tokens`, blank first, the column of each in the model's output, and their tokenizer."""
 
     tokens: list[str]
     columns: list[int]
+    encode: Encode | None = field(default=None, compare=False)
 
     @classmethod
     def in_order(cls, tokens: list[str]) -> "TokenTable":
@@ -60,8 +62,10 @@ class TokenTable:
                 f"give this model's own list as --tokens, with its blank named {BLANK}"
             )
         arranged = log_probs[..., self.columns]
-        if width > listed:
-            rest = np.logaddexp.reduce(log_probs[..., listed:], axis=-1)
+        # fairseq's blank is its <s>, in column 0, though a converted model names <pad> for it.
+        first = [0] if self.tokens[self.columns.index(0)] == "<s>" else []
+        if blanks := [*first, *range(listed, width)]:
+            rest = np.logaddexp.reduce(log_probs[..., blanks], axis=-1)
             arranged[..., 0] = np.logaddexp(arranged[..., 0], rest)
         if self.columns[0]:
             self._check_blank(log_probs)
@@ -90,32 +94,49 @@ class TokenTable:
     def marks_words(self) -> bool:
         return bool(self.separator) or any(token.startswith(WORD_START) for token in self.tokens)
 
+    @property
+    def guesses_pieces(self) -> bool:
+        """Whether the model may cut a word in another way than `spellings` does."""
+        return not self.encode and bool(self._split.pieces)
+
     def spelling(self, word: str) -> list[str]:
-        """`word` in as few tokens as possible, and then the separator. Empty if there is no way."""
+        """`word` as the tokenizer cuts it, and then the separator. Empty if there is no way."""
         return next(iter(self.spellings(word)), [])
 
     def spellings(self, word: str) -> list[list[str]]:
         """`spelling`, and the others that models give to a script without spaces."""
-        ids, prefix, ending, longest = self._rules
+        prefix, ending = self._marks
         cases = dict.fromkeys([word.lower(), word, word.upper()])
-        texts = [[prefix + case for case in cases]]
+        options = [
+            (self._encoded(case) if self.encode else self._split(prefix + case))
+            for case in cases
+            if self._letters.issuperset(case)
+        ]
+        found = [min(filter(None, options), key=len, default=[])]
         if is_unspaced(word):
             # Such a model learned its own places for boundaries: none, or after each character.
-            texts += [[word], [prefix + (prefix or "".join(ending)).join(word)]]
-        found: list[list[str]] = []
-        for choices in texts:
-            options = (_fewest_pieces(text, ids, longest) for text in choices)
-            pieces = min(filter(None, options), key=len, default=None)
-            if pieces and pieces + ending not in found:
-                found.append(pieces + ending)
-        return found
+            found += map(self._split, [word, prefix + (prefix or "".join(ending)).join(word)])
+        return [[*pieces, *ending] for pieces in dict.fromkeys(map(tuple, found)) if pieces]
+
+    def _encoded(self, word: str) -> list[str]:
+        pieces = self.encode(word) if self.encode else []
+        is_whole = all(piece in self._split.ranks and not is_noise(piece) for piece in pieces)
+        return pieces if is_whole else []
 
     @cached_property
-    def _rules(self) -> tuple[dict[str, int], str, list[str], int]:
-        ids = {token: index for index, token in enumerate(self.tokens) if index}
-        ending = [self.tokens[self.separator]] if self.separator else []
-        marked = not ending and any(token.startswith(WORD_START) for token in ids)
-        return ids, WORD_START if marked else "", ending, max(map(len, ids))
+    def _split(self) -> Splitter:
+        return splitter(tuple(self.tokens))
+
+    @cached_property
+    def _letters(self) -> set[str]:
+        return set("".join(self.tokens[1:]))
+
+    @cached_property
+    def _marks(self) -> tuple[str, list[str]]:
+        """What stands before a word's letters, and the tokens after them."""
+        if self.separator:
+            return "", [self.tokens[self.separator]]
+        return WORD_START if self.marks_words else "", []
 
     def spell(self, words: Iterable[str]) -> Lexicon:
         """A lexicon of those of `words` that the tokens can spell."""
@@ -135,12 +156,12 @@ class TokenTable:
         return Lexicon.from_entries(entries, self.tokens)
 
 
-def spelling_table(lexicon: Lexicon) -> TokenTable | None:
-    """The table of `lexicon`'s tokens, if that is what spelt all its words."""
+def spelling_table(lexicon: Lexicon, step: int = 1) -> TokenTable | None:
+    """The table of `lexicon`'s tokens, if that is what spelt its words, or every `step`th."""
     table = TokenTable.in_order(lexicon.tokens)
     spelt = all(
         [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word)
-        for word in lexicon.words
+        for word in lexicon.words[::step]
         if word not in (lexicon.unknown, SPELT)
         for variant in lexicon.pronunciations(word)
     )
@@ -160,21 +181,28 @@ def with_spelt_words(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
 
 
 def token_table(
-    tokens: StrPath | Mapping[str, Any] | Sequence[str],
+    tokens: Any,
     blank: int | None = None,
     *,
     language: str | None = None,
     like: Sequence[str] = (),
     encoding: str | None = None,
 ) -> TokenTable:
-    """From a {token: id} mapping, a list, or a file of either or of lines of `TOKEN [ID]`.
+    """From a tokenizer, a {token: id} mapping or a list, or a file of these or of `TOKEN [ID]`.
 
     `blank` is its column, negative from the end. By default it is found by its name, and a list
     without one has it after the last token, as in NeMo. Of tables nested by language, as in MMS,
     `language` is taken, or else the only one, or the one with the tokens `like`.
     """
+    if isinstance(tokens, TokenTable):
+        return tokens
     path = tokens if isinstance(tokens, str | PathLike) else None
     content: Any = tokens
+    if tokenizer := read_tokenizer(tokens):
+        content, pad, encode = tokenizer
+        blank = pad if blank is None and _find(_BLANKS, [*content]) is None else blank
+        table = _table(_rows(content, path), blank, path)
+        return replace(table, encode=encode) if table.guesses_pieces else table
     if path is not None:
         lines = list(read_lines(path, encoding=encoding, keep_blank=True, compose=False))
         text = "\n".join(line for _, line in lines).strip()
@@ -276,17 +304,3 @@ def _storable(symbol: str, column: int) -> str:
     if symbol.split() != [symbol] or not symbol.isprintable():
         return f"<unused{column}>"
     return unicodedata.normalize("NFC", symbol)
-
-
-def _fewest_pieces(text: str, ids: dict[str, int], longest: int) -> list[str]:
-    """Ties go to the lower ids, which sentencepiece gives to the commoner pieces."""
-    best: dict[int, tuple[int, int, list[str]]] = {0: (0, 0, [])}
-    for end in range(1, len(text) + 1):
-        options = [
-            (best[start][0] + 1, best[start][1] + ids[piece], [*best[start][2], piece])
-            for start in range(max(0, end - longest), end)
-            if start in best and (piece := text[start:end]) in ids
-        ]
-        if options:
-            best[end] = min(options)
-    return best[len(text)][2] if len(text) in best else []

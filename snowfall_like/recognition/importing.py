@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import shutil
 import tempfile
 import weakref
@@ -9,16 +10,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.storage import atomic_path, check_outputs, check_replaceable, write_symbols
+from snowfall_like.base.storage import atomic_path, check_outputs, check_replaceable
 from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
-from snowfall_like.lang.lang_dir import LangDir, check_output, lang_without_lm
-from snowfall_like.lang.token_table import TokenTable
+from snowfall_like.decoding.decode_config import CTC_LM_SCALE
+from snowfall_like.lang.lang_dir import Lang, LangDir, check_output, lang_without_lm
+from snowfall_like.lang.token_table import TokenTable, token_table
+from snowfall_like.lm.arpa import read_arpa
+from snowfall_like.lm.pruning import pruned
 from snowfall_like.models.encoders import hugging_face
 from snowfall_like.models.encoders.hub import HubModel, is_hub_model
 from snowfall_like.models.interface import Model
@@ -26,16 +31,17 @@ from snowfall_like.models.registry import LINEAR, ModelConfig, build_model
 from snowfall_like.models.tensors import adopt_weights, load_weights
 from snowfall_like.recognition import model_folder
 from snowfall_like.recognition.hub_tokens import HubTokens
-from snowfall_like.recognition.lang_options import LangSources
+from snowfall_like.recognition.lang_options import MAX_NGRAMS, LangSources
 from snowfall_like.recognition.lang_sources import make_lang
 from snowfall_like.recognition.model_files import DECODING_FILES
 from snowfall_like.recognition.model_folder import Experiment
 from snowfall_like.recognition.stored_decoding import save_decoding
 
+logger = logging.getLogger(__name__)
+
 _BLANK_SHARE = 0.3  # of the frames of a hiss
-# A CTC model has learned much of the language itself, so the LM weighs less than after MMI. And the
-# model's own words are those of the whole utterance, with no cuts where its level changes.
-_DECODING = {"lm_scale": 0.4, "level_jump_db": 0.0}
+# The model's own words are those of the whole utterance, with no cuts where its level changes.
+_DECODING = {"lm_scale": CTC_LM_SCALE, "level_jump_db": 0.0}
 
 
 class _Imported(NamedTuple):
@@ -141,15 +147,24 @@ def _blank(model: Any, columns: list[int]) -> int | None:
 
 
 def _write_lang(imported: _Imported, out: Path, lm: Mapping[str, Any]) -> None:
+    """With the LM that is given, or else the model's own, if it has one."""
     table = TokenTable.in_order(imported.tokens)
-    if not (lm.get("arpa") or lm.get("lm_text")):
+    texts = imported.model.options.architecture["tokenizer"]  # type: ignore[attr-defined]
+    if table.guesses_pieces and not table.separator and "tokenizer.json" in texts:
+        from tokenizers import Tokenizer
+
+        own = token_table(Tokenizer.from_str(texts["tokenizer.json"]))
+        table = dataclasses.replace(table, encode=own.encode) if table.marks_words else table
+    if lm.get("arpa") or lm.get("lm_text"):
+        make_lang(out, LangSources(**lm), table)
+    elif arpa := imported.source.arpa_file():
+        logger.info("building the graph of %s; `snowfall-like import` keeps it", arpa)
+        model = read_arpa(arpa)
+        if sum(model.counts[1:]) > MAX_NGRAMS:
+            model = pruned(model, np.ones(len(model.words), bool), MAX_NGRAMS)
+        Lang.build(table, model).save(out)
+    else:
         lang_without_lm(table).save(out)
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        write_symbols(tokens := Path(scratch) / "tokens.txt", table.tokens)
-        sources = LangSources(**lm, tokens=tokens)
-        is_open = table.marks_words and not sources.lexicon
-        make_lang(out, dataclasses.replace(sources, open_vocabulary=is_open))
 
 
 def _is_imported(weights: Path) -> bool:

@@ -42,7 +42,7 @@ class LangOptions:
     )
     lexicon_encoding: str | None = flag("If the lexicon's is another.  [default: --encoding]")
     open_vocabulary: bool | None = flag(
-        "Let letters or pieces spell unknown words.  [default: only if --like does]"
+        "Let letters or pieces spell unknown words.  [default: yes, or as --like does]"
     )
 
 
@@ -57,7 +57,9 @@ class LangSources(LangOptions):
         "A prepared training set: its words join the lexicon where they can be spelt or guessed, "
         "and its text trains the LM if there is no other."
     )
-    tokens: Path | None = flag("Another CTC model's token table, to decode its output.")
+    tokens: Path | None = flag(
+        "Another CTC model's token table or tokenizer, to decode its output."
+    )
     language: str | None = flag("Which table of --tokens, if it has one for each language.")
     like: Path | None = flag(
         "Keep this model's tokens, topology and lexicon, and spell or guess the words it lacks.",

@@ -12,11 +12,11 @@ from tqdm import tqdm
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.flags import given
 from snowfall_like.base.storage import check_outputs, marked, result_path
+from snowfall_like.lang.guessing import Guesser
 from snowfall_like.lang.lang_dir import LangDir, check_output, from_ngrams
 from snowfall_like.lang.lexicon import Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import read_words
 from snowfall_like.lang.lm_text import read_sentences
-from snowfall_like.lang.new_words import guesser
 from snowfall_like.lang.normalise import normalise_text
 from snowfall_like.lang.open_vocabulary import SPELT
 from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
@@ -73,7 +73,8 @@ def describe_lang(lang: LangDir) -> str:
     return f"wrote {lang.folder}: {sizes.format(**lang.summary)}"
 
 
-def make_lang(out: Path, sources: LangSources) -> LangDir:
+def make_lang(out: Path, sources: LangSources, table: TokenTable | None = None) -> LangDir:
+    """`table` has a model's tokens, if no file of `sources` does."""
     # The quick checks come before the language model, which can take minutes.
     files = sources.lexicon, sources.arpa, sources.tokens, *sources.lm_text
     check_output(out, [*files, sources.like and sources.like / LANG])
@@ -81,8 +82,7 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
         NgramConfig.order if sources.order is None else sources.order,
         max_ngrams=MAX_NGRAMS if sources.max_ngrams is None else sources.max_ngrams,
     )
-    table = lexicon = None
-    encoding = sources.encoding
+    lexicon, encoding = None, sources.encoding
     if sources.tokens:
         table = token_table(sources.tokens, language=sources.language, encoding=encoding)
     if like := sources.like:
@@ -109,6 +109,8 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
         )
         model = train_ngram(text, ngrams.order, max_ngrams=ngrams.max_ngrams)
 
+    spells = lexicon is None and (table is None or table.marks_words)
+    any_pieces = lexicon is None and table is not None and table.guesses_pieces
     if lexicon is not None:
         try:
             model.check_shares_words(lexicon.words)
@@ -134,8 +136,9 @@ def make_lang(out: Path, sources: LangSources) -> LangDir:
     separator, columns = (table.separator, table.columns) if table else (0, None)
     if like:
         separator = LangDir(like / LANG).separator
-    topology, is_open = sources.topology or "standard", bool(sources.open_vocabulary)
-    lang = from_ngrams(lexicon, model, topology, separator, columns, is_open)
+    is_open = spells if sources.open_vocabulary is None else sources.open_vocabulary
+    layout = sources.topology or "standard", separator, columns
+    lang = from_ngrams(lexicon, model, *layout, is_open, any_pieces)
     return lang.save(out)
 
 
@@ -145,7 +148,7 @@ def _like(sources: LangSources, exp: Path) -> tuple[LangSources, TokenTable, Lex
         raise InputError(f"has no {DESCRIPTION}; give a folder that `train` or `import` wrote", exp)
     own = LangDir(exp / LANG)
     if (is_open := sources.open_vocabulary) is None:
-        is_open = SPELT in own.words and not sources.lexicon
+        is_open = own.is_open and not sources.lexicon
     changed = replace(sources, like=None, topology=own.topology, open_vocabulary=is_open, g2p=True)
     words = [word for word in own.lexicon.words if word != SPELT]
     lexicon = None if spelling_table(own.lexicon) else own.lexicon.restricted(words)
@@ -176,10 +179,10 @@ def _with_guesses(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
     }
     if not missing:
         return lexicon
-    guess, entries = guesser(lexicon), []
+    guess, entries = Guesser(lexicon), []
     for word in tqdm(missing.values(), "guessing", unit=" words", disable=None, leave=False):
         try:
-            entries.append((word, guess(word)))
+            entries.append((word, guess(word)[0][0]))
         except InputError as error:
             # The word stays unknown, and the reports on coverage name it.
             logger.debug("%s", error)

@@ -18,6 +18,7 @@ from snowfall_like.decoding.decode_config import DECODER_KEYS, AudioConfig, chec
 from snowfall_like.decoding.decoder import Decoder, warn_of_partial
 from snowfall_like.decoding.frame_scores import as_array
 from snowfall_like.decoding.transcript import Transcript
+from snowfall_like.decoding.vocabulary.word_lists import WordList
 from snowfall_like.decoding.word_times import Heard
 from snowfall_like.recognition.audio_scores import AudioScorer
 from snowfall_like.recognition.importing import open_model
@@ -76,16 +77,23 @@ class Recognizer:
         return cls.of(loaded, loaded.settings({"words": words, "boost": boost, **settings}), chosen)
 
     def transcribe(
-        self, audio: Audio, sample_rate: int = SAMPLE_RATE, *, confidence: bool = True
+        self,
+        audio: Audio,
+        sample_rate: int = SAMPLE_RATE,
+        *,
+        boost: WordList | None = None,
+        words: WordList | None = None,
+        confidence: bool = True,
     ) -> Transcript:
         """The `Transcript` of `audio`: a file, read piece by piece, or an array at `sample_rate`.
 
-        Without `confidence` the words have none, which saves a second search.
+        `boost` and `words` are lists for this call alone, as in `Decoder.decode`. Without
+        `confidence` the words have none, which saves a second search.
         """
+        decoder = self.decoder.with_lists(boost, words)
         listener = _Listener(self.scorer.front_end)
         scores = self.scorer.windowed(listener.features(_blocks(audio, sample_rate)))
-        sentences = self.decoder.sentences(scores)
-        transcript = self.decoder.transcribe(sentences, listener.heard, confidence)
+        transcript = decoder.transcribe(decoder.sentences(scores), listener.heard, confidence)
         if not transcript.complete:
             warn_of_partial([audio if isinstance(audio, str | os.PathLike) else "the audio"])
         return transcript

@@ -130,12 +130,12 @@ def test_saved_lattices_compile_and_hold_the_best_path(decode, tmp_path):
 def test_new_words_and_boosts(decode, tmp_path, options):
     np.save("scores/new", spoken("THE RADISH IS HERE"))
     decode(options)
-    assert "RADISH" not in read_transcripts("out/hyp.txt")["new"]
-    (tmp_path / "words").write_text("RADISH\n")
+    assert "RADDISH" not in read_transcripts("out/hyp.txt")["new"]
+    (tmp_path / "words").write_text("Raddish r a d i s h\n")
     (tmp_path / "boost").write_text("CAT SAT\n")
     decode(f"--words words --boost boost {options}")
     found = {name: " ".join(words) for name, words in read_transcripts("out/hyp.txt").items()}
-    assert found == {**SAID, "new": "THE RADISH IS HERE"}
+    assert found == {**SAID, "new": "THE RADDISH IS HERE"}
 
 
 def test_scores_in_other_forms(decode):

@@ -149,11 +149,14 @@ def test_an_open_vocabulary_spells_what_the_lm_lacks(cli, tmp_path, method, boun
     write_arpa(train_ngram([ONE.split(), TWO.split()] * 3, 3), arpa := tmp_path / "lm.arpa")
     np.save(tmp_path / "one", scores := spoken(" THE RADISH ?AT ON THE CAT"))
     inputs, expected = ["--tokens", tmp_path / "tokens"], "THE RADISH SAT ON THE CAT"
-    cli("lang", *inputs, "--arpa", arpa, "--open-vocabulary", "--out", tmp_path / "lang")
+    cli("lang", *inputs, "--arpa", arpa, "--out", tmp_path / "lang")
     settings = {"method": method, "rescore_lm": arpa}
     (found,) = Decoder(Lang.load(tmp_path / "lang"), **settings).decode([scores])
     assert found.text == expected
-    assert "RADISH" not in Decoder(Lang.build(tokens, arpa)).decode([scores])[0].text
+    assert (
+        "RADISH"
+        not in Decoder(Lang.build(tokens, arpa, open_vocabulary=False)).decode([scores])[0].text
+    )
     inputs += ["--log-probs", tmp_path, "--lang", tmp_path / "lang", "--out", tmp_path / "out"]
     cli("decode", *inputs, *(f"{key}={value}" for key, value in settings.items()))
     assert (tmp_path / "out" / "hyp.txt").read_text() == f"one {expected}\n"

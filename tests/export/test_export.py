@@ -190,7 +190,7 @@ def test_a_folder_with_other_files_is_not_replaced(cli, demo_run, tmp_path):
 def test_an_open_vocabulary_is_closed_for_sherpa_onnx(tmp_path):
     parts = ["<blk>", "▁", "A", "B"], ["AB BA", "A B"]
     closed = _closed(Lang.build(*parts, open_vocabulary=True).save(tmp_path / "lang"))
-    plain = Lang.build(*parts)
+    plain = Lang.build(*parts, open_vocabulary=False)
     assert closed.words == plain.words
     np.testing.assert_array_equal(closed.search_graph().words, plain.search_graph().words)
 

@@ -7,8 +7,8 @@ import pytest
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.lang.g2p import GraphemeToPhone
+from snowfall_like.lang.guessing import Guesser
 from snowfall_like.lang.lexicon import Lexicon
-from snowfall_like.lang.new_words import read_new_words
 from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon, spell
 
 # A spelling with a silent letter, two letters for a phone, two phones for a letter, and context.
@@ -52,21 +52,10 @@ def test_g2p_from_one_word():
     assert GraphemeToPhone.train(Lexicon.from_entries([("AB", "a b")])).pronounce("BA") == [*"ba"]
 
 
-def test_new_words_are_given_looked_up_or_guessed(words, lexicon, write):
-    path = write(f"TAM 0.5 t A1 M\n{words[100].lower()}\nSHAXIMOTA\n")
-    assert read_new_words(path, lexicon) == [
-        ("TAM", ["T", "A", "M"], 0.5),
-        (words[100].lower(), by_rule(words[100]), 1),
-        ("SHAXIMOTA", by_rule("SHAXIMOTA"), 1),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("line", "message"), [("AB Z", "not in the token table"), ("AZ", "the letter 'Z'")]
-)
-def test_bad_new_words_are_named_with_their_line(line, message, write):
-    with pytest.raises(InputError, match=f"file:2: .*{message}"):
-        read_new_words(write(f"BA\n{line}"), letter_lexicon(["AB"]))
+def test_further_guesses_are_other_pronunciations_and_less_likely(lexicon):
+    (first, one), *others = Guesser(lexicon)("SHAXIMOTA", 3)
+    assert (first, one) == (by_rule("SHAXIMOTA"), 1)
+    assert others and all(tokens != first and 0 < odds < 1 for tokens, odds in others)
 
 
 def test_letters_in_any_script_survive_storing(tmp_path):
@@ -78,7 +67,7 @@ def test_letters_in_any_script_survive_storing(tmp_path):
     assert spell("уж", lexicon.tokens) == ["▁", "У", "Ж"]
 
 
-def test_a_tag_is_a_noise_and_is_neither_spelt_nor_pronounced(lexicon, write):
+def test_a_tag_is_a_noise_and_is_neither_spelt_nor_pronounced(lexicon):
     words = ["AB", "[laughter]", "<no_speech>"]
     letters, pieces = letter_lexicon(words), bpe_lexicon(words, [" ".join(words)], 5)
     assert letters.tokens == ["<blk>", "A", "B", "SPN", "▁"]
@@ -87,7 +76,7 @@ def test_a_tag_is_a_noise_and_is_neither_spelt_nor_pronounced(lexicon, write):
         assert (tokens_of(letters, tag), tokens_of(pieces, tag)) == (["SPN"], ["<unk>"])
         assert tag in letters and tag in pieces
     for known in letters, lexicon:
-        assert read_new_words(write("[mama]"), known) == [("[mama]", ["SPN"], 1)]
+        assert Guesser(known)("[mama]") == [(["SPN"], 1)]
 
 
 def test_the_token_table_alone_spells_as_sentencepiece_does(words):

@@ -12,6 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from snowfall_like import Recognizer
 from snowfall_like.base.errors import InputError
+from snowfall_like.lm.arpa import write_arpa
+from snowfall_like.lm.kneser_ney import train_ngram
 from snowfall_like.models.encoders import fixed, pretrained
 from snowfall_like.recognition.importing import open_model
 from snowfall_like.recognition.model_folder import Experiment
@@ -290,3 +292,17 @@ def test_a_stored_import_still_gives_its_scores():
     (found,) = ours(stored / "imported", expected["samples"].numpy())
     torch.testing.assert_close(found, expected["log_probs"], atol=2e-4, rtol=0)
     assert not Experiment.load(stored / "imported").lang.has_lm
+
+
+@pytest.mark.parametrize("kind", ["wav2vec2", "parakeet_ctc"])
+def test_the_models_own_arpa_file_is_its_lm(cli, tmp_path, kind):
+    ctc_model(hub := tmp_path / "hub", kind)
+    (hub / "language_model").mkdir()
+    (hub / "language_model" / "5gram.bin").write_bytes(b"mmap lm")
+    assert "no ARPA file" in cli("import", hub, "--out", tmp_path / "exp").stderr
+    write_arpa(train_ngram([["THE", "CAT"]], 2), hub / "language_model" / "2gram.arpa")
+    cli("import", hub, "--out", tmp_path / "exp")
+    for source in hub, tmp_path / "exp":
+        decoder = Recognizer.load(source).decoder
+        assert decoder.config.method == "best-path" and decoder.lang.is_open
+        assert {"THE", "CAT"} < set(decoder.lang.words)

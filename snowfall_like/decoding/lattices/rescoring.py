@@ -20,7 +20,8 @@ class Rescorer:
     """Adds multiples of two LMs' scores to each path, and so leaves the rest of its score alone.
 
     `grammar` is the first pass's G over `grammar_words`, before any new word or boost. `words`
-    names the lattices' ids. Without a `model`, the second LM scores 0.
+    names the lattices' ids, and any higher one is a new word. Without a `model`, the second
+    LM scores 0.
     """
 
     def __init__(
@@ -56,10 +57,14 @@ class Rescorer:
         """
         order = np.argsort(lattice.targets, kind="stable")
         columns = lattice.sources, lattice.targets, lattice.words, lattice.arcs.scores
+        grammar, ngrams = self._grammar, self._ngrams
+        if (new := lattice.words.max() + 1 - len(grammar.word_ids)) > 0:
+            grammar = grammar._replace(word_ids=np.pad(grammar.word_ids, (0, new)))
+            ngrams = ngrams._replace(word_ids=np.append(ngrams.word_ids, [NEW_WORD] * new))
         rows = expand(
             tuple(column[order] for column in columns),  # type: ignore[arg-type]
-            self._grammar,
-            self._ngrams,
+            grammar,
+            ngrams,
             (float(factors[0]), float(factors[1])),
             (float(lattice.weights.lm_scale), float(beam), max_histories),
         )

@@ -8,9 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from snowfall_like.base.textio import StrPath
 from snowfall_like.decoding.transcript import Transcript
-from snowfall_like.decoding.vocabulary.adapt import read_phrases
+from snowfall_like.decoding.vocabulary.word_lists import Lines, NewWords, Vocabulary, read_phrases
 
 
 class Hit(NamedTuple):
@@ -21,16 +20,21 @@ class Hit(NamedTuple):
 
 
 class Keywords:
-    def __init__(self, path: StrPath, encoding: str | None = None) -> None:
-        self._by_length: defaultdict[int, dict[str, str]] = defaultdict(dict)
-        for words, *_ in read_phrases(path, encoding):
-            self._by_length[len(words)].setdefault(" ".join(words).casefold(), " ".join(words))
+    """Those of `lines`, read as a decoder with this `vocabulary` reads them as its boost."""
+
+    def __init__(self, lines: Lines, vocabulary: Vocabulary) -> None:
+        self._by_length: defaultdict[int, dict[tuple[str, ...], str]] = defaultdict(dict)
+        self._fold, read = vocabulary.fold, NewWords(vocabulary).read
+        for phrase in read_phrases(lines):
+            if words := read(phrase.text):
+                self._by_length[len(words)].setdefault((*map(self._fold, words),), phrase.text)
 
     def hits(self, transcript: Transcript) -> Iterator[Hit]:
-        """In order of their starts. `transcript` has confidences, and had `path` as its boost."""
-        for first in range(len(transcript.words)):
+        """In order of their starts. `transcript` has confidences."""
+        said = tuple(self._fold(word.word) for word in transcript.words)
+        for first in range(len(said)):
             for length, written in self._by_length.items():
-                words = transcript.words[first : first + length]
-                if keyword := written.get(" ".join(word.word for word in words).casefold()):
+                if keyword := written.get(said[first : first + length]):
+                    words = transcript.words[first : first + length]
                     score = min(word.confidence or 0.0 for word in words)
                     yield Hit(keyword, words[0].start, words[-1].end, score)

@@ -5,29 +5,26 @@ follows the network's own best tokens, but pays `reject_cost` for each frame tha
 a phrase wins only if it explains the whole sentence nearly as well as the network can.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from snowfall_like.decoding.decode_config import DecodeConfig
-from snowfall_like.decoding.vocabulary.adapt import NewWords
 from snowfall_like.decoding.vocabulary.grammar_file import read_grammar_file
+from snowfall_like.decoding.vocabulary.word_lists import Lines, NewWords, Vocabulary
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.lang.lang_dir import Lang
-from snowfall_like.lang.normalise import normalise_text
-from snowfall_like.lang.open_vocabulary import spelt_word
 
 
-def restricted_lang(lang: Lang, config: DecodeConfig) -> Lang:
-    """With `lang`'s tokens and pronunciations. Its LM and its graph are not read."""
+def restricted_lang(vocabulary: Vocabulary, words: Sequence[Lines], config: DecodeConfig) -> Lang:
+    """With the tokens and pronunciations of the lang. Its LM and its graph are not read."""
     assert config.grammar is not None
-    new, ids = NewWords(lang.lexicon, config.words, config.encoding), {"<eps>": 0}
+    lang, new, ids, path = vocabulary.lang, NewWords(vocabulary), {"<eps>": 0}, config.grammar
+    for lines in words:
+        new.add_list(lines)
 
     def word_ids(text: str, line: int) -> list[int]:
-        words = []
-        for written in text.split():
-            for word in [written] if written in new.known else normalise_text(written).split():
-                word = word if word in new.known else spelt_word([word], lang.words)
-                words.append(new.add(word, config.grammar, line))
-        return [ids.setdefault(word, len(ids)) for word in words]
+        return [ids.setdefault(word, len(ids)) for word in new.pronounced(text, path, line)]
 
     grammar = read_grammar_file(config.grammar, word_ids, config.encoding)
     layout = lang.topology, lang.separator, lang.columns

@@ -1,8 +1,8 @@
 """A beam search that keeps a lattice, on the arrays of an epsilon-free graph.
 
-A node is a graph state at a frame, and a link is a graph arc between two nodes. Both are stored
-in the order of their frames. A link's loss is how far the best path through it lies below the
-best path of all:
+A node is a hypothesis of `frontier` at a frame, and a link is an arc between two nodes. Both are
+stored in the order of their frames. A link's loss is how far the best path through it lies below
+the best path of all:
 
     loss[link] = forward[target] - arrival[link] + loss[target]
     loss[node] = min of loss[link] over the links that leave it
@@ -15,130 +15,94 @@ whenever it fills. Memory then follows the lattice and not the number of arcs tr
 import numpy as np
 from numba import njit
 
-from snowfall_like.kernels.search.beam_search import BEAM_DELTA, grown, largest
+from snowfall_like.kernels.search.frontier import (
+    FULL,
+    Arcs,
+    Bias,
+    endings,
+    follow,
+    grown,
+    merge,
+    prune,
+    room_for,
+)
 
-_NODE = np.dtype([("forward", np.float64), ("state", np.int32), ("frame", np.int32)])
+_NODE = np.dtype([("forward", np.float64), ("frame", np.int64)])
 _LINK = np.dtype(
-    [("arrival", np.float64), ("source", np.int32), ("target", np.int32), ("arc", np.int64)]
+    [
+        ("arrival", np.float64),
+        ("source", np.int32),
+        ("target", np.int32),
+        ("word", np.int32),
+        ("acoustic", np.float32),
+        ("graph", np.float64),
+    ]
 )
 _FIRST_CAPACITY = 1 << 16
 
 
 @njit(cache=True, nogil=True)
 def search_lattice(
-    graph: tuple[np.ndarray, ...],
+    graph: Arcs,
+    bias: Bias,
     log_probs: np.ndarray,
+    start: np.ndarray,
     weights: tuple[float, float],
-    beams: tuple[float, float],
-    active: tuple[int, int],
-) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray, bool, int]:
-    """Search finite (T, V) `log_probs`.
+    beams: tuple[float, float, int, int],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool, int]:
+    """Search finite (T, V) `log_probs` from the one hypothesis of `start`.
 
-    `graph` is (arc_starts, destinations, labels, words, scores, final_scores), `weights` is (LM
-    scale, word penalty), `beams` is (search, output) and `active` is (least, most).
-
-    Returns each node's frame; the links' sources, targets and graph arcs; the final scores of the
-    last nodes; whether a final state was reached; and the number of frames that `most` narrowed.
+    `weights` is (lm_scale, word_penalty), and `beams` is (search_beam, output_beam, min_active,
+    max_active). Returns each node's frame; the links; the final scores of the last nodes; whether
+    a final state was reached; and the number of frames that `max_active` narrowed.
     """
-    arc_starts, destinations, labels, words, scores, final_scores = graph
-    lm_scale, word_penalty = weights
+    (lm_scale, word_penalty), (search_beam, output_beam, min_active, max_active) = weights, beams
     nodes, links = np.empty(_FIRST_CAPACITY, _NODE), np.empty(_FIRST_CAPACITY, _LINK)
-    nodes[0].forward, nodes[0].state, nodes[0].frame = 0.0, 0, 0
-    first, num_nodes, num_links, narrowed = 0, 1, 0, 0
-    # `node_of[state]` is the node that the frame being built has for a graph state. Resetting an
-    # entry for every state of the graph on every frame would cost more than the search, so the
-    # array holds leftovers and at first junk. An entry is therefore checked before it is believed:
-    # it must point among this frame's nodes, and at a node whose `state` is the one looked up.
-    node_of = np.empty(len(final_scores), np.int32)
+    nodes[0].forward, nodes[0].frame = 0.0, 0
+    # The hypotheses are the last `count` nodes, and a hypothesis's row is its place among them.
+    room, count, num_nodes, num_links, narrowed = room_for(start, len(start)), 1, 1, 0, 0
+    room.hypotheses[0].row = 0
 
-    for frame in range(len(log_probs)):
-        row = log_probs[frame]
-        best, cutoff, beam = _cutoff(nodes[first:num_nodes], beams[0], active)
-        narrowed += beam < beams[0]
-        needed = 0
-        for node in range(first, num_nodes):
-            if nodes[node].forward >= cutoff:
-                needed += arc_starts[nodes[node].state + 1] - arc_starts[nodes[node].state]
-        if needed == 0:
+    frame = 0
+    while frame < len(log_probs):
+        heard = log_probs[frame]
+        kept, width = prune(room, count, search_beam, min_active, max_active)
+        found, cutoff = follow(graph, bias, heard, room, kept, (lm_scale, word_penalty, width))
+        if found == FULL:
+            room = room_for(room.hypotheses[:count], 2 * len(room.arrivals))
+            continue
+        if not found:
             break
-        if max(num_nodes, num_links) + needed > len(links):
-            newest = num_nodes - first
+        if max(num_nodes, num_links) + found > len(links):
             num_nodes, num_links = _compact(
-                nodes[:num_nodes], links[:num_links], np.zeros(newest), beams[1]
+                nodes[:num_nodes], links[:num_links], np.zeros(count), output_beam
             )
-            first = num_nodes - newest
-            capacity = 2 * (max(num_nodes, num_links) + needed)
+            capacity = 2 * (max(num_nodes, num_links) + found)
             if capacity > len(links):
                 nodes = grown(nodes[:num_nodes], 2 * capacity)
                 links = grown(links[:num_links], 2 * capacity)
 
-        # The best node's arcs give a first floor, so that few hopeless nodes are ever made.
-        floor = -np.inf
-        leader = nodes[first + best]
-        for arc in range(arc_starts[leader.state], arc_starts[leader.state + 1]):
-            step = row[labels[arc]] + lm_scale * scores[arc] - word_penalty * (words[arc] > 0)
-            floor = max(floor, leader.forward + step - beam)
-
-        end = num_nodes
-        for node in range(first, end):
-            forward, state = nodes[node].forward, nodes[node].state
-            if forward < cutoff:
-                continue
-            for arc in range(arc_starts[state], arc_starts[state + 1]):
-                arrival = forward + row[labels[arc]] + lm_scale * scores[arc]
-                arrival -= word_penalty * (words[arc] > 0)
-                if arrival < floor:
-                    continue
-                floor = max(floor, arrival - beam)
-                destination = destinations[arc]
-                target = node_of[destination]
-                if not (end <= target < num_nodes and nodes[target].state == destination):
-                    target = node_of[destination] = num_nodes
-                    num_nodes += 1
-                    new = nodes[target]
-                    new.forward, new.state, new.frame = arrival, destination, frame + 1
-                elif arrival > nodes[target].forward:
-                    nodes[target].forward = arrival
-                elif arrival < nodes[target].forward - beams[1]:
-                    continue
+        first, count, frame = num_nodes - count, merge(room, found, cutoff), frame + 1
+        for k in range(found):
+            arrival, place = room.arrivals[k], room.places[k]
+            if place >= 0 and arrival.score >= room.hypotheses[place].score - output_beam:
                 link = links[num_links]
-                link.arrival, link.source, link.target, link.arc = arrival, node, target, arc
+                link.source, link.target = first + arrival.row, num_nodes + place
+                link.arrival, link.word = arrival.score, arrival.word
+                link.acoustic, link.graph = heard[arrival.label], arrival.graph
                 num_links += 1
-        first = end
+        for place in range(count):
+            each, node = room.hypotheses[place], nodes[num_nodes + place]
+            each.row, node.forward, node.frame = place, each.score, frame
+        num_nodes += count
+        narrowed += width < search_beam
 
-    last = nodes[first:num_nodes]
-    endings = np.array([np.float64(final_scores[node.state]) for node in last])
-    complete = bool(endings.max() > -np.inf)
-    if not complete:
-        endings[:] = 0.0
-    totals = np.full(len(last), -np.inf)
-    for node in range(len(last)):
-        if endings[node] > -np.inf:
-            totals[node] = last[node].forward + lm_scale * endings[node]
-    losses = totals.max() - totals
-    num_nodes, num_links = _compact(nodes[:num_nodes], links[:num_links], losses, beams[1])
-    complete = complete and nodes[num_nodes - 1].frame == len(log_probs)
-    nodes, links = nodes[:num_nodes], links[:num_links]
-    columns = links["source"], links["target"], links["arc"]
-    return nodes["frame"], columns, endings[losses <= beams[1]], complete, narrowed
-
-
-@njit(cache=True, nogil=True)
-def _cutoff(nodes: np.ndarray, beam: float, active: tuple[int, int]) -> tuple[int, float, float]:
-    """The best node, the score a node needs to go on, and the beam that this amounts to."""
-    least, most = active
-    forward = np.empty(len(nodes))
-    for node in range(len(nodes)):
-        forward[node] = nodes[node].forward
-    best = int(forward.argmax())
-    within = (forward >= forward[best] - beam).sum()
-    if least <= within <= most:
-        return best, forward[best] - beam, beam
-    if len(nodes) <= least:
-        return best, -np.inf, np.inf
-    cutoff = largest(forward, most if within > most else least)
-    needed = forward[best] - cutoff + BEAM_DELTA
-    return best, cutoff, min(beam, needed) if within > most else needed
+    ends, totals, complete = endings(graph, bias, room.hypotheses[:count], lm_scale, True)
+    losses = totals[totals.argmax()] - totals
+    num_nodes, num_links = _compact(nodes[:num_nodes], links[:num_links], losses, output_beam)
+    complete = complete and frame == len(log_probs)
+    frames = nodes[:num_nodes]["frame"]
+    return frames, links[:num_links], ends[losses <= output_beam], complete, narrowed
 
 
 @njit(cache=True, nogil=True)

@@ -15,6 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from snowfall_like.kernels.search.frontier import find
+
 NEW_WORD = -2  # in `NgramArrays.word_ids`: a word that G lacks, so that neither model scores it
 _LN_10 = np.log(10.0)
 _LAG_STEPS = 1e4  # lags that agree to this many parts of a nat make one history
@@ -124,18 +126,6 @@ def expand(
 
 
 @njit(cache=True, nogil=True)
-def _find(keys: np.ndarray, key: int) -> int:
-    low, high = 0, len(keys)
-    while low < high:
-        middle = (low + high) // 2
-        if keys[middle] < key:
-            low = middle + 1
-        else:
-            high = middle
-    return low if low < len(keys) and keys[low] == key else -1
-
-
-@njit(cache=True, nogil=True)
 def _store_chain(
     grammar: GrammarArrays, reached: list[tuple[int, float]], chains: list, chain_ids: dict
 ) -> tuple[float, int]:
@@ -171,7 +161,7 @@ def _grammar_step(
     reached = [(0, 0.0)][:0]
     while chain:
         state, lag, chain = chains[chain]
-        arc = _find(grammar.keys, state * grammar.num_words + word)
+        arc = find(grammar.keys, state * grammar.num_words + word)
         if arc >= 0:
             reached.append((int(np.int64(grammar.destinations[arc])), lag + grammar.scores[arc]))
         elif word == 0 and state == 0:
@@ -204,9 +194,7 @@ def _ngram_step(
         if history[level - 1] < 0:
             continue
         if word >= 0:
-            found[level] = _find(
-                ngrams.keys[level], history[level - 1] * len(ngrams.keys[0]) + word
-            )
+            found[level] = find(ngrams.keys[level], history[level - 1] * len(ngrams.keys[0]) + word)
         if found[level] >= 0:
             score = float(np.float64(ngrams.log_probs[level][found[level]]))
         else:

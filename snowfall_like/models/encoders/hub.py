@@ -1,12 +1,15 @@
 """The files of a Hugging Face model, by its hub name or its folder. Only data is ever read."""
 
 import json
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from snowfall_like.base.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 CONFIG, WEIGHTS, PICKLED = "config.json", "model.safetensors", "pytorch_model.bin"
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@.+)?")
@@ -71,7 +74,10 @@ class HubModel:
             return None
         except Exception as error:  # the hub's client and its HTTP library share no other base
             cause = error
-        raise InputError(
+        raise self._not_fetched(filename, cause)
+
+    def _not_fetched(self, filename: str, cause: BaseException) -> InputError:
+        return InputError(
             f"cannot fetch {filename} of {self.name!r} from the Hugging Face hub "
             f"({str(cause).strip().partition(chr(10))[0]}); check the name and the network, or "
             "give the folder of a downloaded copy"
@@ -85,6 +91,28 @@ class HubModel:
             return dict(json.loads(path.read_text(encoding="utf-8-sig")))
         except (ValueError, TypeError, RecursionError) as error:
             raise InputError(f"cannot be read ({error}); fetch it again", path) from None
+
+    def arpa_file(self) -> Path | None:
+        """The n-gram model in language_model/, where transformers keeps one for pyctcdecode."""
+        folder, pattern = self.folder, "language_model/*.arpa*"
+        if not folder.is_dir():
+            if self.file("language_model/attrs.json") is None:
+                return None
+            from huggingface_hub import snapshot_download
+
+            revision = self._revision or None
+            try:
+                fetched = snapshot_download(
+                    self._repository, revision=revision, allow_patterns=pattern
+                )
+            except Exception as error:  # as in `file`
+                raise self._not_fetched("language_model/", error) from None
+            folder = Path(fetched)
+        found = min(folder.glob(pattern), default=None)
+        if found is None and (folder / "language_model").is_dir():
+            message = "%s: its LM is left out, as it is no ARPA file; give one to `import --arpa`"
+            logger.warning(message, self.name)
+        return found
 
     def weight_files(self) -> list[Path]:
         for kind in WEIGHTS, PICKLED:

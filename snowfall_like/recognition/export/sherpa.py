@@ -19,7 +19,8 @@ from snowfall_like.base.textio import StrPath
 from snowfall_like.data.audio import SAMPLE_RATE
 from snowfall_like.data.front_end import Fbank
 from snowfall_like.decoding.decode_config import DecodeConfig, take
-from snowfall_like.decoding.vocabulary.adapt import adapt_lang
+from snowfall_like.decoding.decoder import Decoder
+from snowfall_like.decoding.vocabulary.biased_graph import flattened
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.lang.lang_dir import ARPA_FILE, Lang, LangDir, from_ngrams
 from snowfall_like.lang.open_vocabulary import SPELT
@@ -65,7 +66,7 @@ def export(
     if stored.grammar:
         raise InputError("is stored with a grammar, which cannot be exported", experiment)
     lang = _closed(loaded.search_lang(loaded.decoding))
-    lang = adapt_lang(lang, stored.words, stored.boost, encoding=stored.encoding)
+    lang = Decoder(lang, words=stored.words, boost=stored.boost, encoding=stored.encoding).lang
     scale = SHERPA_BEAM / beam
     model: Any = loaded.model
     if isinstance(model, ModelWithEncoder):
@@ -87,7 +88,7 @@ def export(
         difference = write_onnx(model, len(lang.tokens), folder / MODEL, int8)
         write_symbols(folder / TOKENS, lang.tokens)
         if loaded.search_lang(loaded.decoding).has_lm:
-            graph = without_hidden_words(lang.search_graph())
+            graph = without_hidden_words(flattened(lang.search_graph()))
             graph.write_openfst(
                 folder / GRAPH, scale * config.lm_scale, scale * config.word_penalty
             )
