@@ -4,42 +4,33 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 _KEPT_SHAPES = "256"
-_ALIGNMENT = 32  # weights of two bytes to a cache line
 _TABLE_FRAMES = 512  # 40 seconds of Parakeet's
 
 
 def fix_products(parts: Iterable[nn.Module], precision: torch.dtype) -> None:
     """Keep the weights that do not learn in `precision`, which autocast would cast in every call.
 
-    They must be on the host, and must not change afterwards.
+    They must not change afterwards.
     """
     # oneDNN, and torch's layer over it, keep code for each of the last 1,024 shapes. Those small
     # blocks pin large, freed ones in the heap. Both read their limit when they are first used.
     for name in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
         os.environ.setdefault(name, _KEPT_SHAPES)
     modules: list[Any] = [module for part in parts for module in part.modules()]
-    weights = [m.weight for m in modules if isinstance(m, nn.Linear | nn.Conv1d | nn.Conv2d)]
-    _cast([w for w in dict.fromkeys(weights) if not w.requires_grad], precision)
+    for module in modules:
+        if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d):
+            for weight in module.weight, module.bias:
+                if weight is not None and not weight.requires_grad:
+                    weight.data = weight.data.to(precision)
     convolutions_as_products(modules)
     for module in modules:
         if type(module).__name__ == "ParakeetEncoder":
             _project_positions_once(module, precision)
-
-
-def _cast(weights: list[Tensor], precision: torch.dtype) -> None:
-    """Into one block of numpy's, which asks for huge pages. Small ones take seconds to fault in."""
-    if precision != torch.float32:
-        sizes = [-(-weight.numel() // _ALIGNMENT) * _ALIGNMENT for weight in weights]
-        block = torch.from_numpy(np.empty(sum(sizes) + _ALIGNMENT, np.int16))
-        block = block[-block.data_ptr() // 2 % _ALIGNMENT :][: sum(sizes)].view(precision)
-        for weight, place in zip(weights, block.split(sizes), strict=True):
-            weight.data = place[: weight.numel()].view_as(weight).copy_(weight.detach())
 
 
 def convolutions_as_products(modules: Iterable[nn.Module]) -> None:

@@ -114,9 +114,10 @@ class ModelWithEncoder(Model):
         self.layers, self.frozen = options.states(encoder.depth)
         encoder.truncate(self.layers[-1])
         encoder.freeze(self.frozen)
+        self._norm_hooks = []
         for module in encoder.modules():
             if isinstance(module, nn.LayerNorm | nn.GroupNorm | nn.BatchNorm1d):
-                module.register_forward_pre_hook(_in_full_precision)
+                self._norm_hooks.append(module.register_forward_pre_hook(_in_full_precision))
             elif "GELU" in type(module).__name__ and torch.__version__ < "2":
                 module.register_forward_hook(_with_contiguous_gradient)
         self.register_buffer("mean", torch.zeros(len(self.layers), encoder.width))
@@ -153,7 +154,7 @@ class ModelWithEncoder(Model):
     def add_updates(self, rank: int, precision: torch.dtype) -> None:
         """Train low-rank updates of the present weights, under autocast in `precision`."""
         self._updates = LowRankUpdates(self.encoder, self.frozen, rank)
-        fix_products(self.encoder.parts_above(self.frozen), precision)
+        self._fix(precision)
 
     def merged_weights(self) -> dict[str, Tensor]:
         """The `state_dict` of the model without updates that gives the same scores."""
@@ -169,8 +170,14 @@ class ModelWithEncoder(Model):
         if size >= LARGE_ENCODER and device.type == "cpu":
             self.requires_grad_(False)
             is_mixed = has_bfloat16(device)
-            fix_products(parts, torch.bfloat16 if is_mixed else torch.float32)
+            self._fix(torch.bfloat16 if is_mixed else torch.float32)
             self._autocast = partial(torch.autocast, "cpu", torch.bfloat16, is_mixed)
+
+    def _fix(self, precision: torch.dtype) -> None:
+        fix_products(self.encoder.parts_above(self.frozen), precision)
+        # The casts around the norms would take a tenth of the time.
+        for hook in self._norm_hooks if torch.__version__ >= "2.1" else ():
+            hook.remove()
 
     @torch.no_grad()
     def standardise(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
