@@ -194,7 +194,7 @@ def tar_archive():
         ("a subtitle file", lambda: b"1\n00:00:01,000 --> 00:00:02,000\nA CAFE\n"),
     ],
 )
-@pytest.mark.parametrize("name", ["arpa", "text", "kaldi text"])
+@pytest.mark.parametrize("name", ["lexicon", "arpa", "text", "kaldi text"])
 def test_a_file_of_another_kind_is_named_for_what_it_is(name, kind, content, tmp_path):
     (tmp_path / "file").write_bytes(content())
     with pytest.raises(InputError, match=f": is {kind}.*; give ") as refusal:

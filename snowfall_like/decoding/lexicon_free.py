@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from snowfall_like.base.letters import put_together
 from snowfall_like.decoding.frame_scores import LOG_ZERO
 from snowfall_like.decoding.search import BestPath
 from snowfall_like.graphs import token_graph
@@ -52,7 +53,8 @@ class TokenSpeller:
             begins = self._ends[previous] or texts[token].startswith(" ")
             if token != self._separator:
                 groups.append((token,) if begins else (*groups.pop(), token))
-        return [("".join(texts[token] for token in group).strip(), group) for group in groups]
+        spelt = ("".join(texts[token] for token in group).strip() for group in groups)
+        return list(zip(map(put_together, spelt), groups, strict=True))
 
     def words_on(self, path: BestPath) -> tuple[list[str], BestPath]:
         """The words of a path whose labels are tokens, and that path with their labels alone."""

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.letters import HAN, fold, is_turkic, lower, upper, without_accents
+from snowfall_like.base.letters import HAN, fold, is_turkic, without_accents
 from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.lexicon import Lexicon, Pronunciation, is_real_word
 from snowfall_like.lang.normalise import Written, written_words
@@ -131,20 +131,17 @@ def _speller(lexicon: Lexicon) -> Callable[[str, bool], Ways] | None:
     if table is None and not is_spelled(lexicon.tokens):
         return None
 
-    def own(word: str) -> list[list[str]]:
+    def own(word: str, turkic: bool) -> list[list[str]]:
         with suppress(InputError):
-            pieces = spell(word, lexicon.tokens)
+            pieces = spell(word, lexicon.tokens, turkic)
             is_inside = is_unspaced(word) and pieces[0] == WORD_START
             return [pieces, pieces[1:]] if is_inside else [pieces]
         return []
 
     def ways(word: str, turkic: bool) -> Ways:
-        cases = (lower(word, True), upper(word, True)) if turkic else ()
-        word = next((case for case in cases if set(case) <= letters), word)
-        spelt = table.spellings(word) if table else own(word)
+        spelt = (table.spellings if table else own)(word, turkic)
         return tuple(Pronunciation(tuple(ids[piece] for piece in pieces)) for pieces in spelt)
 
-    letters = set("".join(lexicon.tokens[1:]))
     return ways
 
 

@@ -77,7 +77,7 @@ def word_texts(path: BestPath, words: Sequence[str], lang: Lang) -> list[str]:
         frames = slice(first, path.word_frames[place] + 1)
         tokens = path.tokens[frames][path.onsets[frames]].tolist()
         names[place] = spelt_word(
-            [lang.tokens[t] for t in tokens if t != lang.separator], lang.case
+            [lang.tokens[t] for t in tokens if t != lang.separator], lang.case, lang.lexicon.turkic
         )
     return names
 

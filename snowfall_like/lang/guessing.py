@@ -28,11 +28,12 @@ class Guesser:
         if is_tag(word) and (unknown := lexicon.pronunciations(lexicon.unknown)):
             return [([lexicon.tokens[token] for token in unknown[0].tokens], 1.0)]
         if table := self._table:
-            if found := table.spellings(word) or table.spellings(without_accents(word.lower())):
+            found = table.spellings(word, lexicon.turkic)
+            if found := found or table.spellings(without_accents(word.lower())):
                 return [(tokens, 1.0) for tokens in found]
             raise InputError(f"the model's tokens cannot spell {word!r}; give its tokens after it")
         if is_spelled(lexicon.tokens):
-            return [(spell(word, lexicon.tokens), 1.0)]
+            return [(spell(word, lexicon.tokens, lexicon.turkic), 1.0)]
         return self._phones.guesses(word, count)
 
     @cached_property

@@ -41,7 +41,8 @@ def read_entries(
     path: StrPath, known_tokens: Collection[str] = (), encoding: str | None = None
 ) -> list[Entry]:
     """One entry a line of `WORD [PROBABILITY] TOKEN...`. Its tokens may be none."""
-    return parse_entries(read_lines(path, encoding=encoding), path, known_tokens)
+    lines = read_lines(path, encoding=encoding, expected="a lexicon, with lines of `WORD PHONE...`")
+    return parse_entries(lines, path, known_tokens)
 
 
 def parse_entries(
@@ -78,7 +79,7 @@ def parse_entries(
 
 def read_words(path: StrPath, encoding: str | None = None) -> list[str]:
     """The first field of each line of a word list, a symbol table or a lexicon."""
-    rows = _rows(read_lines(path, encoding=encoding))
+    rows = _rows(read_lines(path, encoding=encoding, expected="a word on each line"))
     firsts = (fields[0] for _, fields in rows if fields[0] != "##")
     words = [_VARIANT.sub("", word) for word in firsts]
     words = [w for w in words if w != "<eps>" and not DISAMBIGUATION_SYMBOL.fullmatch(w)]

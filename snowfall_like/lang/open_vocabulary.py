@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import put_together
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.lang.letter_case import Case, in_case
 from snowfall_like.lang.spelling import WORD_START, is_noise
@@ -64,5 +65,5 @@ def spell_out(
     return TokenGraph(sources, targets, read, scores, final_scores, labels)
 
 
-def spelt_word(pieces: Sequence[str], case: Case) -> str:
-    return in_case("".join(pieces).replace(WORD_START, ""), case)
+def spelt_word(pieces: Sequence[str], case: Case, turkic: bool = False) -> str:
+    return in_case(put_together("".join(pieces).replace(WORD_START, "")), case, turkic)

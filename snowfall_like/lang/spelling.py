@@ -16,6 +16,7 @@ from typing import Any
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
+from snowfall_like.base.letters import lower, taken_apart, upper
 from snowfall_like.lang.lexicon import BLANK, UNKNOWN_TOKEN, Lexicon, is_real_word
 from snowfall_like.lm.tags import is_tag
 
@@ -93,14 +94,15 @@ def is_spelled(tokens: Sequence[str]) -> bool:
     return WORD_START in tokens
 
 
-def spell(word: str, tokens: Sequence[str]) -> list[str]:
+def spell(word: str, tokens: Sequence[str], turkic: bool = False) -> list[str]:
     """`word` in the letters or pieces of a token table, in the table's letter case."""
     split = splitter(tuple(tokens))
     ranks = split.ranks
     forms = [
         word,
-        word.upper(),
-        word.lower(),
+        upper(word, turkic),
+        lower(word, turkic),
+        *taken_apart(word),
         "".join(letter if letter in ranks else letter.swapcase() for letter in word),
     ]
     form = next((form for form in forms if all(letter in ranks for letter in form)), None)

@@ -20,6 +20,7 @@ import numpy as np
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError, suggest
+from snowfall_like.base.letters import is_turkic, lower, taken_apart, upper
 from snowfall_like.base.textio import StrPath, read_lines
 from snowfall_like.lang.lexicon import BLANK, BLANK_NAMES, Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL
@@ -103,10 +104,12 @@ class TokenTable:
         """`word` as the tokenizer cuts it, and then the separator. Empty if there is no way."""
         return next(iter(self.spellings(word)), [])
 
-    def spellings(self, word: str) -> list[list[str]]:
+    def spellings(self, word: str, turkic: bool = False) -> list[list[str]]:
         """`spelling`, and the others that models give to a script without spaces."""
         prefix, ending = self._marks
-        cases = dict.fromkeys([word.lower(), word, word.upper()])
+        cases = dict.fromkeys([lower(word, turkic), word, upper(word, turkic)])
+        if not (word.isascii() or any(map(self._letters.issuperset, cases))):
+            cases = dict.fromkeys(parts for case in cases for parts in taken_apart(case))
         options = [
             (self._encoded(case) if self.encode else self._split(prefix + case))
             for case in cases
@@ -140,7 +143,8 @@ class TokenTable:
 
     def spell(self, words: Iterable[str]) -> Lexicon:
         """A lexicon of those of `words` that the tokens can spell."""
-        spellings = {word: self.spellings(word) for word in filter(is_real_word, words)}
+        turkic = is_turkic(words := list(filter(is_real_word, words)))
+        spellings = {word: self.spellings(word, turkic) for word in words}
         lost = [word for word, found in spellings.items() if not found]
         if 2 * len(lost) >= len(spellings):
             raise InputError(
@@ -160,7 +164,7 @@ def spelling_table(lexicon: Lexicon, step: int = 1) -> TokenTable | None:
     """The table of `lexicon`'s tokens, if that is what spelt its words, or every `step`th."""
     table = TokenTable.in_order(lexicon.tokens)
     spelt = all(
-        [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word)
+        [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word, lexicon.turkic)
         for word in lexicon.words[::step]
         if word not in (lexicon.unknown, SPELT)
         for variant in lexicon.pronunciations(word)
@@ -171,12 +175,13 @@ def spelling_table(lexicon: Lexicon, step: int = 1) -> TokenTable | None:
 def with_spelt_words(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
     """`lexicon` with those of `words` that it lacks, if its table can spell them."""
     missing = {
-        word.casefold(): word for word in words if word not in lexicon and is_real_word(word)
+        lexicon.fold(word): word for word in words if word not in lexicon and is_real_word(word)
     }
     if not missing or (table := spelling_table(lexicon)) is None:
         return lexicon
+    turkic = lexicon.turkic or is_turkic(missing.values())
     return lexicon.extended(
-        (word, pieces) for word in missing.values() for pieces in table.spellings(word)
+        (word, pieces) for word in missing.values() for pieces in table.spellings(word, turkic)
     )
 
 

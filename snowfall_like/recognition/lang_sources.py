@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.flags import given
+from snowfall_like.base.letters import fold, is_turkic
 from snowfall_like.base.storage import check_outputs, marked, result_path
 from snowfall_like.lang.guessing import Guesser
 from snowfall_like.lang.lang_dir import LangDir, check_output, from_ngrams
@@ -175,7 +176,7 @@ def _lm_text(sources: LangSources, known: Iterable[str]) -> Iterator[list[str]]:
 
 def _with_guesses(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
     missing = {
-        word.casefold(): word for word in words if word not in lexicon and is_real_word(word)
+        lexicon.fold(word): word for word in words if word not in lexicon and is_real_word(word)
     }
     if not missing:
         return lexicon
@@ -198,8 +199,9 @@ def _vocabulary(spoken: Counter[str], model: NgramModel) -> list[str]:
     if not known:
         return written
     case, letters = one_case(known), set().union(*filterfalse(is_tag, known))
-    folded = {word.casefold() for word in known}
-    more = (case(word) for word in written if word.casefold() not in folded)
+    turkic = is_turkic(known)
+    folded = {fold(word, turkic) for word in known}
+    more = (case(word) for word in written if fold(word, turkic) not in folded)
     return [*known, *dict.fromkeys(filter(letters.issuperset, more))]
 
 

@@ -1,6 +1,7 @@
 """Texts as people have them: numbers, abbreviations, other scripts, subtitles and tiers."""
 
 import json
+import unicodedata
 from functools import cache
 
 import numpy as np
@@ -24,10 +25,14 @@ def letters_lang(letters):
     return Lang.build(["<pad>", "|", *letters], [letters[0]])
 
 
-def align(heard, text, letters=ENGLISH, **settings):
+def scores_of(heard, letters):
     """A character of `heard` takes a frame. A space is the separator, and _ the blank."""
-    scores = 12.0 * np.eye(len(letters) + 2)[[f"_ {letters}".index(c) for c in heard]]
-    return Decoder(letters_lang(letters), frame_seconds=FRAME, **settings).align(scores, text)
+    return 12.0 * np.eye(len(letters) + 2)[[f"_ {letters}".index(c) for c in heard]]
+
+
+def align(heard, text, letters=ENGLISH, **settings):
+    decoder = Decoder(letters_lang(letters), frame_seconds=FRAME, **settings)
+    return decoder.align(scores_of(heard, letters), text)
 
 
 def starts(transcript):
@@ -93,6 +98,35 @@ def test_words_that_only_this_text_has_anchor_a_long_loose_alignment():
 def test_turkish_words_keep_their_own_letters():
     found = align("_iki kır kir_", "İki KIR, kir.", letters="ıikr")
     assert ["".join(p.phone for p in word.phones) for word in found.words] == ["iki", "kır", "kir"]
+
+
+@pytest.mark.parametrize(
+    ("heard", "text"),
+    [
+        (unicodedata.normalize("NFD", "한국어 말"), "한국어 말"),
+        ("ㅎㅏㄴㄱㅜㄱㅇㅓ ㅁㅏㄹ", "한국어 말"),
+        ("iki kır kir", "İKİ KIR KİR"),
+    ],
+    ids=["joining jamo", "keyboard jamo", "turkish"],
+)
+def test_a_models_letters_spell_the_words_as_they_are_written(heard, text):
+    letters = "".join(sorted(set(heard) - {" "}))
+    scores, tokens = scores_of(heard, letters), ["<pad>", "|", *letters]
+    for known in text, text.split()[0] + " " + text.split()[1]:  # then the last may be spelt out
+        decoder = Decoder(Lang.build(tokens, [known]), frame_seconds=FRAME)
+        assert decoder.decode([scores])[0].text == text
+    greedy = Decoder(decoder.lang, method="lexicon-free").decode([scores])[0]
+    assert greedy.text == (heard if "ı" in heard else text)
+    assert "".join(
+        p.phone for w in decoder.align(scores, text).words for p in w.phones
+    ) == heard.replace(" ", "")
+
+
+def test_chinese_is_decoded_without_spaces():
+    scores = 12.0 * np.eye(4)[[1, 0, 2, 0, 3]]
+    lang = Lang.build(["<blk>", *"你好吗"], ["你 好 吗"])
+    for method in "best-path", "lexicon-free":
+        assert Decoder(lang, method=method).decode([scores])[0].text == "你好吗"
 
 
 def test_chinese_sentences_become_subtitles_of_their_own():
