@@ -40,7 +40,7 @@ _EXACT = Beams(np.inf, np.inf, 0, 0)
 # With a smaller share of all pairs, following a bigram's arcs beats multiplying by its zeros.
 _DENSE_SHARE = 0.02
 _layouts: "WeakKeyDictionary[Graph, Layout]" = WeakKeyDictionary()
-_searches: "WeakKeyDictionary[Expansion, PrunedGraph]" = WeakKeyDictionary()
+_searches: "WeakKeyDictionary[Expansion, PrunedSweep]" = WeakKeyDictionary()
 Task = Callable[[], None]
 
 
@@ -165,7 +165,7 @@ class CpuPaths:
         for graph, rows in self._rows.items():
             ctc = graph if isinstance(graph, Expansion) and graph.topology.ctc else None
             if self._beams and ctc and self._weights is None:
-                search = PrunedSweep(_searchable(ctc), *self._beams)
+                search = _search(ctc)
                 yield from (partial(self._pruned, search, ctc, n) for n in rows)
             elif self._beams:
                 yield from (partial(self._slow, n) for n in rows)
@@ -220,7 +220,8 @@ class CpuPaths:
             self._counts[n] = _cells(arcs), sweep.counts
 
     def _pruned(self, search: PrunedSweep, graph: Expansion, n: int) -> None:
-        self._keep(n, *search(self._frames(n)), graph.token_graph)
+        assert self._beams
+        self._keep(n, *search(self._frames(n), *self._beams), graph.token_graph)
 
     def _general(self, rows: list[int]) -> None:
         for n, sweep in zip(rows, self._general_sweep(rows), strict=True):
@@ -320,11 +321,11 @@ def _layout(graph: Graph) -> Layout:
     return _layouts[graph]
 
 
-def _searchable(graph: Expansion) -> PrunedGraph:
+def _search(graph: Expansion) -> PrunedSweep:
     if graph not in _searches:
         own, modified = graph.token_graph, graph.topology.ctc == "modified"
         arcs = own.sources, own.destinations, own.tokens, own.scores
-        _searches[graph] = PrunedGraph.of(*arcs, own.final_scores, modified)
+        _searches[graph] = PrunedSweep(PrunedGraph.of(*arcs, own.final_scores, modified))
     return _searches[graph]
 
 

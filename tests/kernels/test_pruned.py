@@ -13,6 +13,7 @@ from snowfall_like.kernels.trellis import FRAME, ONSET, ORIGIN, TOKEN
 
 BEAMS = {
     "none": (np.inf, np.inf, 0, 10**6),
+    "wide": (500.0, 500.0, 0, 10**6),
     "narrow": (4.0, 3.0, 0, 1000),
     "bounded": (6.0, 5.0, 8, 20),
     "opened": (0.5, 4.0, 12, 1000),
@@ -25,6 +26,8 @@ def problem(seed, columns, frames=14):
     # With many columns, several of these share a bucket.
     used = np.unique(np.minimum([1, 2, 3, 64, 65, 129, 130, columns - 1], columns - 1))
     sources, destinations = rng.integers(nodes - 2, size=count), rng.integers(nodes, size=count)
+    destinations[:12] = nodes + np.arange(12)  # these have one arc into them, as in a tree
+    sources[12:36], nodes = nodes + np.arange(24) // 2, nodes + 12
     tokens = rng.choice(used, count)
     own = rng.choice(used, nodes)[destinations]
     tokens, weights = (
@@ -40,7 +43,15 @@ def problem(seed, columns, frames=14):
 
 def searcher(graph, topology, beams):
     arcs = graph.sources, graph.destinations, graph.tokens, graph.scores, graph.final_scores
-    return sweep.PrunedSweep(PrunedGraph.of(*arcs, topology == "modified"), *beams)
+    search = sweep.PrunedSweep(PrunedGraph.of(*arcs, topology == "modified"))
+    return lambda scores: search(scores, *beams)
+
+
+@pytest.fixture(autouse=True, params=["listed", "dense"])
+def way(request, monkeypatch):
+    """With no beam, the dense search hands back to the other."""
+    cost = 0.0 if request.param == "dense" else np.inf
+    monkeypatch.setattr(sweep.PrunedSweep, "_dense_cost", lambda *_: cost)
 
 
 def plain_search(graph, scores, search_beam, min_active, max_active):
@@ -121,6 +132,17 @@ def test_it_keeps_the_arcs_that_a_plain_search_keeps(columns, topology, beams):
         assert by_arc(trellis) == pytest.approx(shares, abs=1e-9)
         found += np.isfinite(total)
     assert found
+
+
+@pytest.mark.parametrize("beams", BEAMS)
+def test_masked_columns_and_frames(beams):
+    graph, scores = problem(1, 4)
+    scores[:, 2] = scores[5, 1:] = scores[8, 0] = -1e9
+    scores[10] = -1e9, -1e9, -1e9, 0
+    total, trellis = searcher(graph, "standard", BEAMS[beams])(scores)
+    expected, shares = plain_sweep(Topology().expand(graph), scores, *BEAMS[beams])
+    assert total == pytest.approx(expected, abs=1e-5)
+    assert by_arc(trellis) == pytest.approx(shares, abs=1e-5)
 
 
 def test_a_graph_without_arcs_reads_blanks():

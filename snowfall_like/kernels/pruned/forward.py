@@ -21,6 +21,7 @@ TRIAL = np.dtype([("buckets", "u8"), ("entry", "u8")])
 # Over the last frames the beam opens towards the upper bound, so that some word is finished.
 _CLOSING_FRAMES = 4
 _WIDEST_BEAM = 1e30
+_PATIENCE = 5  # frames, so that one costly frame does not decide
 # The steps in which a frame's buckets are ranked, and how many of them make up the beam.
 _LEVELS, _BEAM_LEVELS = 64, 48
 _ZERO, _ONE, _AHEAD = np.uint64(0), np.uint64(1), np.uint64(6)
@@ -42,6 +43,7 @@ def search(
     search_beam: float,
     min_active: int,
     max_active: int,
+    rival: float,
     entries: np.ndarray,
     links: np.ndarray,
     trials: np.ndarray,
@@ -51,6 +53,9 @@ def search(
 
     No score is above 0. `entries` and `links` are room to begin with, and `trials` has a row for
     each site. `place` has a zero for each site, and gets its latest entry.
+
+    Another search takes as long for a frame as `rival` entries and links do. Once that would be
+    quicker even from the first frame, this one gives up, and returns no cutoffs.
     """
     frames, sites, arcs = len(scores), len(graph.sites), len(graph.arcs)
     starts, cutoffs = np.ones((frames + 2, 2), np.uint64), np.empty(frames)
@@ -61,15 +66,10 @@ def search(
     first, last, linked, best = _ONE, _ONE + _ONE, _ONE, 0.0
     beam = search_beam = min(search_beam, _WIDEST_BEAM)
     for t in range(frames):
-        closing = t + _CLOSING_FRAMES >= frames
-        fewest = max(min_active, max_active // 2) if closing else min_active
-        active = _active(entries, first, last, fewest, max_active)
-        if active > max_active:
-            beam = beam if closing else 0.8 * min(beam, search_beam)
-        elif active < fewest:
-            beam = min(1.25 * max(beam, search_beam), _WIDEST_BEAM)
-        else:
-            beam = 0.8 * beam + 0.2 * search_beam
+        active = _active(
+            entries, first, last, _fewest(min_active, max_active, frames - t), max_active
+        )
+        beam = next_beam(beam, search_beam, active, min_active, max_active, frames - t)
         if np.int64(last) + 2 * sites > len(entries):
             entries = _doubled(entries, last, 2 * sites)
         if np.int64(linked) + arcs > len(links):
@@ -86,8 +86,27 @@ def search(
         )
         first, last = last, end
         starts[t + 1, 0], starts[t + 1, 1] = first, linked
+        if (last + linked) / (t + _PATIENCE) * (frames - t) > rival * frames:
+            return entries, links, starts, cutoffs[:0]
     starts[frames + 1, 0], starts[frames + 1, 1] = last, linked
     return entries, links, starts, cutoffs
+
+
+@_kernel
+def next_beam(
+    beam: float, search_beam: float, active: int, min_active: int, max_active: int, frames_left: int
+) -> float:
+    """k2's rule, which moves the beam to hold the number of active states between the bounds."""
+    if active > max_active:
+        return beam if frames_left <= _CLOSING_FRAMES else 0.8 * min(beam, search_beam)
+    if active < _fewest(min_active, max_active, frames_left):
+        return min(1.25 * max(beam, search_beam), _WIDEST_BEAM)
+    return 0.8 * beam + 0.2 * search_beam
+
+
+@_kernel
+def _fewest(min_active: int, max_active: int, frames_left: int) -> int:
+    return max(min_active, max_active // 2) if frames_left <= _CLOSING_FRAMES else min_active
 
 
 @_kernel

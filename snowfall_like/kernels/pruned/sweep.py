@@ -7,13 +7,20 @@ It prunes as k2's `intersect_dense_pruned` does, so that both engines see the sa
 2. A Viterbi pass backwards keeps the arcs on paths within the output beam of the best path.
 3. The few survivors get their posteriors, in probabilities relative to the Viterbi scores, which
    keeps them in range for any input.
+
+The first two steps list the active states. If many of a small graph's are active, `dense.py` takes
+their place.
 """
 
+import math
 import threading
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from snowfall_like.kernels.pruned.backward import posteriors, survivors
+from snowfall_like.kernels.pruned.dense import DenseGraph, dense_search, dense_survivors
 from snowfall_like.kernels.pruned.forward import TRIAL, search
 from snowfall_like.kernels.pruned.layout import ENTRY, LINK, PrunedGraph
 from snowfall_like.kernels.simd import exp_nonpositive
@@ -21,43 +28,85 @@ from snowfall_like.kernels.trellis import COLUMNS, Trellis
 
 # Pages that are never filled cost nothing, and growing costs a copy.
 _FIRST_ROOM, _FIRST_ARCS = 1 << 22, 1 << 17
+# The dense search passes so many arcs in the time of one entry or link, and keeps at most so many
+# scores of an utterance.
+_DENSE_PACE, _DENSE_SCORES = 24, 1 << 27
+_DENSE_ARCS = 1 << 18
+# From the output beam and room for arcs and their scores to what `survivors` returns.
+_Backward = Callable[[float, np.ndarray, np.ndarray], tuple[float, int, int]]
 
 
-class PrunedSweep(threading.local):
-    """Searches one graph. Each thread has its own room, which serves all its utterances."""
+class _Room(threading.local):
+    """Each thread keeps its own: fresh pages from the system can cost as much as the search."""
 
-    def __init__(
+    def __init__(self, graph: PrunedGraph) -> None:
+        self.entries = np.empty(_FIRST_ROOM + 2 * len(graph.sites), ENTRY)
+        self.links = np.empty(_FIRST_ROOM + len(graph.arcs), LINK)
+        self.trials, self.arcs = np.empty(len(graph.sites), TRIAL), _arc_room(_FIRST_ARCS)
+
+
+class PrunedSweep:
+    """Searches one graph, from any number of threads."""
+
+    def __init__(self, graph: PrunedGraph) -> None:
+        self._graph, self._room = graph, _Room(graph)
+        self._dense = DenseGraph.of(graph) if len(graph.arcs) <= _DENSE_ARCS else None
+
+    def __call__(
         self,
-        graph: PrunedGraph,
+        scores: np.ndarray,
         search_beam: float,
         output_beam: float,
         min_active: int,
         max_active: int,
-    ) -> None:
-        self._graph, self._output_beam = graph, float(output_beam)
-        self._beams = float(search_beam), min_active, max_active
-        self._entries, self._links = np.empty(_FIRST_ROOM, ENTRY), np.empty(_FIRST_ROOM, LINK)
-        self._trials = np.empty(len(graph.sites), TRIAL)
-        self._make_room(_FIRST_ARCS)
-
-    def __call__(self, scores: np.ndarray) -> tuple[float, Trellis]:
+    ) -> tuple[float, Trellis]:
         """The total (-inf if no path survives) and the trellis for (T, V) `scores`."""
-        graph, peaks = self._graph, scores.max(1, keepdims=True).astype(np.float64)
-        shifted, place = np.ascontiguousarray(scores - peaks), np.zeros(len(graph.sites), np.uint32)
-        record = search(
-            shifted, graph, *self._beams, self._entries, self._links, self._trials, place
+        peaks = scores.max(1, keepdims=True).astype(np.float64)
+        problem = np.ascontiguousarray(scores - peaks), (float(search_beam), min_active, max_active)
+        backward = (
+            self._listed(*problem, self._dense_cost(len(scores)))
+            or self._densely(*problem)
+            or self._listed(*problem, math.inf)
         )
-        self._entries, self._links = record[:2]
-        while True:
-            best, used, states = survivors(
-                shifted, graph, *record, self._output_beam, self._arcs, self._relative
-            )
-            if used >= 0:
-                break
-            self._make_room(4 * len(self._relative))
-        arcs, shares = self._arcs[:used].copy(), exp_nonpositive(self._relative[:used])
+        assert backward
+        arcs, relative = self._room.arcs
+        while (found := backward(float(output_beam), arcs, relative))[1] < 0:
+            arcs, relative = _arc_room(4 * len(relative))
+        best, used, states = found
+        arcs, shares = arcs[:used].copy(), exp_nonpositive(relative[:used])
         total = peaks.sum() + best + posteriors(arcs, shares, states) if used else -np.inf
         return total, Trellis(arcs, shares, states)
 
-    def _make_room(self, arcs: int) -> None:
-        self._arcs, self._relative = np.empty((arcs, COLUMNS), np.int32), np.empty(arcs)
+    def _dense_cost(self, frames: int) -> float:
+        """Of a frame, in entries and links. A run of twigs counts as one, like each other cell."""
+        dense = self._dense
+        if dense is None or frames * sum(dense.widths) > _DENSE_SCORES:
+            return math.inf
+        return (
+            len(dense.read) / _DENSE_PACE + len(dense.runs) + len(dense.held) - int(dense.runs[-1])
+        )
+
+    def _listed(
+        self, scores: np.ndarray, beams: tuple[float, int, int], rival: float
+    ) -> _Backward | None:
+        graph, room, place = self._graph, self._room, np.zeros(len(self._graph.sites), np.uint32)
+        record = search(scores, graph, *beams, rival, room.entries, room.links, room.trials, place)
+        return (
+            partial(survivors, scores, graph, *record) if len(record[-1]) == len(scores) else None
+        )
+
+    def _densely(self, scores: np.ndarray, beams: tuple[float, int, int]) -> _Backward | None:
+        assert self._dense
+        rows, widths, room = len(scores) + 2, self._dense.widths, self._room.entries.view("f4")
+        if len(room) < (size := rows * sum(widths)) + 16:
+            room = np.empty(size + 16, np.float32)
+        room = room[-room.ctypes.data % 64 // 4 :][:size]  # from the start of a cache line
+        history = [part.reshape(rows, -1) for part in np.split(room, [rows * widths[0]])]
+        in_range, *record = dense_search(scores, self._dense, *beams, *history)
+        return (
+            partial(dense_survivors, scores, self._dense, *history, *record) if in_range else None
+        )
+
+
+def _arc_room(count: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.empty((count, COLUMNS), np.int32), np.empty(count)
