@@ -10,6 +10,7 @@ from snowfall_like.decoding.decode_config import AlignConfig, SearchConfig
 from snowfall_like.decoding.search import BestPath, Search
 from snowfall_like.decoding.text_words import TextWord, text_words
 from snowfall_like.decoding.wildcards import (
+    COLUMNS,
     Arc,
     as_one_token,
     could_be,
@@ -45,7 +46,7 @@ def force_alignment(
     if not path.complete and wildcards:
         # Where the model is poor, to stay in a wildcard costs less than to follow the text, and
         # the beam may lose the right path for good.
-        scores[:, -2:] -= config.gap_token_cost
+        scores[:, -COLUMNS:] -= config.gap_token_cost
         path = best_alignment(scores, spellings, lang, config, more_arcs=wildcards)
     if not path.complete:
         raise InputError(
@@ -53,7 +54,7 @@ def force_alignment(
             f"room in the {len(scores) * frame_seconds:.1f} s of audio; check that they belong "
             "together, or use --loose"
         )
-    scores[:, -2:] = heard
+    scores[:, -COLUMNS:] = heard
     mismatch, first, end = _worst_stretch(path, scores, config.mismatch_tokens)
     if mismatch > config.max_mismatch:
         raise InputError(

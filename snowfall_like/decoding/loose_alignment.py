@@ -160,7 +160,7 @@ def _align_piece(
     # A wildcard's tokens cost a little more than a gap's, so a gap beside it leaves it no speech.
     heard = heard_columns(scores, lang.separator, frame_seconds) - _TIE_BREAK
     wildcards = wildcard_arcs(words, lang, config.gap_token_cost + 2 * _TIE_BREAK)
-    token, label = scores.shape[1] + 2, len(words) + 1
+    token, label = scores.shape[1] + heard.shape[1], len(words) + 1
     edges = [place for place, word in enumerate(words) if word.written] + [len(words)]
     # If an unspoken sentence begins like the next one, either beginning fits. Punctuation decides.
     marks = [False, *(word.written[-1:] in _PUNCTUATION for word in words)]

@@ -4,10 +4,13 @@ Two more columns of scores stand for "the token that the network hears", one for
 one for the even ones. A path through them therefore takes an arc for each token heard, and a chain
 of arcs bounds how much speech the word can be. Where the network hears nothing, they are as
 unlikely as its best token. The unknown word's own token is of no use: models hardly ever emit it.
+
+Two wildcards in a row share the speech by their lengths, as each token costs a little more than the
+last. They part at a pause if there is one: a token after it is cheaper in a third column, which
+only a word's first arc reads.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -23,6 +26,8 @@ Arc = tuple[int, int, int, float, int]
 _HELD_SECONDS = 0.2  # a token that lasts longer counts again
 _OWN_TOKENS_BONUS = 3.0  # for a word that has tokens, and is a wildcard too
 _MOST_ARCS = 200
+_LAST_TOKEN_COST, _PAUSE_COST, _PARTING_SECONDS = 0.1, 2.0, 0.2
+COLUMNS = 3
 # `TextWord.letters` is generous, so these are less than a letter's usual time.
 _LETTER_SECONDS, _LEAST_SECONDS = 0.045, 1.2
 _PAUSE_SHARE, _LEAST_PAUSE_SECONDS = 0.2, 0.4
@@ -33,7 +38,7 @@ _AUDIBLE_LETTERS, _LEAST_BYTES = 24, 3
 
 
 def heard_columns(scores: np.ndarray, separator: int, frame_seconds: float) -> np.ndarray:
-    """(T, 2) from (T, V)."""
+    """(T, COLUMNS) from (T, V)."""
     best, frames = scores.argmax(axis=1), np.arange(len(scores))
     is_speech = (best != 0) & (best != separator)
     begun = np.maximum.accumulate(np.where(np.diff(best, prepend=0) != 0, frames, 0))
@@ -42,24 +47,33 @@ def heard_columns(scores: np.ndarray, separator: int, frame_seconds: float) -> n
     )
     sounds = np.ones(scores.shape[1], bool)
     sounds[[0, separator]] = False
-    heard = scores.max(axis=1, where=sounds, initial=LOG_ZERO)[:, None].repeat(2, axis=1)
+    heard = scores.max(axis=1, where=sounds, initial=LOG_ZERO)[:, None].repeat(COLUMNS, axis=1)
     heard[is_speech, counts[is_speech] % 2] = LOG_ZERO
+    last_speech = np.maximum.accumulate(np.where(is_speech, frames, 0))
+    resumes = is_speech & ((begun - last_speech[begun - 1]) * frame_seconds > _PARTING_SECONDS)
+    heard[~resumes, 2] = LOG_ZERO
+    heard[resumes & (frames == begun), :2] -= _PAUSE_COST
     return heard
 
 
 def wildcard_arcs(words: Sequence[TextWord], lang: Lang, token_cost: float = 0.0) -> list[Arc]:
     """A chain for each of `words` that has `letters`. Its states follow those of the boundaries."""
     arcs: list[Arc] = []
-    columns, free = (len(lang.tokens), len(lang.tokens) + 1), len(words) + 1
+    column, free = len(lang.tokens), len(words) + 1
     for number, word in enumerate(words, 1):
         size = min(word.letters, _MOST_ARCS)
         chain = [number - 1, *range(free, free + size - 1)] if size else []
         free += len(chain[1:])
-        last_cost = token_cost + _OWN_TOKENS_BONUS * word.known
         fewest = 0 if is_tag(word.word) else min(len(word.word) // 2, size - 1)
-        for column in columns:
-            arcs += [(a, b, column, -token_cost, 0) for a, b in pairwise(chain)]
-            arcs += [(a, number, column, -last_cost, number) for a in chain[max(fewest - 1, 0) :]]
+        for place, state in enumerate(chain):
+            score = -token_cost - _LAST_TOKEN_COST * place / size
+            for label in range(column, column + COLUMNS - bool(place)):
+                if place + 1 < size:
+                    arcs.append((state, chain[place + 1], label, score, 0))
+                if place + 1 >= fewest:
+                    arcs.append(
+                        (state, number, label, score - _OWN_TOKENS_BONUS * word.known, number)
+                    )
         arcs += [(state, state, lang.separator, 0.0, 0) for state in chain[1:] if lang.separator]
     return arcs
 

@@ -83,6 +83,15 @@ def test_a_number_is_neither_other_speech_nor_silence(heard):
 
 
 @pytest.mark.parametrize("loose", [False, True])
+@pytest.mark.parametrize(("pause", "second"), [(0, 22), (15, 34)])
+def test_two_numbers_in_a_row_part_at_a_pause_or_by_their_lengths(pause, second, loose):
+    heard = f"_it is ninetin ten {'_' * pause}ninetin ninety one to me"
+    assert starts(align(heard, "it is 1904 1991 to me", loose=loose))["1991"] == pytest.approx(
+        second, abs=0 if pause else 5
+    )
+
+
+@pytest.mark.parametrize("loose", [False, True])
 @pytest.mark.parametrize("text", ["نعم يا سيدي سنحاول عبثا", "yes мой господин", "1898 and 1904"])
 def test_a_text_of_mostly_unknown_words_is_refused(text, loose):
     with pytest.raises(InputError, match=r"knows only . of its . words"):
