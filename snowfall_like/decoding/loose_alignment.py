@@ -194,6 +194,11 @@ def _align_piece(
 def _stray_spans(strays: np.ndarray, found: dict[int, Span]) -> list[Span]:
     """A nameless word for the speech in each gap. One frame is none: every gap has to take one."""
     starts = [span.start for span in found.values()]
+    # A lone frame that touches a word is the edge of its sound, and may be far from other speech.
+    strays, neighbours = strays.copy(), np.convolve(strays, np.ones(3))[1:-1] - strays
+    for edge in (frame for span in found.values() for frame in (span.start - 1, span.end)):
+        if 0 <= edge < len(strays) and not neighbours[edge]:
+            strays[edge] = False
     between = groupby(np.flatnonzero(strays).tolist(), lambda frame: bisect_left(starts, frame))
     groups = (list(frames) for _, frames in between)
     return [Span("", (0,), (frames[0],), frames[-1] + 1) for frames in groups if len(frames) > 1]
