@@ -52,7 +52,7 @@ def command(
     tier: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Find the times of words and phones with the model in EXP.
+    """Find the times of words and phones with EXP, a model folder or a hub name.
 
     Give AUDIO and its TEXT, or a DIR: a prepared set or any corpus that `prepare` reads. TEXT is
     the words in quotes, or a file of plain text, subtitles, or TextGrid or ELAN tiers. A transcript

@@ -47,7 +47,7 @@ _rescoring_options = together(
 def command(
     exp: Path, audio: tuple[Path, ...], form: str, out: Path | None, stream: bool, **options: Any
 ) -> None:
-    """Turn AUDIO files into words with the model in EXP. The file - is standard input.
+    """Turn AUDIO files into words with EXP, a model folder or a hub name. The file - is standard input.
 
     A file that cannot be read is named and skipped, and the exit status is then 1.
     """
@@ -96,7 +96,7 @@ def find(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Find keywords in AUDIO files with the model in EXP.
+    """Find keywords in AUDIO files with EXP, a model folder or a hub name.
 
     Each hit is a line of FILE, START, END, SCORE and KEYWORD, with tabs between them. A file that
     cannot be read is named and skipped, and the exit status is then 1.

@@ -112,6 +112,8 @@ def _install_beside(torch: str) -> None:
     bounds = ["numpy<2"] if version < Version("2.3") else []
     if version < Version("2") and _installed("transformers"):
         bounds.append("transformers<4.40")
+    if version < Version("2") and _installed("peft"):
+        bounds.append("peft<0.12")
     _pip("install", f"torch=={version}", *bounds, *_requirements())
 
 
