@@ -47,7 +47,7 @@ _rescoring_options = together(
 def command(
     exp: Path, audio: tuple[Path, ...], form: str, out: Path | None, stream: bool, **options: Any
 ) -> None:
-    """Turn AUDIO files into words with EXP, a model folder or a hub name. The file - is standard input.
+    """Turn AUDIO files into words with EXP, a model folder or a hub name. - is standard input.
 
     A file that cannot be read is named and skipped, and the exit status is then 1.
     """

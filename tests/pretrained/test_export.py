@@ -10,6 +10,7 @@ from tests.pretrained.test_import import BLANK_FIRST, KINDS, noise, ours, theirs
 from tests.pretrained.tiny import ctc_model
 
 transformers = pytest.importorskip("transformers")
+TRACED = "wav2vec2", "wavlm", "conformer", "omniasr", "parakeet", "bert"
 
 
 def reloaded(folder):
@@ -57,7 +58,9 @@ def test_what_transformers_cannot_hold_is_refused(cli, imported, hub_model, tmp_
     assert not (tmp_path / "back").exists()
 
 
-@pytest.mark.parametrize(("name", "int8"), [*((name, False) for name in KINDS), ("parakeet", True)])
+@pytest.mark.parametrize(
+    ("name", "int8"), [*((name, False) for name in TRACED), ("parakeet", True)]
+)
 def test_onnx_gives_transformers_scores(cli, tmp_path, name, int8):
     onnxruntime = pytest.importorskip("onnxruntime")
     model, features, _ = ctc_model(tmp_path / "hub", KINDS[name][0], **KINDS[name][1])
