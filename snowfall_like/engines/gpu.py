@@ -65,14 +65,16 @@ def gpu_paths(
     if beams:
         return cpu_paths(scores, lengths, graphs, weights, beams, arcs=arcs)
     weights = None if weights is None else to_device(weights, scores.device)
+    is_sparse = isinstance(graphs, SparseBigram)
 
     def with_arcs() -> Paths:
-        if isinstance(graphs, SparseBigram):  # its pairs may be too many to list
+        if is_sparse:  # its pairs may be too many to list
             return cpu_paths(scores, lengths, graphs, weights, arcs=True)
         return _general_paths(scores, lengths, *as_arcs(graphs, weights, scores.shape[2]))
 
-    quick = None if arcs else mmi_paths(scores, lengths, graphs, weights, with_arcs)
-    return quick or with_arcs()
+    if arcs and not is_sparse:
+        return with_arcs()
+    return mmi_paths(scores, lengths, graphs, weights, with_arcs) or with_arcs()
 
 
 def _general_paths(

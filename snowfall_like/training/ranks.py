@@ -46,7 +46,7 @@ class Ranks:
     def _reduce(self, values: Sequence[float], operation: str) -> list[float]:
         if self.world_size == 1:
             return list(values)
-        with torch.cuda.stream(self.stream) if self.stream else nullcontext():
+        with nullcontext() if self.stream is None else torch.cuda.stream(self.stream):
             tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
             _RECENT.append(tensor)
             dist.all_reduce(tensor, getattr(dist.ReduceOp, operation))

@@ -1,6 +1,7 @@
 """`gpu-check`'s jobs on the pretend device, its table, and the wheels that go with it."""
 
 import json
+import subprocess
 import sys
 import time
 import zipfile
@@ -16,6 +17,7 @@ from snowfall_like.diagnostics.bench import step, workload
 from snowfall_like.diagnostics.host_work import host_work
 from snowfall_like.engines import agreement
 from snowfall_like.engines import intersect as engine
+from snowfall_like.recipes.process import child_environment
 from tests.pretend_device import CUDA, PretendDevice
 
 
@@ -118,6 +120,20 @@ def test_a_wrong_result_or_a_crash_is_a_row_and_a_status(cli, monkeypatch):
     assert "rehearsal" in text and "ZeroDivisionError" in text
     verdicts = [line.split("|")[4].strip() for line in text.splitlines() if line.startswith("|")]
     assert [*filter(None, verdicts[2:])] == ["FAILED", "ok", "FAILED", "FAILED", "ok"]
+
+
+def test_the_kernels_run_in_the_interpreter_for_a_rehearsal():
+    pytest.importorskip("triton", "3.4")
+    # Triton chooses between interpreting and compiling at import, hence a process of its own.
+    script = """
+import torch
+from snowfall_like.engines import agreement as a, gpu
+problems = a.chain_problem([2], 3), a.sparse_bigram_problem([2], 4), a.graph_problem([1], 3, 9)
+print(max(a.largest_error(gpu.gpu_paths, torch.device("cpu"), p) for p in problems))
+"""
+    settings = child_environment() | {"TRITON_INTERPRET": "1"}
+    output = subprocess.check_output([sys.executable, "-c", script], env=settings)
+    assert float(output) < agreement.TOLERANCE
 
 
 def test_without_a_gpu_it_does_not_rehearse_in_silence(cli, monkeypatch):

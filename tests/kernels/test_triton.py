@@ -237,15 +237,23 @@ def loss_with_texts(config, device):
         (dict(mbr_weight=0, den_scale=0.5), 0),
         (dict(risk="smbr", boost=0.3, pruned_bigram=True), 128),
         (dict(risk="mpe"), 128),
+        (dict(mbr_weight=0, boost=0.3, transcript_errors=0.1), 128),
     ],
-    ids=["mmi", "sparse P", "smbr", "mpe"],
+    ids=["mmi", "sparse P", "smbr", "mpe", "faulty"],
 )
 def test_the_whole_loss_never_waits_for_the_device(settings, dense_tokens, device, monkeypatch):
     monkeypatch.setattr(token_bigram, "DENSE_TOKENS", dense_tokens)
     run = partial(loss_with_texts, LossConfig(**settings))
     found, expected, gpu = as_on_a_gpu(device, monkeypatch, run)
-    assert expected[0].tolist() == [True, False, True, False, False] and not gpu.pauses
+    assert expected[0][[0, 2, 3, 4]].tolist() == [True, True, False, False] and not gpu.pauses
     torch.testing.assert_close(found, expected, **CLOSE)
+
+
+@pytest.mark.parametrize("risk", ["mpe", "mwer"])
+def test_risks_that_use_the_host_beside_a_sparse_p(risk, device, monkeypatch):
+    monkeypatch.setattr(token_bigram, "DENSE_TOKENS", 0)
+    run = partial(loss_with_texts, LossConfig(risk=risk))
+    torch.testing.assert_close(*as_on_a_gpu(device, monkeypatch, run)[:2], **CLOSE)
 
 
 def test_the_risk_has_the_cpus_beams_and_value(device, monkeypatch):

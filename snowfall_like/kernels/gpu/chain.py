@@ -122,7 +122,7 @@ def _graph(table, n):
 @triton.jit
 def _along(table, arc, valid, weights, weighted, values):
     """The value at each arc's other end plus its weight, and its cell."""
-    cell = tl.load(table + 4 * arc + CELL, valid & (weighted != 0), -1)
+    cell = tl.where(weighted != 0, tl.load(table + 4 * arc + CELL, valid, -1), -1)
     score = tl.load((table + 4 * arc).to(tl.pointer_type(tl.float64)), valid, 0.0)
     score += tl.load(weights + cell, cell >= 0, 0.0).to(tl.float64)
     other = tl.load(table + 4 * arc + OTHER_END, valid, 0)
@@ -153,9 +153,10 @@ def chain_kernel(
         block = count * 0
         while block < count:
             state = block + tl.arange(0, BLOCK)
-            awake = (state < count) & (step > 0)
+            awake = state < tl.where(step > 0, count, 0)
+            reads = state < tl.where((row > 0) & (row <= length), count, 0)
             label = tl.load(states + 4 * state + LABEL, awake, 0)
-            score = tl.load(frame + label, awake & (row > 0) & (row <= length), NEVER)
+            score = tl.load(frame + label, reads, NEVER)
             score = tl.where(state == END, tl.where(row > length, 0.0, NEVER), score)
             arc = tl.load(states + 4 * state + BOUNDS + backwards, awake, 0)
             last_arc = tl.load(states + 4 * state + BOUNDS + backwards + 1, awake, 0)
@@ -175,8 +176,9 @@ def chain_kernel(
             # Forwards the paths begin in state 0, and backwards in state 1.
             begins = tl.where(state == backwards, 0.0, NEVER).to(tl.float64)
             tl.store(new + state, tl.where(step > 0, value, begins), state < count)
-            total = tl.where(value < least, NEVER, value)
-            tl.store(totals + n + 0 * state, total, awake & (state == END) & (row > length))
+            if row > length:
+                total = tl.where(value < least, NEVER, value)
+                tl.store(totals + n + 0 * state, total, awake & (state == END))
             block += BLOCK
         tl.debug_barrier()
         step += 1
@@ -202,13 +204,13 @@ def chain_gradient_kernel(
         blanks, block = tl.zeros([BLOCK], tl.float32), count * 0
         while block < count:
             state = block + tl.arange(0, BLOCK)
-            awake = state < count
+            awake, reads = state < count, state < tl.where(row <= length, count, 0)
             label = tl.load(states + 4 * state + LABEL, awake, 0)
             to_come = tl.load(backward + state, awake, NEVER) - total
             # Both directions have read this frame.
-            score = tl.load(frame + label, awake & (row <= length), 0.0).to(tl.float64)
+            score = tl.load(frame + label, reads, 0.0).to(tl.float64)
             share = _exp(tl.load(forward + state, awake, NEVER) + to_come - score)
-            counts = (share > NEGLIGIBLE) & (row <= length)
+            counts = reads & (share > NEGLIGIBLE)
             tl.atomic_add(out + label, factor * share, counts & (state % 2 == 1), sem="relaxed")
             blanks += tl.where(counts & (state % 2 == 0), share, 0.0)
 

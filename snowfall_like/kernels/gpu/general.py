@@ -231,7 +231,7 @@ def backward_kernel(
                 whole, whole_exponent = _split(tl.load(alpha + now + row_size + state, visited, 0))
                 visited &= whole > 0
                 reciprocal = 1 / tl.maximum(whole, 1.0)
-                costed = visited & (cost_column != 0)
+                costed = tl.where(cost_column != 0, visited, False)
                 gradient = tl.load(gradients + later + state, costed, 0.0, volatile=True)
                 gradient = gradient.to(tl.float32)
                 mean = tl.load(cost_so_far + now + row_size + state, costed, 0.0)
