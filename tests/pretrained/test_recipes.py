@@ -45,8 +45,8 @@ def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech
     assert after.description.tokens == before.description.tokens and after.bigram is not None
     assert re.findall(r"\((\w+)\): (?:finished in|stopped)", custom(*arguments).err) == ["score"]
 
-    fewer = "recipe.comparison={seeds: [1], prior_scales: [0, 0.5]}"
-    table = custom(*arguments, "--stage", 6, fewer).out
+    fewer = "recipe.comparison.seeds=[1]", "recipe.comparison.prior_scales=[0, 0.5]"
+    table = custom(*arguments, "--stage", 6, *fewer).out
     *arms, pooled = rows(table)
     wers = {row[0].split()[0]: float(row[2]) for row in arms}
     assert list(wers) == ["ctc", "ctc-slow", "ctc-fast", "mmi", "mmi-mbr", "mmi-mbr-seen"]
