@@ -52,7 +52,7 @@ def mmi_paths(
         learned = None
     with torch.no_grad():
         sweep = _sweep(scores, lengths, graphs, weights, learns=learned is not None)
-    return sweep and MmiPaths(sweep, scores, learned, with_arcs)
+    return None if sweep is None else MmiPaths(sweep, scores, learned, with_arcs)
 
 
 class MmiPaths:

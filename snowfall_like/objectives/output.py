@@ -102,7 +102,8 @@ class UsableBatch:
         frames = (lengths_on(kept.device, tuple(self.given_lengths)) * kept).sum()
         tensors = total, mmi, risk, main, risks, kept, frames
         fields: list[Any] = [handed_back(tensor, self.given_device) for tensor in tensors]
-        return LossOutput(*[*fields, sum(self.given_lengths)])
+        fields.append(sum(self.given_lengths))
+        return LossOutput(*fields)
 
 
 class _Finite(torch.autograd.Function):

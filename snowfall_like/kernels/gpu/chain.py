@@ -16,7 +16,7 @@ through `exp` and `log`, and for those float32 will do.
 # Triton reads annotations as argument types, and infers those that are left out.
 # mypy: allow-untyped-defs
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -57,7 +57,8 @@ class Chains(NamedTuple):
     def table(self, blank: int, modified: bool, device: torch.device) -> tuple[Tensor, int]:
         """The rows of the graphs, states and arcs, ready to upload; and the most states of one."""
         types = (np.float64 if name.endswith("scores") else np.int32 for name in self._fields)
-        rows = torch.from_numpy(_table(*map(np.ascontiguousarray, self, types), blank, modified))
+        arguments: list[Any] = [*map(np.ascontiguousarray, self, types), blank, modified]
+        rows = torch.from_numpy(_table(*arguments))
         return rows.pin_memory() if device.type == "cuda" else rows, 2 * int(
             self.state_counts.max()
         )
@@ -248,7 +249,7 @@ class ChainSweep(TwoWaySweep):
         self._graphs = table, scores if weights is None else weights, int(self._weighted)
         super().__init__(scores, lengths, scores.shape[1] + 2, room)
 
-    def _arguments(self, group: range, history: Tensor) -> tuple[Tensor | int, ...]:
+    def _arguments(self, group: range, history: Tensor) -> tuple[Any, ...]:
         return *self._batch, *self._graphs, history, *self._shape, self.totals, group.start
 
     def _recurse(self, group: range, history: Tensor) -> None:
