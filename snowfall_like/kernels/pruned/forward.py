@@ -17,14 +17,16 @@ from snowfall_like.kernels.pruned.layout import BUCKETS, PrunedGraph
 from snowfall_like.kernels.simd import count_bits, prefetch
 
 # An entry, and the buckets in which it may have an arc that passes the cutoff.
-TRIAL = np.dtype([("buckets", "u8"), ("entry", "u8")])
+HOPEFUL = np.dtype([("buckets", "u8"), ("entry", "u8")])
+TRIAL = np.dtype([("score", "f8"), ("entry", "u4"), ("arc", "u4")])
+_AT_ONCE = 4  # arcs that are listed for an entry, whether or not it has so many
 # Over the last frames the beam opens towards the upper bound, so that some word is finished.
 _CLOSING_FRAMES = 4
 _WIDEST_BEAM = 1e30
 _PATIENCE = 5  # frames, so that one costly frame does not decide
 # The steps in which a frame's buckets are ranked, and how many of them make up the beam.
 _LEVELS, _BEAM_LEVELS = 64, 48
-_ZERO, _ONE, _AHEAD = np.uint64(0), np.uint64(1), np.uint64(6)
+_ZERO, _ONE = np.uint64(0), np.uint64(1)
 _kernel = njit(cache=True, nogil=True, fastmath={"nnan", "nsz"}, error_model="numpy")
 _Count = Any  # np.uint64
 
@@ -46,18 +48,20 @@ def search(
     rival: float,
     entries: np.ndarray,
     links: np.ndarray,
+    hopefuls: np.ndarray,
     trials: np.ndarray,
     place: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The entries and the links of all frames, each frame's start in both, and its cutoff.
 
-    No score is above 0. `entries` and `links` are room to begin with, and `trials` has a row for
-    each site. `place` has a zero for each site, and gets its latest entry.
+    No score is above 0. `entries` and `links` are room to begin with, `hopefuls` has a row for each
+    site, and `trials` one for each arc and a few more. `place` has each active site's latest entry,
+    and is all zeros before and after.
 
     Another search takes as long for a frame as `rival` entries and links do. Once that would be
     quicker even from the first frame, this one gives up, and returns no cutoffs.
     """
-    frames, sites, arcs = len(scores), len(graph.sites), len(graph.arcs)
+    frames, sites, arcs = len(scores), len(graph.sites), len(graph.arcs) + 1
     starts, cutoffs = np.ones((frames + 2, 2), np.uint64), np.empty(frames)
     peaks, favoured = np.empty(BUCKETS), np.empty(_LEVELS, np.uint64)
     _clear(entries[0], np.uint32(0))
@@ -80,15 +84,19 @@ def search(
         last = _join_hubs(graph, entries, first, last, place)
         best = _best(graph, frame, entries, first, last, best)
         cutoff = cutoffs[t] = best - beam
-        end, count = _carry(graph, frame, cutoff, entries, first, last, place, trials)
-        end, linked = _follow(
-            graph, frame, cutoff, trials[:count], entries, last, end, place, links, linked
-        )
+        end, count = _carry(graph, frame, cutoff, entries, first, last, place, hopefuls)
+        count = _choose_arcs(graph, entries, hopefuls[:count], trials)
+        count = _try_arcs(graph, frame, cutoff, entries, place, trials, count, links[linked:])
+        end = _enter(graph.arcs, links[linked : linked + count], trials, entries, last, end, place)
+        linked += count
         first, last = last, end
         starts[t + 1, 0], starts[t + 1, 1] = first, linked
         if (last + linked) / (t + _PATIENCE) * (frames - t) > rival * frames:
-            return entries, links, starts, cutoffs[:0]
+            cutoffs = cutoffs[:0]
+            break
     starts[frames + 1, 0], starts[frames + 1, 1] = last, linked
+    for at in range(first, last):
+        place[entries[at].site] = 0
     return entries, links, starts, cutoffs
 
 
@@ -164,6 +172,7 @@ def _join_hubs(
         if entry.site >= nodes:
             site = node[entry.site]
             if place[site] < first:
+                prefetch(graph.sites, site)
                 _clear(entries[end], site)
                 place[site], end = end, end + _ONE
             hub = entries[place[site]]
@@ -228,16 +237,16 @@ def _carry(
     first: _Count,
     last: _Count,
     place: np.ndarray,
-    trials: np.ndarray,
+    hopefuls: np.ndarray,
 ) -> tuple[_Count, _Count]:
     """Read a repeat or a blank, and list the entries that may also begin a token.
 
-    Returns the end of the new entries, and the number of trials.
+    Returns the end of the new entries, and the number of hopefuls.
     """
     sites, nodes, (row, _, favoured, per_nat) = graph.sites, np.uint64(len(graph.final)), frame
     end, count, blank = last, _ZERO, row[0]
     for at in range(first, last):
-        old, new, trial = entries[at], entries[end], trials[count]
+        old, new, hopeful = entries[at], entries[end], hopefuls[count]
         site, token, barred, top = old.site, old.token, old.barred, max(old.after, old.inside)
         inside, after = old.inside + row[token], top + blank
         repeats, rests = (inside > cutoff) & (token != 0), (after > cutoff) & (site < nodes)
@@ -248,57 +257,90 @@ def _carry(
         end += np.uint64(repeats | rests)
 
         buckets = sites[site].buckets & favoured[_level(top + sites[site].gain - cutoff, per_nat)]
-        trial.entry, trial.buckets = at, buckets
+        hopeful.entry, hopeful.buckets = at, buckets
         count += np.uint64(buckets != 0)
     return end, count
 
 
 @_kernel
-def _follow(
+def _choose_arcs(
+    graph: PrunedGraph, entries: np.ndarray, hopefuls: np.ndarray, trials: np.ndarray
+) -> _Count:
+    """List the best arc of each of the hopefuls' buckets, and return their number."""
+    sites, arcs, count = graph.sites, graph.arcs, _ZERO
+    for i in range(len(hopefuls)):
+        source, buckets = hopefuls[i].entry, hopefuls[i].buckets
+        site, at = sites[entries[source].site], count
+        count += count_bits(buckets)
+        while True:
+            for _ in range(_AT_ONCE):
+                trial, arc = trials[at], _first_arc(site, buckets)
+                prefetch(arcs, arc)
+                trial.entry, trial.arc = source, arc
+                buckets, at = buckets & (buckets - _ONE), at + _ONE
+            if not buckets:
+                break
+    return count
+
+
+@_kernel
+def _try_arcs(
     graph: PrunedGraph,
     frame: _Frame,
     cutoff: float,
+    entries: np.ndarray,
+    place: np.ndarray,
+    trials: np.ndarray,
+    count: _Count,
+    links: np.ndarray,
+) -> _Count:
+    """Link the arcs that pass the cutoff, to their sites for now, and return their number.
+
+    Their scores go to the first trials. A bucket's next arc is tried later, if it has a chance.
+    """
+    sites, arcs, row, peaks = graph.sites, graph.arcs, frame.scores, frame.peaks
+    done = passed = _ZERO
+    while done < count:
+        waiting, done = range(done, count), count
+        for i in waiting:
+            source, at = trials[i].entry, trials[i].arc
+            entry, arc, link, later = entries[source], arcs[at], links[passed], trials[count]
+            token, weight, target, following = arc.token, arc.weight, arc.target, arc.next
+            top = max(entry.after, entry.inside)
+            score = (
+                (top if token != entry.barred else _unbarred(entry, entries)) + weight + row[token]
+            )
+            hope = top + weight + peaks[(token - _ONE) % np.uint64(BUCKETS)]
+            prefetch(arcs, following)
+            prefetch(place, target)
+            prefetch(sites, target)
+            link.source, link.target, link.arc, link.lead = source, target, at, score - cutoff
+            trials[passed].score, later.entry, later.arc = score, source, following
+            passed += np.uint64(score > cutoff)
+            count += np.uint64((hope > cutoff) & (following != 0))
+    return passed
+
+
+@_kernel
+def _enter(
+    arcs: np.ndarray,
+    links: np.ndarray,
     trials: np.ndarray,
     entries: np.ndarray,
     first: _Count,
     end: _Count,
     place: np.ndarray,
-    links: np.ndarray,
-    linked: _Count,
-) -> tuple[_Count, _Count]:
-    """Take the trials' arcs that pass the cutoff, into the new entries from `first` to `end`.
-
-    Returns the ends of the entries and of the links.
-    """
-    sites, arcs, row, peaks = graph.sites, graph.arcs, frame.scores, frame.peaks
-    count = np.uint64(len(trials))
-    for i in range(count):
-        ahead = trials[min(i + _AHEAD, count - _ONE)]
-        prefetch(arcs, _first_arc(sites[entries[ahead.entry].site], ahead.buckets))
-        source, buckets = trials[i].entry, trials[i].buckets
-        entry = entries[source]
-        site, top, barred = sites[entry.site], max(entry.after, entry.inside), entry.barred
-        at_arc = _first_arc(site, buckets)
-        while buckets:
-            arc = arcs[at_arc]
-            start = top if arc.token != barred else _unbarred(entry, entries)
-            score = start + arc.weight + row[arc.token]
-            if score > cutoff:
-                target, token, bars = arc.target, arc.token, arc.barred
-                prefetch(sites, target)
-                known = np.uint64(place[target])
-                known *= np.uint64(known >= first)  # entry 0 has no score
-                inside = max(entries[known].inside, score)
-                spare, at = entries[end], known if known else end
-                spare.after, spare.earlier, spare.satellite = -np.inf, 0, 0
-                new, link = entries[at], links[linked]
-                new.inside, new.site, new.token, new.barred = inside, target, token, bars
-                link.source, link.target, link.arc, link.lead = source, at, at_arc, score - cutoff
-                place[target], end, linked = at, end + np.uint64(known == 0), linked + _ONE
-            bucket = (arc.token - _ONE) % np.uint64(BUCKETS)
-            if arc.next and top + arc.weight + peaks[bucket] > cutoff:
-                at_arc = np.uint64(arc.next)
-            else:
-                buckets &= buckets - _ONE
-                at_arc = _first_arc(site, buckets)
-    return end, linked
+) -> _Count:
+    """Lead `links` to the entries from `first` to `end`, or to new ones. Returns the new end."""
+    for i in range(len(links)):
+        link, arc = links[i], arcs[links[i].arc]
+        site, token, barred = link.target, arc.token, arc.barred
+        known = np.uint64(place[site])
+        known *= np.uint64(known >= first)  # entry 0 has no score
+        inside = max(entries[known].inside, trials[i].score)
+        spare, at = entries[end], known if known else end
+        spare.after, spare.earlier, spare.satellite = -np.inf, 0, 0
+        new = entries[at]
+        new.inside, new.site, new.token, new.barred = inside, site, token, barred
+        link.target, place[site], end = at, at, end + np.uint64(known == 0)
+    return end

@@ -21,7 +21,7 @@ import numpy as np
 
 from snowfall_like.kernels.pruned.backward import posteriors, survivors
 from snowfall_like.kernels.pruned.dense import DenseGraph, dense_search, dense_survivors
-from snowfall_like.kernels.pruned.forward import TRIAL, search
+from snowfall_like.kernels.pruned.forward import HOPEFUL, TRIAL, search
 from snowfall_like.kernels.pruned.layout import ENTRY, LINK, PrunedGraph
 from snowfall_like.kernels.simd import exp_nonpositive
 from snowfall_like.kernels.trellis import COLUMNS, Trellis
@@ -30,7 +30,7 @@ from snowfall_like.kernels.trellis import COLUMNS, Trellis
 _FIRST_ROOM, _FIRST_ARCS = 1 << 22, 1 << 17
 # The dense search passes so many arcs in the time of one entry or link, and keeps at most so many
 # scores of an utterance.
-_DENSE_PACE, _DENSE_SCORES = 24, 1 << 27
+_DENSE_PACE, _DENSE_SCORES = 20, 1 << 27
 _DENSE_ARCS = 1 << 18
 # From the output beam and room for arcs and their scores to what `survivors` returns.
 _Backward = Callable[[float, np.ndarray, np.ndarray], tuple[float, int, int]]
@@ -42,7 +42,8 @@ class _Room(threading.local):
     def __init__(self, graph: PrunedGraph) -> None:
         self.entries = np.empty(_FIRST_ROOM + 2 * len(graph.sites), ENTRY)
         self.links = np.empty(_FIRST_ROOM + len(graph.arcs), LINK)
-        self.trials, self.arcs = np.empty(len(graph.sites), TRIAL), _arc_room(_FIRST_ARCS)
+        self.lists = np.empty(len(graph.sites), HOPEFUL), np.empty(len(graph.arcs) + 8, TRIAL)
+        self.place, self.arcs = np.zeros(len(graph.sites), np.uint32), _arc_room(_FIRST_ARCS)
 
 
 class PrunedSweep:
@@ -89,8 +90,13 @@ class PrunedSweep:
     def _listed(
         self, scores: np.ndarray, beams: tuple[float, int, int], rival: float
     ) -> _Backward | None:
-        graph, room, place = self._graph, self._room, np.zeros(len(self._graph.sites), np.uint32)
-        record = search(scores, graph, *beams, rival, room.entries, room.links, room.trials, place)
+        graph, room = self._graph, self._room
+        try:
+            lists = room.entries, room.links, *room.lists, room.place
+            record = search(scores, graph, *beams, rival, *lists)
+        except MemoryError:  # the caller may go on with shorter utterances
+            room.place.fill(0)
+            raise
         return (
             partial(survivors, scores, graph, *record) if len(record[-1]) == len(scores) else None
         )
