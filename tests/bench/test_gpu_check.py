@@ -150,6 +150,7 @@ def test_bench_times_a_whole_step(cli, demo_run):
     (row,) = json.loads(cli("bench", demo_run, *arguments).stdout)["step"]
     assert 0 < row["loss_share"] < 1 and row["cpu_seconds"] > 0
     assert f"{1e3 * row['seconds']:.0f}" in step.step_table([row])
+    assert row["loss"].startswith("MMI + MBR")
 
 
 def test_wheels_come_with_their_requirements_but_without_torch(tmp_path, monkeypatch):

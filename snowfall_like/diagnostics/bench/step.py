@@ -16,6 +16,7 @@ from snowfall_like.data.batch import Batch
 from snowfall_like.data.prepared import PreparedSet
 from snowfall_like.diagnostics.bench.measure import wait_for
 from snowfall_like.lang.lang_dir import LangDir
+from snowfall_like.objectives.competitors import PrunedLm
 from snowfall_like.recognition.model_folder import StoredModel
 from snowfall_like.scoring.markdown import markdown_table
 from snowfall_like.training import loop
@@ -37,20 +38,31 @@ def step_rows(run: Path, steps: int, device: str) -> list[dict[str, Any]]:
         config = last_phase(TrainConfig.read(path), device)
         with tuned_process():
             task = build_task(config, train, LangDir(run / "lang"), stored)
-            rows.append({"config": path.name, **time_steps(task, train, config, steps)})
+            figures = time_steps(task, train, config, steps)
+        rows.append({"config": path.name, "loss": _describe(task), **figures})
     return rows
+
+
+def _describe(task: AcousticTask) -> str:
+    config, grammar = task.criterion.config, task.criterion.compiler.grammar
+    if not config.mbr_weight:
+        return "MMI"
+    if config.competitor_graph != "decoding":
+        return "MMI + MBR"
+    source = "the decoder's LM" if isinstance(grammar, PrunedLm) else "a unigram"
+    return f"MMI + MBR, competitors from {source}, beam {config.search_beam:g}"
 
 
 def step_table(rows: list[dict[str, Any]]) -> str:
     cells = [
         [
-            row["config"],
+            *(row[name] for name in ("config", "loss")),
             *(f"{1e3 * row[name]:.0f}" for name in ("seconds", "cpu_seconds")),
             f"{row['loss_share']:.0%}",
         ]
         for row in rows
     ]
-    return markdown_table(["A whole step of", "ms", "CPU ms", "The loss's share"], cells)
+    return markdown_table(["A whole step of", "Loss", "ms", "CPU ms", "The loss's share"], cells)
 
 
 def last_phase(config: TrainConfig, device: Any) -> TrainConfig:

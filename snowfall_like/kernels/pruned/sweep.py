@@ -18,7 +18,9 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numba import njit
 
+from snowfall_like.kernels.lanes import largest
 from snowfall_like.kernels.pruned.backward import posteriors, survivors
 from snowfall_like.kernels.pruned.dense import DenseGraph, dense_search, dense_survivors
 from snowfall_like.kernels.pruned.forward import HOPEFUL, TRIAL, search
@@ -62,8 +64,8 @@ class PrunedSweep:
         max_active: int,
     ) -> tuple[float, Trellis]:
         """The total (-inf if no path survives) and the trellis for (T, V) `scores`."""
-        peaks = scores.max(1, keepdims=True).astype(np.float64)
-        problem = np.ascontiguousarray(scores - peaks), (float(search_beam), min_active, max_active)
+        shifted, offset = _shifted(scores)
+        problem = shifted, (float(search_beam), min_active, max_active)
         backward = (
             self._listed(*problem, self._dense_cost(len(scores)))
             or self._densely(*problem)
@@ -75,7 +77,7 @@ class PrunedSweep:
             arcs, relative = _arc_room(4 * len(relative))
         best, used, states = found
         arcs, shares = arcs[:used].copy(), exp_nonpositive(relative[:used])
-        total = peaks.sum() + best + posteriors(arcs, shares, states) if used else -np.inf
+        total = offset + best + posteriors(arcs, shares, states) if used else -np.inf
         return total, Trellis(arcs, shares, states)
 
     def _dense_cost(self, frames: int) -> float:
@@ -112,6 +114,18 @@ class PrunedSweep:
         return (
             partial(dense_survivors, scores, self._dense, *history, *record) if in_range else None
         )
+
+
+@njit(cache=True, nogil=True)
+def _shifted(scores: np.ndarray) -> tuple[np.ndarray, float]:
+    """The scores less each frame's best, in double precision, and the sum of those bests."""
+    shifted, offset = np.empty(scores.shape), 0.0
+    for t in range(len(scores)):
+        best = np.float64(largest(scores[t]))
+        for v in range(scores.shape[1]):
+            shifted[t, v] = scores[t, v] - best
+        offset += best
+    return shifted, offset
 
 
 def _arc_room(count: int) -> tuple[np.ndarray, np.ndarray]:
