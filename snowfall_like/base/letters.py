@@ -72,6 +72,9 @@ def put_together(text: str) -> str:
 
 def join_words(words: Iterable[str]) -> str:
     """With a space between them, except in Chinese and Japanese, and between Thai letters."""
+    words = list(words)
+    if (spaced := " ".join(words)).isascii():
+        return spaced
     parts: list[str] = []
     for word in words:
         last = parts[-1] if parts else ""

@@ -16,8 +16,10 @@ from snowfall_like.lang.letter_case import Case, in_case
 from snowfall_like.lang.spelling import WORD_START, is_noise
 
 SPELT = "<spelt>"
-# About the share of running words that a vocabulary of 100,000 lacks.
-PROBABILITY = 0.01
+# A spelt word pays to begin and again to end, but only a share of what a token costs among equally
+# likely ones, since the network has judged the spelling already. Were it to pay more on the way,
+# it would drop out of the beam while a word of the LM still has the same letters.
+PROBABILITY, _TOKEN_SHARE = 1e-3, 0.25
 
 
 def spelling_tokens(tokens: Sequence[str], separator: int) -> tuple[list[int], list[int]]:
@@ -45,10 +47,9 @@ def spell_out(
     def add(source: int, choices: list[int], score: float, goal: tuple[int, int]) -> None:
         """Each token either ends the word, or leads to the state that goes on spelling it."""
         for token in choices:
-            cost = score - math.log(len(choices))
-            arcs.extend(
-                [(source, goal[0], token, cost, goal[1]), (source, loops[goal], token, cost, 0)]
-            )
+            cost = score - _TOKEN_SHARE * math.log(len(choices))
+            arcs.append((source, goal[0], token, cost + math.log(PROBABILITY), goal[1]))
+            arcs.append((source, loops[goal], token, cost, 0))
 
     for source, target, _, score, word in zip(
         *(c[replaced].tolist() for c in columns), strict=True

@@ -23,5 +23,5 @@ def test_each_decoder_mends_a_doubtful_letter_by_the_lm(name, tmp_path, monkeypa
     utterances = {"right": Utterance(scores, text), "wrong": Utterance(scores, [*text[:3], "UP"])}
     results = compare_decoders(tmp_path / "lm.arpa.gz", utterances, 2)
     found = {title: row["wer"] for title, row in results["decoders"].items()}
-    assert found == {f"{name}, narrow beams": 12.5, f"{name}, default beams": 12.5}
+    assert found == {f"{name}, {kind} beams": 12.5 for kind in contender.beams}
     assert f"| {name}, default beams" in peer_table(results)

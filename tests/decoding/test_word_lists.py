@@ -168,6 +168,11 @@ def test_keywords_are_found_as_typed_though_the_lexicon_has_them_with_their_sign
     assert [hit.keyword for hit in hits] == ["See-a", "cat.", "cat’s tea"]
 
 
+def test_a_word_is_spelt_though_the_lm_expects_its_first_ten_letters():
+    decoder = Decoder(Lang.build(TOKENS, ["WE SEE SWEETCASTE", "A CAT"] * 9))
+    assert decoder.decode([spoken("WE SEE SWEETCASTES")])[0].text == "WE SEE SWEETCASTES"
+
+
 def test_without_an_lm_a_list_changes_only_its_own_words():
     decoder = Decoder(lang_without_lm(token_table(TOKENS)))
     scores = spoken("A TASTE CATS EAT TESSA", doubt={17: "W"})

@@ -77,18 +77,21 @@ def _network() -> torch.nn.Module:
 
 
 def peer_rows(run: Path, rounds: int) -> dict[str, Any]:
-    """With the recipe's first-pass LM, on about ten minutes of its held-out speech."""
+    arpa, prepared, positions = lm_and_speech(run, MINUTES)
+    return compare_decoders(arpa, wav2vec2_scores(prepared, positions), rounds)
+
+
+def lm_and_speech(run: Path, minutes: float) -> tuple[Path, PreparedSet, range]:
+    """The recipe's first-pass LM, and about so many `minutes` of its held-out speech."""
     if not (arpa := run / "lm" / "first-pass.arpa.gz").is_file():
         raise InputError("no such file; give the --out folder of the LibriSpeech recipe", arpa)
     prepared = PreparedSet(run / "data" / "dev")
-    step = max(round(prepared.hours * 60 / MINUTES), 1)
-    utterances = wav2vec2_scores(prepared, range(0, len(prepared), step))
-    return compare_decoders(arpa, utterances, rounds)
+    return arpa, prepared, range(0, len(prepared), max(round(prepared.hours * 60 / minutes), 1))
 
 
 def compare_decoders(arpa: Path, utterances: dict[str, Utterance], rounds: int) -> dict[str, Any]:
     """Each decoder's WER and least CPU time, an utterance a call. Loading is not timed."""
-    lang = Lang.build(TOKENS, arpa, open_vocabulary=True)
+    lang = Lang.build(TOKENS, arpa)
     decoders: dict[str, Decode] = {}
     for name, (modules, load, weights, beams) in CONTENDERS.items():
         if all(map(importlib.util.find_spec, modules)):
@@ -191,15 +194,10 @@ def _unpacked(arpa: Path) -> Iterator[str]:
         yield copy.name
 
 
-# Each has the weights that did best on five other minutes of dev-clean-2. It runs with its own
-# default beams (torchaudio's, for flashlight), and with narrow ones that added no error there.
+# Each runs with its own default beams (torchaudio's, for flashlight). The others also get the
+# weights that did best on five other minutes of dev-clean-2, and narrow beams that added no error.
 CONTENDERS = {
-    "Decoder": Contender(
-        (),
-        _ours,
-        {"lm_scale": 0.3},
-        {"narrow": {"search_beam": 8, "min_active": 0}, "default": {}},
-    ),
+    "Decoder": Contender((), _ours, {}, {"default": {}}),
     "flashlight-text": Contender(
         ("flashlight", "kenlm"),
         _flashlight,

@@ -18,6 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from snowfall_like.kernels.simd import prefetch
+
 # `row` is the caller's, and is handed on along an arc. The fields after it are the last arc's.
 HYPOTHESIS = np.dtype(
     [
@@ -37,6 +39,7 @@ BEAM_DELTA = 0.5
 FULL = -1  # what `follow` finds if it runs out of room
 SMALLEST_ROOM = 1 << 10
 _SMALLEST_TABLE = 1 << 4
+_AHEAD = 8  # hypotheses whose arcs are on their way from memory
 
 # These allocate nothing. Counting references to their arrays would cost more than a quiet frame.
 per_frame = njit(cache=True, nogil=True, _nrt=False)
@@ -160,8 +163,12 @@ def follow(
         arc_starts, destinations, labels, onsets, words, scores, _ = (
             bias.arcs if is_added else graph
         )
-        for k in range(kept):
+        for k in range(-_AHEAD, kept):
             # Unsigned indices spare numba's test for negative ones.
+            if k + _AHEAD < kept and not is_added:
+                _fetch(graph, hypotheses[np.uint32(room.survivors[k + _AHEAD])].state)
+            if k < 0:
+                continue
             source = hypotheses[np.uint32(room.survivors[k])]
             state = np.int64(source.state)
             if state >= own_states:
@@ -188,6 +195,7 @@ def follow(
                     new.row, new.word, new.graph = source.row, word, scores[arc] + gain
                     new.label, new.onset = labels[arc], onsets[arc]
                     found += score >= cutoff
+                    prefetch(graph.arc_starts, np.uint64(new.state))
     return found, cutoff
 
 
@@ -255,6 +263,17 @@ def find(keys: np.ndarray, key: int) -> int:
         else:
             high = middle
     return low if low < len(keys) and keys[low] == key else -1
+
+
+@per_frame
+def _fetch(graph: Arcs, state: int) -> None:
+    """A large graph misses the cache in each array at nearly every state, so let those overlap."""
+    first = np.uint64(graph.arc_starts[min(state, len(graph.final_scores))])
+    prefetch(graph.labels, first)
+    prefetch(graph.scores, first)
+    prefetch(graph.words, first)
+    prefetch(graph.destinations, first)
+    prefetch(graph.onsets, first)
 
 
 @per_frame
