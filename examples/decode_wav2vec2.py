@@ -35,8 +35,8 @@ def network_scores(path: Path) -> torch.Tensor:
 
 
 def decode_in_memory(audio: list[Path], arpa: Path) -> None:
-    lang = Lang.build(processor.tokenizer.get_vocab(), arpa, open_vocabulary=True)
-    decoder = Decoder(lang, frame_seconds=0.02, lm_scale=0.3)
+    lang = Lang.build(processor.tokenizer, arpa)
+    decoder = Decoder(lang, frame_seconds=0.02)
     for path in audio:
         (transcript,) = decoder.decode(network_scores(path))
         print(path.stem, transcript.text)
@@ -48,7 +48,7 @@ def decode_through_files(audio: list[Path], arpa: Path, out: Path, ref: Path | N
     for path in audio:
         np.save(scores / f"{path.stem}.npy", network_scores(path)[0].log_softmax(-1).numpy())
     tokens.write_text(json.dumps(processor.tokenizer.get_vocab()))
-    Lang.build(processor.tokenizer.get_vocab(), arpa).save(out / "lang")
+    Lang.build(processor.tokenizer, arpa).save(out / "lang")
     options = ["--log-probs", scores, "--tokens", tokens, "--lang", out / "lang"]
     options += ["--out", out / "decode", *(["--ref", ref] if ref else [])]
     if status := subprocess.call([sys.executable, "-m", "snowfall_like", "decode", *options]):

@@ -15,7 +15,10 @@ _SEARCH_BATCHES = 16
 @click.command(context_settings={"show_default": True})
 @click.argument("run", required=False, type=click.Path(path_type=Path))
 @click.option(
-    "--only", multiple=True, type=click.Choice([*_JOBS, "peers"]), help="Run only these jobs."
+    "--only",
+    multiple=True,
+    type=click.Choice([*_JOBS, "peers", "parakeet"]),
+    help="Run only these jobs.",
 )
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Of the losses.")
 @click.option("--threads", type=_COUNT, help="For every contender.  [default: torch's]")
@@ -35,7 +38,8 @@ def command(
 
     RUN is the --out folder of a finished recipe. Without it the losses are timed on generated
     transcripts and scores, and the jobs `recipe`, `search` and `step` are left out. `peers` decodes
-    wav2vec 2.0's scores beside other decoders. It downloads that model, so it runs only by name.
+    wav2vec 2.0's scores beside other decoders. `parakeet` times that model with and without an LM.
+    These two download their models, so they run only by name.
     """
     import torch
 
@@ -43,16 +47,15 @@ def command(
     from snowfall_like.diagnostics.bench import recipe_run
     from snowfall_like.diagnostics.bench.loader import loader_rows
     from snowfall_like.diagnostics.bench.loss import LossBench
+    from snowfall_like.diagnostics.bench.parakeet import parakeet_rows
     from snowfall_like.diagnostics.bench.peers import peer_rows
     from snowfall_like.diagnostics.bench.step import step_rows
     from snowfall_like.diagnostics.bench.tables import as_text
     from snowfall_like.diagnostics.bench.vocabulary import vocabulary_rows
     from snowfall_like.diagnostics.bench.workload import generated_workload, recipe_workload
 
-    if run is None and {"recipe", "search", "step", "peers"}.intersection(only):
-        raise click.UsageError(
-            "the jobs `recipe`, `search`, `step` and `peers` need RUN, a finished recipe's folder"
-        )
+    if run is None and (names := {"recipe", "search", "step", "peers", "parakeet"} & {*only}):
+        raise click.UsageError(f"jobs such as `{min(names)}` need RUN, a finished recipe's folder")
     jobs, where = only or _JOBS, choose_device(device)
     torch.set_num_threads(threads or torch.get_num_threads())
     torch.manual_seed(0)
@@ -74,6 +77,8 @@ def command(
         results["search"] = recipe_run.search_rows(run, _SEARCH_BATCHES * bench.utterances)
     if run and "peers" in jobs:
         results["peers"] = peer_rows(run, bench.rounds)
+    if run and "parakeet" in jobs:
+        results["parakeet"] = parakeet_rows(run)
     if "loader" in jobs:
         results["loader"] = loader_rows(run, sizes["seconds"])
     if run and "step" in jobs:

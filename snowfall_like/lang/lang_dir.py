@@ -30,6 +30,7 @@ from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.disambiguation import disambiguation_symbols
 from snowfall_like.lang.grammar import Grammar
+from snowfall_like.lang.guessing import Guesser
 from snowfall_like.lang.letter_case import Case, usual_case
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.lexicon_grammar import compose_lexicon
@@ -182,6 +183,10 @@ class Lang:
     @cached_property
     def case(self) -> Case:
         return usual_case(self.words if self.has_lm else self.tokens)
+
+    @cached_property
+    def guesser(self) -> Guesser:
+        return Guesser(self.lexicon)
 
     def _token_graph(self, any_pieces: bool) -> TokenGraph:
         graph = compose_lexicon(self.lexicon, self.words, self.grammar, self.separator, any_pieces)

@@ -64,6 +64,8 @@ class DecodeJob:
 
     def __post_init__(self) -> None:
         decode_config.check_keys(self.settings)
+        if any(isinstance(self.settings.get(key), list) for key in ("words", "boost")):
+            raise InputError("`words` and `boost` are files here; write the list in one")
         for method in self.methods:
             decode_config.check_method(method)
         for point in self.grid.points(SearchConfig().search_weights):

@@ -57,8 +57,8 @@ class Recognizer:
         cls,
         experiment: StrPath,
         *,
-        words: StrPath | None = None,
-        boost: StrPath | None = None,
+        words: StrPath | WordList | None = None,
+        boost: StrPath | WordList | None = None,
         device: str = "auto",
         **settings: Any,
     ) -> "Recognizer":
@@ -67,8 +67,8 @@ class Recognizer:
         Args:
             experiment: the folder that `train`, `import` or a recipe wrote; or the hub name or
                 the folder of a Hugging Face CTC model.
-            words: a file of new words.
-            boost: a file of phrases to favour.
+            words: a file or a list of new words, for every call.
+            boost: a file or a list of phrases to favour, for every call.
             device: "auto", "cpu" or "cuda", for the networks.
             settings: `lang`, or any of those in docs/decoding.md, in place of the stored ones.
         """

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 
+from snowfall_like import Recognizer
 from snowfall_like.diagnostics.bench import peers
+from snowfall_like.diagnostics.bench.parakeet import compare_with_greedy, parakeet_table
 from snowfall_like.diagnostics.bench.peers import TOKENS, Utterance, compare_decoders, peer_table
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
+from tests.pretrained.tiny import ctc_model
 
 
 @pytest.mark.parametrize("name", peers.CONTENDERS)
@@ -25,3 +28,15 @@ def test_each_decoder_mends_a_doubtful_letter_by_the_lm(name, tmp_path, monkeypa
     found = {title: row["wer"] for title, row in results["decoders"].items()}
     assert found == {f"{name}, {kind} beams": 12.5 for kind in contender.beams}
     assert f"| {name}, default beams" in peer_table(results)
+
+
+def test_an_lm_is_timed_against_greedy_decoding_with_the_network(tmp_path):
+    pytest.importorskip("transformers")
+    ctc_model(tmp_path / "hub", "parakeet_ctc")
+    recognizer = Recognizer.load(tmp_path / "hub")
+    write_arpa(train_ngram([["THE", "CAT"]], 2), tmp_path / "lm.arpa")
+    samples = np.random.default_rng(0).standard_normal(16000, np.float32) / 10
+    said = recognizer.transcribe(samples).text
+    results = compare_with_greedy(recognizer, tmp_path / "lm.arpa", {"a": (samples, said)})
+    assert said and results["decoders"]["greedy"]["wer"] == 0 < results["network_seconds"]
+    assert "| with the LM" in parakeet_table(results)

@@ -22,7 +22,7 @@ from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.lexicon_grammar import compose_lexicon
 from snowfall_like.lang.spelling import splitter
 
-# A listed word is at least this likely with no context, and a new one as the average word.
+# With no context a listed word is at least this likely, and a new one as likely as the average.
 NEW_WORD_PROBABILITY = 1e-4
 # With no LM any spelling is free, so a listed word needs a lead to win against a close one.
 _LEAD_FOR_A_LETTER, _MOST_LEAD = 1.0, 8.0
@@ -98,7 +98,7 @@ class Biasing(Vocabulary):
         arcs = zeros, zeros, np.arange(1, len(ids)), np.add(credits[1:], [*scores.values()])
         grammar = Grammar(0, np.array([-1]), zeros[:1], zeros[:1], *arcs)
         # A model has not seen these words, so it may well cut them in a way of its own.
-        any_pieces = self.guess.spells and bool(splitter(tuple(lang.tokens)).pieces)
+        any_pieces = lang.guesser.spells and bool(splitter(tuple(lang.tokens)).pieces)
         tokens = compose_lexicon(lexicon, ["<eps>", *scores], grammar, lang.separator, any_pieces)
         repaid = (tokens.scores - credits[tokens.words]).astype(np.float32)
         return Topology(lang.topology).expand(

@@ -24,7 +24,7 @@ class Keywords:
 
     def __init__(self, lines: Lines, vocabulary: Vocabulary) -> None:
         self._by_length: defaultdict[int, dict[tuple[str, ...], str]] = defaultdict(dict)
-        self._fold, read = vocabulary.fold, NewWords(vocabulary).read
+        self._fold, read = vocabulary.lang.lexicon.fold, NewWords(vocabulary).read
         for phrase in read_phrases(lines):
             if words := read(phrase.text):
                 self._by_length[len(words)].setdefault((*map(self._fold, words),), phrase.text)

@@ -10,9 +10,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.letters import fold, upper
+from snowfall_like.base.letters import upper
 from snowfall_like.base.textio import StrPath, read_lines
-from snowfall_like.lang.guessing import Guesser
 from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.letter_case import in_case
 from snowfall_like.lang.lexicon import Lexicon, check_entry
@@ -92,17 +91,6 @@ class Vocabulary:
     def ids(self) -> dict[str, int]:
         return {word: index for index, word in enumerate(self.lang.words) if index}
 
-    @cached_property
-    def guess(self) -> Guesser:
-        return Guesser(self.lang.lexicon)
-
-    @cached_property
-    def turkic(self) -> bool:
-        return self.lang.lexicon.turkic
-
-    def fold(self, word: str) -> str:
-        return fold(word, self.turkic)
-
 
 class NewWords:
     """Reads lists for one use, and keeps the pronunciations that they give or need."""
@@ -134,7 +122,7 @@ class NewWords:
         for word in words:
             if not self._known(word):
                 try:
-                    guesses = self._vocabulary.guess(word, _GUESSES)
+                    guesses = self._vocabulary.lang.guesser(word, _GUESSES)
                 except InputError as error:
                     raise InputError(f"{error} (in a --words list)", source, line) from None
                 entries = [Entry(word, *guess, line) for guess in guesses]
@@ -148,7 +136,7 @@ class NewWords:
         written = [*map(self._written, text.split())]
         if None not in written:
             return written  # type: ignore[return-value]
-        normalised = normalise_text(text, self._vocabulary.turkic).split()
+        normalised = normalise_text(text, self._lexicon.turkic).split()
         return [self._known(word) or self._cased(word, text) for word in normalised]
 
     def lexicon(self) -> Lexicon:
@@ -162,20 +150,20 @@ class NewWords:
     def _add(self, entry: Entry, source: StrPath) -> str:
         check_entry(entry, self._lexicon.tokens, source)
         self._entries.append(entry)
-        self._names[self._vocabulary.fold(entry.word)] = entry.word
+        self._names[self._lexicon.fold(entry.word)] = entry.word
         return entry.word
 
     def _written(self, word: str) -> str | None:
         """Only a word that can come out is taken as it stands: CMUdict has DRAWING-ROOM too."""
         known = self._known(word)
         is_plain = known in self._vocabulary.ids or word.isalpha()
-        return known if is_plain or self._vocabulary.fold(word) in self._names else None
+        return known if is_plain or self._lexicon.fold(word) in self._names else None
 
     def _known(self, word: str) -> str | None:
         name = self._lexicon.resolve(word)
         if name != self._lexicon.unknown:
             return name
-        return self._names.get(self._vocabulary.fold(word))
+        return self._names.get(self._lexicon.fold(word))
 
     def _one_word(self, written: str) -> str:
         """A word with a pronunciation of its own is not taken apart, nor left without its signs."""
@@ -188,13 +176,13 @@ class NewWords:
     def _cased(self, word: str, text: str) -> str:
         if self._vocabulary.lang.case == "upper":
             return word
-        start = upper(text, self._vocabulary.turkic).find(word)
+        start = upper(text, self._lexicon.turkic).find(word)
         typed = text[start : start + len(word)]
-        is_found = start >= 0 and self._vocabulary.fold(typed) == self._vocabulary.fold(word)
-        return self._in_case(typed) if is_found else in_case(word, "lower", self._vocabulary.turkic)
+        is_found = start >= 0 and self._lexicon.fold(typed) == self._lexicon.fold(word)
+        return self._in_case(typed) if is_found else in_case(word, "lower", self._lexicon.turkic)
 
     def _in_case(self, word: str) -> str:
-        return in_case(word, self._vocabulary.lang.case, self._vocabulary.turkic)
+        return in_case(word, self._vocabulary.lang.case, self._lexicon.turkic)
 
     def _is_pronunciation(self, entry: Entry, spoken: list[str]) -> bool:
         """Whether the fields after the first are tokens, and not the rest of a name."""

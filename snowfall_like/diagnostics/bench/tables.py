@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from snowfall_like.diagnostics.bench.loader import loader_table
+from snowfall_like.diagnostics.bench.parakeet import parakeet_table
 from snowfall_like.diagnostics.bench.peers import peer_table
 from snowfall_like.diagnostics.bench.step import step_table
 from snowfall_like.diagnostics.bench.vocabulary import vocabulary_table
@@ -69,6 +70,7 @@ _TABLES: dict[str, Any] = {
     "scaling": _scaling,
     "search": _searches,
     "peers": peer_table,
+    "parakeet": parakeet_table,
     "loader": loader_table,
     "step": step_table,
     "loss_share": _shares,
