@@ -59,4 +59,5 @@ def test_the_models_own_words(name, cli, tmp_path, monkeypatch):
     lang = snowfall_like.Lang.load("lang")
     # Further columns are taken only with the model's list, as they might show another model.
     decoder = snowfall_like.Decoder(lang, tokens=saved if len(columns) > len(lang.tokens) else None)
-    assert decoder.decode(logits[None], [len(logits)])[0].text == said
+    (found,) = decoder.decode(logits[None], [len(logits)])
+    assert [word.word for word in found.words] == said.split()
