@@ -1,15 +1,19 @@
 import json
+import re
 import runpy
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
 from tests.examples.manual import ROOT, TODAY, blocks, pages
+from tests.pretrained import tiny
 
 
 def test_the_worked_model_trains(cli, demo_run, tmp_path, monkeypatch):
@@ -28,6 +32,33 @@ def test_the_plain_loop_learns(capsys):
     runpy.run_path(str(ROOT / "examples" / "plain_pytorch_loop.py"))
     first, *_, last = (float(line.split()[3]) for line in capsys.readouterr().out.splitlines())
     assert last < first / 5
+
+
+def test_the_sentencepiece_loop_learns(capsys):
+    runpy.run_path(str(ROOT / "examples" / "sentencepiece_loop.py"))
+    *_, greedy, with_lm = capsys.readouterr().out.splitlines()
+    assert min(int(line.split()[-5]) for line in (greedy, with_lm)) >= 18
+
+
+def test_the_trainer_learns_with_either_loss(tmp_path, monkeypatch, capsys):
+    """Each word is a tone, and the model starts from random weights."""
+    pytest.importorskip("accelerate")
+    tiny.ctc_model(tmp_path / "model", num_hidden_layers=1, mask_time_prob=0, layerdrop=0)
+    rng, times = np.random.default_rng(0), np.arange(2400) / 16_000
+    tones = {"a": np.sin(2e3 * times), "i": np.sin(9e3 * times)}
+    texts = [rng.choice(list(tones), 2 + n % 2) for n in range(12)]
+    for n, words in enumerate(texts):
+        samples = np.concatenate([np.pad(tones[word], 800) for word in words])
+        soundfile.write(tmp_path / f"{n}.wav", samples / 2, 16_000)
+    (tmp_path / "wav.scp").write_text("".join(f"{n} {n}.wav\n" for n in range(12)))
+    (tmp_path / "text").write_text("".join(f"{n} {' '.join(t)}\n" for n, t in enumerate(texts)))
+    options = "--model model --train . --test . --steps 80 --batch 4 --lr 0.02"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["example", *options.split()])
+    runpy.run_path(str(ROOT / "examples" / "transformers_trainer.py"))
+    found = re.findall(r"^(.+): WER (\S+)% greedy, (\S+)% with", capsys.readouterr().out, re.M)
+    assert [name for name, *_ in found] == ["CTC", "MMI + MBR"]
+    assert all(float(with_lm) < 20 for *_, with_lm in found), found
 
 
 @pytest.mark.parametrize("stored", [False, True])
