@@ -20,7 +20,11 @@ train, test = texts[:200], texts[200:]
 
 pieces = io.BytesIO()
 sentencepiece.SentencePieceTrainer.train(
-    sentence_iterator=iter(train), model_writer=pieces, model_type="bpe", vocab_size=24, minloglevel=2
+    sentence_iterator=iter(train),
+    model_writer=pieces,
+    model_type="bpe",
+    vocab_size=24,
+    minloglevel=2,
 )
 tokenizer = sentencepiece.SentencePieceProcessor(model_proto=pieces.getvalue())
 blank = tokenizer.vocab_size()  # after the pieces, as in NeMo; icefall would have 0

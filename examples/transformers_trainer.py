@@ -43,7 +43,11 @@ def read_corpus(folder: Path) -> list[dict]:
         for name in ("wav.scp", "text")
     )
     return [
-        {"path": folder / paths[key], "text": text, "ids": tokenizer.encode(text, add_special_tokens=False)}
+        {
+            "path": folder / paths[key],
+            "text": text,
+            "ids": tokenizer.encode(text, add_special_tokens=False),
+        }
         for key, text in texts.items()
     ]
 

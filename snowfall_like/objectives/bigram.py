@@ -169,10 +169,10 @@ class TokenBigram(nn.Module):
 
 
 class FixedBigram:
-    """`(P(v | u) / P(v)) ** scale`, which is no module and so is never cast, stored or shared.
+    """P as `MmiLoss` has it. It is no module, and so is never cast, stored or shared.
 
-    Dividing by the unigram leaves it to the network how likely each token is, and how many there
-    are, as under CTC. Only what the token before adds to that is taken off its hands.
+    A pair scores `scale` times `log P(v | u) - log P(v)`, less the training pairs' mean of that.
+    How likely a token is, and how many there are, is thus left to the network, as under CTC.
     """
 
     def __init__(self, estimate: Estimate, scale: float, topology: Topology, blank: int) -> None:
@@ -181,7 +181,11 @@ class FixedBigram:
         backoff = np.maximum(kept.backoff, _LEAST_BACKOFF)
         listed = kept.seen / kept.unigram[second] + backoff[first]
         self.graph = SparseBigram(topology, size, kept.pairs, blank)
-        self._scores = scale * np.log(np.concatenate([listed, backoff, np.ones(size)]))
+        scores = np.log(np.concatenate([listed, backoff, np.ones(size)]))
+        rest = np.bincount(estimate.pairs // size, estimate.counts, size)
+        uses = np.concatenate([kept.counts, rest - np.bincount(first, kept.counts, size)])
+        scores[:-size] -= max(scores[:-size] @ uses / max(uses.sum(), 1), 0)
+        self._scores = scale * scores
         self._on_device: dict[torch.device, Tensor] = {}
 
     def weights(self, device: torch.device) -> Tensor:

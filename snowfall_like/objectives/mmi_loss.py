@@ -29,9 +29,16 @@ logger = logging.getLogger(__name__)
 Reduction = Literal["mean", "sum", "none"]
 Lengths = Tensor | Sequence[int]
 
-_BIGRAM_SCALE = 0.3
+# Stronger settings gain more with an LM, but cost greedy decoding over 3% of its errors.
+_BIGRAM_SCALE = 0.1
 _WITHOUT_WORDS: dict[str, Any] = {"mbr_weight": 0.0, "competitors": "bigram"}
-_WITH_WORDS: dict[str, Any] = {"mbr_weight": 1.0, "competitors": "decoding", "search_beam": 12.0}
+_WITH_WORDS: dict[str, Any] = {
+    "mbr_weight": 0.3,
+    "competitors": "decoding",
+    "lm_scale": 0.25,
+    "search_beam": 8.0,
+    "max_active": 300,
+}
 _TARGETS_AT_ONCE = 2**14
 
 

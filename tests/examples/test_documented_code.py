@@ -51,6 +51,12 @@ def given(demo_run, tmp_path, monkeypatch):
         "model": build_model(ModelConfig("tdnn", {"width": 16, "causal": True}), 5).eval(),
         "chunks": torch.randn(1, 30, 80).split(8, dim=1),
         "consume": print,
+        "num_tokens": len(tokens),
+        "blank": 0,
+        "training_targets": [[1, 2], [3]],
+        "targets": torch.tensor([1, 2, 3]),
+        "by_frame": torch.randn(30, 2, len(tokens)).log_softmax(2).requires_grad_(),
+        "target_lengths": [2, 1],
         "torch": torch,
     }
 

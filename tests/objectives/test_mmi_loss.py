@@ -25,7 +25,8 @@ def witten_bell_over_unigram(sequences, size):
         counts[pair] = count
     unigram = (counts.sum(0) + 1) / (counts.sum() + size)
     mixed = counts + (counts > 0).sum(1, keepdim=True).clamp(min=1) * unigram
-    return (mixed / mixed.sum(1, keepdim=True) / unigram).log()
+    ratios = (mixed / mixed.sum(1, keepdim=True) / unigram).log()
+    return ratios - (counts * ratios).sum() / counts.sum()
 
 
 class Spelt(Utterance):
