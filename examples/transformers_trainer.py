@@ -70,7 +70,9 @@ class CriterionTrainer(transformers.Trainer):
         log_probs = model(**batch["inputs"]).logits.float().log_softmax(2).transpose(0, 1)
         frames = (batch["inputs"]["attention_mask"].float().mean(1) * len(log_probs)).ceil().long()
         targets = torch.tensor([token for ids in batch["ids"] for token in ids])
-        return self.criterion(log_probs, targets, frames, [len(ids) for ids in batch["ids"]])
+        return self.criterion(
+            log_probs, targets, frames.tolist(), [len(ids) for ids in batch["ids"]]
+        )
 
 
 def fine_tune(criterion: torch.nn.Module, utterances: list[dict]) -> torch.nn.Module:

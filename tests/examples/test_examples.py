@@ -41,24 +41,22 @@ def test_the_sentencepiece_loop_learns(capsys):
 
 
 def test_the_trainer_learns_with_either_loss(tmp_path, monkeypatch, capsys):
-    """Each word is a tone, and the model starts from random weights."""
+    """Each utterance is one word, which is a tone, and the model starts from random weights."""
     pytest.importorskip("accelerate")
-    tiny.ctc_model(tmp_path / "model", num_hidden_layers=1, mask_time_prob=0, layerdrop=0)
-    rng, times = np.random.default_rng(0), np.arange(2400) / 16_000
-    tones = {"a": np.sin(2e3 * times), "i": np.sin(9e3 * times)}
-    texts = [rng.choice(list(tones), 2 + n % 2) for n in range(12)]
-    for n, words in enumerate(texts):
-        samples = np.concatenate([np.pad(tones[word], 800) for word in words])
-        soundfile.write(tmp_path / f"{n}.wav", samples / 2, 16_000)
-    (tmp_path / "wav.scp").write_text("".join(f"{n} {n}.wav\n" for n in range(12)))
-    (tmp_path / "text").write_text("".join(f"{n} {' '.join(t)}\n" for n, t in enumerate(texts)))
-    options = "--model model --train . --test . --steps 80 --batch 4 --lr 0.02"
+    settings = dict(num_hidden_layers=1, mask_time_prob=0, layerdrop=0, feat_extract_norm="layer")
+    tiny.ctc_model(tmp_path / "model", do_stable_layer_norm=True, **settings)
+    for n in range(8):
+        tone = np.sin(np.pi * np.arange(600 + 40 * n) / (20, 2)[n % 2])
+        soundfile.write(tmp_path / f"{n}.wav", tone / 2, 16_000)
+    (tmp_path / "wav.scp").write_text("".join(f"{n} {n}.wav\n" for n in range(8)))
+    (tmp_path / "text").write_text("".join(f"{n} {'ai'[n % 2]}\n" for n in range(8)))
+    options = "--model model --train . --test . --steps 60 --batch 4 --lr 0.02"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["example", *options.split()])
     runpy.run_path(str(ROOT / "examples" / "transformers_trainer.py"))
     found = re.findall(r"^(.+): WER (\S+)% greedy, (\S+)% with", capsys.readouterr().out, re.M)
     assert [name for name, *_ in found] == ["CTC", "MMI + MBR"]
-    assert all(float(with_lm) < 20 for *_, with_lm in found), found
+    assert all(rates == ["0.00", "0.00"] for _, *rates in found), found
 
 
 @pytest.mark.parametrize("stored", [False, True])

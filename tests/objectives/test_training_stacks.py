@@ -174,6 +174,35 @@ def test_a_whole_step_compiles():
     torch.testing.assert_close(logits[0].grad, logits[1].grad)
 
 
+@pytest.mark.parametrize("finds_unused", [False, True])
+def test_under_ddp_the_bigram_learns_inside_forward_or_is_fixed(
+    finds_unused, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head, self.by_id = nn.Linear(SIZE, SIZE), MmiLoss(SIZE, TRAINING)
+            self.learned, self.fixed = loss(), loss().requires_grad_(False)
+
+        def forward(self, inputs):
+            x = self.head(inputs).log_softmax(2)
+            return x, self.learned(x, FRAMES, TEXTS).total
+
+    model, inputs = Model(), scores(3, 5, SIZE, dtype=torch.float32).detach()
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        shared = nn.parallel.DistributedDataParallel(model, find_unused_parameters=finds_unused)
+        for _ in range(2):
+            x, inside = shared(inputs)
+            by_id = call(model.by_id, x.transpose(0, 1), TARGETS)
+            (inside + by_id + model.fixed(x, FRAMES, TEXTS).total).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert model.learned.bigram.logits.grad.any() and model.head.weight.grad.any()
+
+
 def test_a_large_lexicon_needs_no_table_of_pairs():
     tokens = ["<blk>", *(f"t{n}" for n in range(1, 65_536))]
     lexicon = Lexicon.from_entries([("HIGH", tokens[-2:]), ("LOW", ["t1"])], tokens)
