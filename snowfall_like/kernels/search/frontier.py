@@ -31,8 +31,7 @@ HYPOTHESIS = np.dtype(
         ("graph", np.float32),
         ("label", np.int32),
         ("onset", np.bool_),
-    ],
-    align=True,
+    ]  # not aligned, as numpy 1 could then not read what numba has cached under numpy 2
 )
 # As in Kaldi, a narrowed beam is this much wider than its frame needed, so that it can grow back.
 BEAM_DELTA = 0.5
