@@ -8,7 +8,7 @@ Given arc posteriors, paths form a Markov chain, so nothing here needs the score
 This one formula is the backward pass of every risk.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 from numba import njit
@@ -41,13 +41,13 @@ def reserve(arcs: np.ndarray, values: np.ndarray, needed: int) -> tuple[np.ndarr
 @njit(cache=True, nogil=True)
 def put(
     arcs: np.ndarray,
-    row: int,
-    frame: int,
-    source: int,
-    target: int,
-    token: int,
-    onset: int,
-    origin: int,
+    row: SupportsIndex,
+    frame: SupportsIndex,
+    source: SupportsIndex,
+    target: SupportsIndex,
+    token: SupportsIndex,
+    onset: SupportsIndex,
+    origin: SupportsIndex,
 ) -> None:
     arcs[row, FRAME], arcs[row, SOURCE], arcs[row, TARGET] = frame, source, target
     arcs[row, TOKEN], arcs[row, ONSET], arcs[row, ORIGIN] = token, onset, origin

@@ -75,7 +75,7 @@ def survivors(
         found = targets[: earlier - later], entries, starts[t + 1, 0]
         for i in range(_find_ways(*found, taken, graph_arcs, lead, needs, arrivals, ways)):
             way = ways[i]
-            at, target = way.source, targets[way.target]
+            left_from, target = way.source, targets[way.target]
             entry, rest = entries[target.entry], target.rest
             came = entry.inside if target.inside else entry.after
             token = entry.token if target.inside else np.uint16(0)
@@ -84,7 +84,7 @@ def survivors(
                 arc, inside = graph_arcs[np.uint64(way.arc)], np.uint32(0)
                 weight, origin = arc.weight, np.int64(arc.origin)
             # It leaves from the blank, and then from inside the token or from a hub's satellites.
-            source = entries[at]
+            source = entries[left_from]
             is_hub = source.token == 0
             satellite = source.satellite if is_hub else np.uint32(0)
             while True:
@@ -93,19 +93,19 @@ def survivors(
                 if (score + rest >= least) & (score > cutoff) & (not barred):
                     if used == room:
                         return best, -1, 1
-                    start = np.uint64(numbers[at - first, inside])
+                    start = np.uint64(numbers[left_from - first, inside])
                     if start < earlier:
-                        numbers[at - first, inside] = start = states
+                        numbers[left_from - first, inside] = start = states
                         state, states = sources[start - earlier], states + _ONE
-                        state.entry, state.inside, state.rest = at, inside, -np.inf
+                        state.entry, state.inside, state.rest = left_from, inside, -np.inf
                     state = sources[start - earlier]
                     state.rest = max(state.rest, weight + heard + rest)
                     onset = token * (origin >= 0)
                     put(arcs, used, t, start, later + way.target, token, onset, origin)
                     relative[used], used = score - came, used + _ONE
                 if satellite:
-                    at, source = satellite, entries[satellite]
-                    satellite = source.satellite
+                    source = entries[satellite]
+                    left_from, satellite = satellite, source.satellite
                 elif inside or is_hub:
                     break
                 inside = np.uint32(1)

@@ -71,13 +71,20 @@ class DenseGraph(NamedTuple):
             parts = column[:twigs], np.zeros(cells - twigs), column[twigs:], np.zeros(_BLOCK)
             return np.concatenate(parts).astype(kind)
 
-        index = np.uint32
         return cls(
-            *(runs.astype(index), held, node.astype(index), satellites.astype(index)),
-            *(graph.final[graph.node[order]], np.stack([ends - counts, ends], 1).astype(np.int64)),
-            *(numbered(source, index), numbered(read, index)),
-            *(numbered(arcs["weight"].clip(-1e30), np.float32), numbered(arcs["weight"], float)),
-            *(numbered(arcs["origin"], np.int32), barring.astype(index), int(cell[0])),
+            runs=runs.astype(np.uint32),
+            held=held,
+            node=node.astype(np.uint32),
+            satellites=satellites.astype(np.uint32),
+            final=graph.final[graph.node[order]],
+            entering=np.stack([ends - counts, ends], 1).astype(np.int64),
+            source=numbered(source, np.uint32),
+            read=numbered(read, np.uint32),
+            single=numbered(arcs["weight"].clip(-1e30), np.float32),
+            weight=numbered(arcs["weight"], np.float64),
+            origin=numbered(arcs["origin"], np.int32),
+            barring=barring.astype(np.uint32),
+            start=int(cell[0]),
         )
 
     @property
@@ -246,11 +253,8 @@ def dense_survivors(
         blanks[t + 1] = scores[t, 0] - np.float64(bests[t])
     # State `2 * cell` is its blank, and the next is inside its token.
     sources, targets = np.empty(2 * cells, np.int64), np.empty(2 * cells, np.int64)
-    spare, spared, numbers = (
-        np.empty(2 * cells),
-        np.empty(2 * cells),
-        np.zeros(2 * cells, np.uint32),
-    )
+    spare, later_spare = np.empty(2 * cells), np.empty(2 * cells)
+    numbers = np.zeros(2 * cells, np.uint32)
 
     def value(t: int, state: int) -> np.float32:
         cell = state >> 1
@@ -261,8 +265,10 @@ def dense_survivors(
         if final[state >> 1] > -np.inf and (state & 1 or state >> 1 < satellites[0]):
             sources[used], used = state, used + 1
             best = max(best, value(frames, state) + final[state >> 1])
-    if best == -np.inf or used > len(relative):
-        return best, 0 if best == -np.inf else -1, 1
+    if best == -np.inf:
+        return best, 0, 1
+    if used > len(relative):
+        return best, -1, 1
     ends, used = used, 0
     for i in range(ends):
         behind = value(frames, sources[i]) + final[sources[i] >> 1] - best
@@ -274,29 +280,23 @@ def dense_survivors(
     later, states = 1, used + 1
     for t in range(frames - 1, -1, -1):
         by_arc, cutoff, earlier = insides[t + 1], cutoffs[t + 1], states
-        sources, targets, spare, spared = targets, sources, spared, spare
+        sources, targets, spare, later_spare = targets, sources, later_spare, spare
         for to in range(later, earlier):
-            target, left = targets[to - later], spared[to - later]
+            target, left = targets[to - later], later_spare[to - later]
             cell, came, token = target >> 1, value(t + 1, target), held[target >> 1] * (target & 1)
             heard = scores[t, token] - np.float64(bests[t])
             # The first way in is a repeat or a blank, and the others are the cell's arcs.
-            arc, last, rough = (
-                entering[cell, 0],
-                entering[cell, 1] * (target & 1),
-                np.float32(heard),
-            )
+            arc, last = entering[cell, 0], entering[cell, 1] * (target & 1)
             node, step, weight, origin, barred = cell, np.float32(0), 0.0, -1, -1
             while True:
+                # It leaves from the blank (-2), from inside the token (-1) or from a satellite.
                 repeat = token > 0 and origin < 0
                 for k in range(-2 + repeat, np.int64(satellites[node + 1] - satellites[node])):
                     state = 2 * node + 2 + k if k < 0 else 2 * (satellites[node] + k) + 1
                     here = value(t, state)
-                    score = here + step + rough
-                    if (
-                        score > cutoff
-                        and came - score <= left
-                        and not (state & 1 and held[state >> 1] == barred)
-                    ):
+                    score = here + step + np.float32(heard)
+                    is_barred = state & 1 and held[state >> 1] == barred
+                    if score > cutoff and came - score <= left and not is_barred:
                         if used == len(relative):
                             return best, -1, 1
                         if numbers[state] < earlier:
@@ -311,7 +311,7 @@ def dense_survivors(
                 if arc >= last:
                     break
                 node, step, weight = np.int64(source[arc]), single[arc], weights[arc]
-                origin, barred = np.int64(graph.origin[arc]), token if read[arc] >= cells else -1
+                origin, barred = graph.origin[arc], token if read[arc] >= cells else -1
                 arc += 1
         later = earlier
     for t in range(frames):

@@ -109,11 +109,10 @@ class PrunedSweep:
         if len(room) < (size := rows * sum(widths)) + 16:
             room = np.empty(size + 16, np.float32)
         room = room[-room.ctypes.data % 64 // 4 :][:size]  # from the start of a cache line
-        history = [part.reshape(rows, -1) for part in np.split(room, [rows * widths[0]])]
-        in_range, *record = dense_search(scores, self._dense, *beams, *history)
-        return (
-            partial(dense_survivors, scores, self._dense, *history, *record) if in_range else None
-        )
+        insides, tops = (part.reshape(rows, -1) for part in np.split(room, [rows * widths[0]]))
+        in_range, bests, cutoffs = dense_search(scores, self._dense, *beams, insides, tops)
+        record = insides, tops, bests, cutoffs
+        return partial(dense_survivors, scores, self._dense, *record) if in_range else None
 
 
 @njit(cache=True, nogil=True)
