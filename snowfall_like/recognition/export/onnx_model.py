@@ -1,6 +1,7 @@
 """An acoustic model as ONNX, checked against torch before it is kept."""
 
 import logging
+import shutil
 import tempfile
 import warnings
 from inspect import signature
@@ -73,6 +74,8 @@ def _finish(traced: Path, path: Path, num_tokens: int, subsampling: int) -> None
     metadata = {"model_type": "zipformer2_ctc", "subsampling_factor": str(subsampling)}
     onnx.helper.set_model_props(proto, metadata)
     onnx.save(proto, str(path), save_as_external_data=is_large, location=f"{path.name}.data")
+    if is_large:  # onnx lets only the owner read that file
+        shutil.copymode(path, f"{path}.data")
 
 
 def _largest_difference(model: Any, path: Path) -> float:
