@@ -32,7 +32,7 @@ class HubTokens:
     def fetch(cls, source: HubModel, language: str | None) -> tuple["HubTokens", list[Path]]:
         """Also the file with the adapters and the head that go with the language, as in MMS."""
         files = {name: source.json(name) for name in (VOCABULARY, SETTINGS, SPECIAL, ADDED)}
-        tables, adapters = files[VOCABULARY], []
+        tables, adapters = files[VOCABULARY], list[Path]()
         if tables and all(isinstance(table, Mapping) for table in tables.values()):
             built_in = files[SETTINGS].pop("target_lang", None)
             chosen, adapters = _language(source, tables, language, built_in)
@@ -87,7 +87,7 @@ def _pieces(content: dict[str, Any]) -> dict[str, int]:
     except Exception as error:  # it raises nothing more exact
         raise InputError(f"has a {PIECES} that cannot be read ({error}); fetch it again") from None
     vocabulary, ids = tokenizer.get_vocab(), dict[str, int]()
-    for piece in sorted(vocabulary, key=vocabulary.get):
+    for piece in sorted(vocabulary, key=vocabulary.__getitem__):
         text = tokenizer.decoder.decode(["a", piece])[1:] if tokenizer.decoder else piece
         # A byte's piece keeps its name, <0x41>, and so does a mark such as <unk>.
         name = piece if piece.startswith("<") or not text else text.replace(" ", WORD_START)

@@ -26,7 +26,6 @@ from snowfall_like.lm.arpa import read_arpa
 from snowfall_like.lm.pruning import pruned
 from snowfall_like.models.encoders import hugging_face
 from snowfall_like.models.encoders.hub import HubModel, is_hub_model
-from snowfall_like.models.interface import Model
 from snowfall_like.models.registry import LINEAR, ModelConfig, build_model
 from snowfall_like.models.tensors import adopt_weights, load_weights
 from snowfall_like.recognition import model_folder
@@ -46,7 +45,7 @@ _DECODING = {"lm_scale": CTC_LM_SCALE, "level_jump_db": 0.0}
 
 class _Imported(NamedTuple):
     source: HubModel
-    model: Model
+    model: Any  # a `ModelWithEncoder`
     config: ModelConfig
     tokens: list[str]
 
@@ -149,7 +148,7 @@ def _blank(model: Any, columns: list[int]) -> int | None:
 def _write_lang(imported: _Imported, out: Path, lm: Mapping[str, Any]) -> None:
     """With the LM that is given, or else the model's own, if it has one."""
     table = TokenTable.in_order(imported.tokens)
-    texts = imported.model.options.architecture["tokenizer"]  # type: ignore[attr-defined]
+    texts = imported.model.options.architecture["tokenizer"]
     if table.guesses_pieces and not table.separator and "tokenizer.json" in texts:
         from tokenizers import Tokenizer
 
