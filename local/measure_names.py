@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -50,9 +51,9 @@ def main(exp: Path, data: Path, settings: tuple[str, ...], phrases: int) -> None
     unspoken = [word for word in decoder.lang.words if word.isalpha() and word not in spoken]
     total, rows = sum(spoken[name] for name in names), []
 
-    def cost(kind: str | None, seed: int) -> tuple[float, dict[str, list[str]]]:
+    def cost(kind: str | None, seed: int) -> tuple[float, dict[str, Any]]:
         """The CPU time of a call on ten frames, with a list that the decoder has not seen."""
-        lists = {kind: filled(names, unspoken, phrases, seed)} if kind else {}
+        lists: dict[str, Any] = {kind: filled(names, unspoken, phrases, seed)} if kind else {}
         start = time.process_time()
         decoder.decode([scored[0].log_probs[:10]], **lists)
         return time.process_time() - start, lists

@@ -80,7 +80,8 @@ class SearchConfig(Settings):
     def steered_by(self, weights: Weights) -> "SearchConfig":
         if weights == self.search_weights:
             return self
-        return SearchConfig(*weights, *self.beams, self.scale_beam)
+        beams = self.search_beam, self.output_beam, self.min_active, self.max_active
+        return SearchConfig(*weights, *beams, self.scale_beam)
 
 
 @dataclass(frozen=True)

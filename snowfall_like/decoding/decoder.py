@@ -23,9 +23,14 @@ from snowfall_like.decoding.confidence import with_confidences
 from snowfall_like.decoding.decode_config import AlignConfig, DecodeConfig, Trial, take
 from snowfall_like.decoding.first_pass import FirstPass
 from snowfall_like.decoding.forced_alignment import best_alignment, force_alignment
-from snowfall_like.decoding.frame_scores import ScoreReader, as_array, unpadded
+from snowfall_like.decoding.frame_scores import ScoreReader, unpadded
 from snowfall_like.decoding.lattices.lattice import Lattice
-from snowfall_like.decoding.lexicon_free import TokenSpeller, bigram_graph, greedy_path
+from snowfall_like.decoding.lexicon_free import (
+    TokenSpeller,
+    bigram_graph,
+    checked_bigram,
+    greedy_path,
+)
 from snowfall_like.decoding.loose_alignment import align_loosely
 from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.second_pass import SecondPass, consensus, stages
@@ -114,7 +119,7 @@ class Decoder:
         self._align_config = take(AlignConfig, settings | weights)
         self.check_method(config.method)
 
-        self._read, self._bigram = ScoreReader(lang, tokens, blank), _checked_bigram(bigram, lang)
+        self._read, self._bigram = ScoreReader(lang, tokens, blank), checked_bigram(bigram, lang)
         self._first_pass, self._second_pass = FirstPass(device), SecondPass(lang, config, device)
         self.vocabulary = Biasing(lang)
         self._lists = self._read_lists(
@@ -360,7 +365,8 @@ class Decoder:
         clock: Clock,
         confidence: bool,
     ) -> Transcript:
-        names, parts, complete = [], [], True
+        names: list[str] = []
+        parts, complete = [], True
         for sentence, ids in found:
             if ids:
                 words, spans = self.spans_later(sentence, ids, trial, confidence)
@@ -427,16 +433,6 @@ class Decoder:
     def _is_greedy(self, trial: Trial) -> bool:
         is_flat = self._bigram is None and not trial.weights.word_penalty
         return is_flat and trial.method == "lexicon-free"
-
-
-def _checked_bigram(bigram: Any, lang: Lang) -> np.ndarray | None:
-    if bigram is None:
-        return None
-    table = as_array(bigram.log_probs() if hasattr(bigram, "log_probs") else bigram)
-    if table.shape != (shape := (len(lang.tokens),) * 2):
-        message = f"bigram is {table.shape}, and the lang's tokens need {shape}"
-        raise InputError(f"{message}; give the criterion's bigram over the same tokens")
-    return table
 
 
 def warn_of_partial(names: Sequence[object]) -> None:

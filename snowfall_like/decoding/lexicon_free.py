@@ -3,16 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
+from snowfall_like.base.errors import InputError
 from snowfall_like.base.letters import put_together
-from snowfall_like.decoding.frame_scores import LOG_ZERO
+from snowfall_like.decoding.frame_scores import LOG_ZERO, as_array
 from snowfall_like.decoding.search import BestPath
 from snowfall_like.graphs import token_graph
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.topology import Topology, TopologyName
+from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.lang.spelling import WORD_START, is_noise
+
+
+def checked_bigram(bigram: Any, lang: Lang) -> np.ndarray | None:
+    if bigram is None:
+        return None
+    table = as_array(bigram.log_probs() if hasattr(bigram, "log_probs") else bigram)
+    if table.shape != (shape := (len(lang.tokens),) * 2):
+        message = f"bigram is {table.shape}, and the lang's tokens need {shape}"
+        raise InputError(f"{message}; give the criterion's bigram over the same tokens")
+    return table
 
 
 def bigram_graph(bigram: np.ndarray, topology: TopologyName) -> Graph:

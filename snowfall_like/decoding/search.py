@@ -68,7 +68,7 @@ class Search:
         """The paths within `output_beam` of the best, an arc a frame. Scores must be finite."""
         weights, start = self.config.search_weights, beam_search.start()[0]
         frames, links, endings, complete, self.narrowed_frames = search_lattice(
-            *self._arrays, self.log_probs, start, tuple(weights), self.config.beams
+            *self._arrays, self.log_probs, start, (*weights,), self.config.beams
         )
         final, zeros = len(frames), np.zeros(len(endings), np.int32)
         return Lattice.from_arcs(

@@ -19,6 +19,7 @@ copy for each history would multiply the graph's size, so there only the likelie
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def _stripped(tokens: tuple[int, ...], separator: int) -> tuple[int, ...]:
 
 
 def _arcs(*columns: np.ndarray | int | float) -> Arcs:
-    types = (np.int32, np.int32, as_labels(columns[2]).dtype, np.int32, np.float32)
+    types: tuple[Any, ...] = (np.int32, np.int32, as_labels(columns[2]).dtype, np.int32, np.float32)
     full = np.broadcast_arrays(*columns)
     return Arcs(*(column.astype(kind) for column, kind in zip(full, types, strict=True)))
 

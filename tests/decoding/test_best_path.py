@@ -9,6 +9,7 @@ import torch
 
 from snowfall_like import InputError, Lang
 from snowfall_like.decoding.decode_config import SearchConfig
+from snowfall_like.decoding.lattices.lattice import Weights
 from snowfall_like.decoding.search import Search
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lm.kneser_ney import train_ngram
@@ -87,3 +88,17 @@ def test_a_frame_that_allows_nothing_is_passed_over_and_reported(lang):
 def test_the_wrong_shape_gives_both_numbers(lang):
     with pytest.raises(InputError, match="3 tokens and the graph has 7"):
         best(lang, noise(lang, 5)[:, :3], WIDE)
+
+
+def test_skipping_blank_frames_changes_nothing(lang):
+    scores = noise(lang, 200)
+    scores[np.random.default_rng(0).random(200) < 0.7, 1:] -= 60
+    skipping, plain = (best(lang, scores, SearchConfig(min_active=least)) for least in (0, 1))
+    assert (skipping.words, skipping.score) == (plain.words, pytest.approx(plain.score))
+    assert skipping.tokens.tolist() == plain.tokens.tolist() and len(plain.words) > 5
+
+
+def test_a_scaled_beam_follows_each_weight_from_the_one_that_was_given():
+    config = SearchConfig(lm_scale=0.5, scale_beam=True)
+    beams = [config.steered_by(Weights(scale)).beams[0] for scale in (0.1, 0.5, 0.8, 2)]
+    assert beams == [8, 10, 16, 20]

@@ -41,7 +41,7 @@ _SMALLEST_TABLE = 1 << 4
 _AHEAD = 8  # hypotheses whose arcs are on their way from memory
 
 # These allocate nothing. Counting references to their arrays would cost more than a quiet frame.
-per_frame = njit(cache=True, nogil=True, _nrt=False)
+per_frame = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
 
 
 class Arcs(NamedTuple):
@@ -169,7 +169,7 @@ def follow(
             if k < 0:
                 continue
             source = hypotheses[np.uint32(room.survivors[k])]
-            state = np.int64(source.state)
+            state = int(np.int64(source.state))
             if state >= own_states:
                 state = state - own_states + len(bias.joints) if is_added else -1
             elif is_added:
