@@ -116,6 +116,20 @@ def test_training_carries_on_from_the_checkpoint(cli, stored):
     assert 0 < max(np.abs(after[n] - before[n]).max() for n in before if n != "bigram") < 0.1
 
 
+def test_a_dense_bigram_resumes_and_starts_runs_where_a_new_one_is_sparse(cli, stored, monkeypatch):
+    monkeypatch.setattr("snowfall_like.objectives.bigram.DENSE_TOKENS", 0)
+    before = load_file(stored / "exp" / "model.safetensors")["bigram"]
+    train(cli, stored, "training.steps=302")
+    for steps in 2, 3:
+        new = "--init", stored / "exp", "--out", stored / "new", f"training.steps={steps}"
+        train(cli, stored, *new)
+    for folder, axes in ("exp", 2), ("new", 1):
+        last = load_file(max((stored / folder / "checkpoints").glob("*.safetensors")))
+        assert last["weights.criterion.bigram.logits"].ndim == axes
+        after = load_file(stored / folder / "model.safetensors")["bigram"]
+        np.testing.assert_allclose(np.exp(after), np.exp(before), atol=0.1)
+
+
 def make_newer(path):
     if path.suffix == ".safetensors":
         save_file(load_file(path), str(path), metadata={"format_version": "99"})
