@@ -27,7 +27,11 @@ _ARC_TYPES: dict[str, Callable[[ArrayLike], np.ndarray]] = {
     "words": _as_ids,
     "scores": as_scores,
 }
-_TYPES = {"arc_starts": _as_ids, "final_scores": as_scores, **_ARC_TYPES}
+_TYPES: dict[str, Callable[[ArrayLike], np.ndarray]] = {
+    "arc_starts": _as_ids,
+    "final_scores": as_scores,
+    **_ARC_TYPES,
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,7 +77,7 @@ class TokenBigram(nn.Module):
         super().__init__()
         self._graph, self._first = graph, {}
         self.logits = nn.Parameter(torch.from_numpy(logits).float())
-        self.register_buffer("pairs", graph and torch.from_numpy(graph.pairs.copy()))
+        self.register_buffer("pairs", torch.from_numpy(graph.pairs.copy()) if graph else None)
         if torch.empty(0).is_meta:
             self._first = {name: value.clone() for name, value in self.state_dict().items()}
 
@@ -158,11 +158,11 @@ class TokenBigram(nn.Module):
             self._graph = replace(self._graph, pairs=value.cpu().numpy().copy())
         super().__setattr__(name, value)
 
-    def _apply(self, convert: Callable[[Tensor], Tensor], *others: Any, **keywords: Any) -> Any:
+    def _apply(self, fn: Callable[[Tensor], Tensor], *others: Any, **keywords: Any) -> Any:
         """P moves with the model, but is not cast to half precision, where it could not learn."""
 
         def moved(tensor: Tensor) -> Tensor:
-            new = convert(tensor)
+            new = fn(tensor)
             return tensor.to(new.device) if new.dtype in (torch.half, torch.bfloat16) else new
 
         return super()._apply(moved, *others, **keywords)

@@ -237,7 +237,7 @@ def _estimate(sequences: Iterable[np.ndarray], size: int) -> Estimate:
         joined = np.concatenate([edge, *(part for tokens in some for part in (tokens, edge))])
         new, times = np.unique(joined[:-1] * size + joined[1:], return_counts=True)
         pairs, places = np.unique(np.concatenate([pairs, new]), return_inverse=True)
-        counts = np.bincount(places, np.concatenate([counts, times]))
+        counts = np.bincount(places, np.concatenate([counts, times])).astype(float)
     if not len(pairs):
         logger.warning("MmiLoss was given no targets, so P is flat and MMI is the same as CTC")
     return Estimate.of(pairs, counts, size)

@@ -34,7 +34,7 @@ def vocabulary_rows(
     """Forward plus backward. In each round the three losses take turns on the same batch."""
     for size in sizes or _SIZES:
         rng, zipf = np.random.default_rng(0), 1 / np.arange(1, size)
-        draw = partial(rng.choice, np.arange(1, size), p=zipf / zipf.sum())
+        draw: Callable[..., Any] = partial(rng.choice, np.arange(1, size), p=zipf / zipf.sum())
         shrink = min(_MOST_SCORES / (utterances * _FRAMES[1] * size), 1.0)
         frames = np.ceil(shrink * rng.integers(*_FRAMES, utterances)).astype(int).tolist()
         targets = [draw(length // _FRAMES_PER_TOKEN).tolist() for length in frames]
