@@ -1,7 +1,8 @@
-"""sclite's alternatives, as in `{ A / B C / @ }`. `@` is no word, and braces may nest."""
+"""sclite's alignment and alternatives, as in `{ A / B C / @ }`. `@` is no word; braces may nest."""
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from snowfall_like.base.errors import InputError
 
@@ -53,6 +54,25 @@ def closest_readings(ref: Sequence[str], hyp: Sequence[str]) -> tuple[list[str],
         _, i, j, a, b = best[i, j]
         path.append((a, b))
     return [a for a, _ in path[::-1] if a], [b for _, b in path[::-1] if b]
+
+
+def sclite_alignment(ref: Sequence[str], hyp: Sequence[str], gap: str) -> list[tuple[str, str]]:
+    """With sclite's costs and its choice among ties, which kaldialign's `sclite_mode` lacks."""
+    costs = [[_GAP_COST * j for j in range(len(hyp) + 1)]]
+    for word in ref:
+        row = [costs[-1][0] + _GAP_COST]
+        for other, (corner, above) in zip(hyp, pairwise(costs[-1]), strict=True):
+            paired = corner + _SUBSTITUTION_COST * (word != other)
+            row.append(min(paired, above + _GAP_COST, row[-1] + _GAP_COST))
+        costs.append(row)
+    i, j, path = len(ref), len(hyp), []
+    while i or j:
+        a, b = ref[i - 1] if i else gap, hyp[j - 1] if j else gap
+        if not (i and j and costs[i][j] == costs[i - 1][j - 1] + _SUBSTITUTION_COST * (a != b)):
+            a, b = (gap, b) if j and costs[i][j] == costs[i][j - 1] + _GAP_COST else (a, gap)
+        path.append((a, b))
+        i, j = i - (a != gap), j - (b != gap)
+    return path[::-1]
 
 
 def _graph(fields: Sequence[str]) -> _Graph:

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _ID_LIKE = re.compile(r"[\d_/]|\w-\w|[a-z]\.[a-z]{3}")
 _PUNCTUATED = re.compile(r'[.,;:!?…"”»،؟।]$|[，。、；：？！]')
+_STRAY_PUNCTUATION = 0.01  # a few words such as `A.` are a corpus's spelling
 
 
 class Form(NamedTuple):
@@ -35,12 +36,12 @@ class Form(NamedTuple):
 
 def read_sides(
     ref_path: StrPath, hyp_path: StrPath, encoding: str | None, form: Form
-) -> tuple[Words, Words]:
-    """References and hypotheses."""
+) -> tuple[Words, Words, bool]:
+    """References, hypotheses, and whether either is in a format of sclite's."""
     ids, normalise = form
     ref, hyp = read_side(ref_path, encoding, REF_KEYS), read_side(hyp_path, encoding, HYP_KEYS)
     if ref.is_sclites or hyp.is_sclites:
-        return _as_sclite_reads(ref, hyp)
+        return *_as_sclite_reads(ref, hyp), True
     if (
         ref.words is None
         and hyp.words is None
@@ -49,15 +50,23 @@ def read_sides(
         refs, hyps = _by_line(ref, hyp)
     else:
         refs, hyps = ref.by_id(), hyp.by_id()
-    if not (_is_punctuation_one_sided(refs, hyps) if normalise is None else normalise):
-        return refs, hyps
+    if normalise is False:
+        return refs, hyps, False
+    if not (normalise or _is_punctuation_one_sided(refs, hyps)):
+        if min(map(_punctuated, (refs, hyps))) >= _STRAY_PUNCTUATION:
+            logger.warning("both sides have punctuation, and it counts; remove it to ignore it")
+        return _straight(refs), _straight(hyps), False
     logger.info("only one side has punctuation, so both are normalised as in `prepare`")
     turkic = is_turkic(_every_word(refs, hyps))
     refs, hyps = (
         {name: normalise_text(" ".join(words), turkic).split() for name, words in side.items()}
         for side in (refs, hyps)
     )
-    return refs, hyps
+    return refs, hyps, False
+
+
+def _straight(side: Words) -> Words:
+    return {name: [word.replace("’", "'") for word in words] for name, words in side.items()}
 
 
 def _have_ids(ref: Side, hyp: Side) -> bool:
@@ -121,8 +130,12 @@ def _every_word(*sides: Words) -> Iterator[str]:
     return chain.from_iterable(words for side in sides for words in side.values())
 
 
+def _punctuated(side: Words) -> float:
+    marks = [bool(_PUNCTUATED.search(word)) for word in _every_word(side)]
+    return sum(marks) / max(len(marks), 1)
+
+
 def _is_punctuation_one_sided(refs: Words, hyps: Words) -> bool:
-    """A few words such as `A.` are a corpus's spelling, so it takes one in a hundred."""
-    marks = [[bool(_PUNCTUATED.search(w)) for w in _every_word(side)] for side in (refs, hyps)]
-    fewer, more = sorted(sum(side) / max(len(side), 1) for side in marks)
-    return all(marks) and more >= 0.01 and 10 * fewer < more
+    fewer, more = sorted(map(_punctuated, (refs, hyps)))
+    have_words = any(refs.values()) and any(hyps.values())
+    return have_words and more >= _STRAY_PUNCTUATION and 10 * fewer < more

@@ -1,8 +1,8 @@
 """Word and character error rates, and alignments.
 
-Up to a million pairs of a reference and a hypothesis word, an utterance is aligned by kaldialign,
-which breaks ties as Kaldi does. A longer one goes to RapidFuzz, whose memory follows the length.
-Its total is the same, but may be divided differently among the three kinds of error.
+Up to a million pairs of a reference and a hypothesis word, an utterance is aligned as Kaldi
+does it, or in sclite's formats as sclite does. A longer one goes to RapidFuzz, whose
+memory follows the length. Its total is Kaldi's, but may be divided differently among the kinds.
 """
 
 import logging
@@ -20,6 +20,7 @@ from snowfall_like.base.letters import is_turkic, lower
 from snowfall_like.base.storage import write_json, write_result
 from snowfall_like.base.textio import StrPath
 from snowfall_like.lang.spelling import is_unspaced
+from snowfall_like.scoring.alternatives import sclite_alignment
 from snowfall_like.scoring.sides import Form, read_sides
 from snowfall_like.scoring.transcripts import (
     Transcripts,
@@ -40,6 +41,10 @@ _CHARACTER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|.")  # a tag such as <UNK> is on
 
 Unit = Literal["word", "char"]
 Pairs = dict[str, tuple[Sequence[str], Sequence[str]]]  # id: (reference, hypothesis)
+
+
+class _ScliteReference(list[str]):
+    """Aligned at sclite's costs, which may take an error more to get more words right."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,8 @@ def score_utterance(ref: Sequence[str], hyp: Sequence[str]) -> Score:
 def align_words(ref: Sequence[str], hyp: Sequence[str]) -> list[tuple[str, str]]:
     """(reference word, hypothesis word) in order, with `GAP` where one side has none."""
     if len(ref) * len(hyp) <= _KALDI_CELLS:
+        if isinstance(ref, _ScliteReference):
+            return sclite_alignment(ref, hyp, GAP)
         return kaldialign.align(list(ref), list(hyp), GAP)
     from rapidfuzz.distance import Levenshtein
 
@@ -114,12 +121,15 @@ def read_pairs(
     form: Form | None = None,
 ) -> Pairs:
     """Without `form`, the files are as `write_scores` leaves them."""
-    refs, hyps = read_sides(ref_path, hyp_path, encoding, form or Form())
+    refs, hyps, is_sclites = read_sides(ref_path, hyp_path, encoding, form or Form())
     if not any(refs.values()):
         message = "the references have no words; write each line as `ID WORD WORD...`"
         raise InputError(message, ref_path)
     _check_unit(refs, unit)
-    return pair_up(refs, hyps, hyp_path, unit)
+    pairs = pair_up(refs, hyps, hyp_path, unit)
+    if is_sclites:
+        return {name: (_ScliteReference(ref), hyp) for name, (ref, hyp) in pairs.items()}
+    return pairs
 
 
 def pair_up(

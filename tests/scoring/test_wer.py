@@ -256,8 +256,9 @@ talk a 3.5 0.2 F
         ("trn trn", "{ uh / @ } k there (s-1)", "um k { their / there } (s-1)", (1, 2)),
         ("trn trn", "Hello, there (uh) (s-1)", "hello there (s-1)", (2, 3)),
         ("stm ctm", "Talk A ann 0.0 2 a b @\nTalk A ann 2.0 4 c { d / @ } e", ALTERNATIVES, (1, 4)),
+        ("trn trn", "a b c d e (s-1)", "d e x y z (s-1)", (6, 5)),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_sclites_null_word_ids_and_alternatives(kinds, ref, hyp, expected, score, tmp_path):
     figures = json.loads(score(ref + "\n", hyp.strip() + "\n", "--json").stdout)
@@ -269,6 +270,19 @@ def test_sclites_null_word_ids_and_alternatives(kinds, ref, hyp, expected, score
         rows = re.findall(r"#I\) (\d+) (\d+) (\d+) (\d+)", output)
         right, subs, dels, ins = (sum(map(int, column)) for column in zip(*rows, strict=True))
         assert (subs + dels + ins, right + subs + dels) == expected
+
+
+def test_sclites_formats_get_sclites_three_kinds_of_error(score):
+    chance = random.Random(0)
+    said = [" ".join(chance.choices("abcdefg", k=chance.randint(1, 14))) for _ in range(4000)]
+    ref, hyp = ("".join(f"{said[n + i]} (s_{i})\n" for i in range(2000)) for n in (0, 2000))
+    assert "/ 14799, 5688 ins, 5267 del, 4567 sub" in score(ref, hyp).stdout  # from sclite 2.10
+
+
+def test_the_shape_of_an_apostrophe_does_not_count_and_punctuation_on_both_sides_warns(score):
+    assert "[ 0 / 2," in score("u1 it\u2019s fine\n", "u1 it's fine\n").stdout
+    done = score("u1 Hello, my world.\n", "u1 Hello my world.\n")
+    assert "[ 1 / 3," in done.stdout and "both sides have punctuation" in done.stderr
 
 
 def noisy_pair(length):
