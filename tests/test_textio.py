@@ -167,9 +167,10 @@ def test_line_numbers_hold_across_blocks(tmp_path):
         (lzma.compress(b"A B\n" * 99, preset=0)[:-30], "cut short"),
         (b"\x1f\x8b is no gzip", "damaged"),
         (b"A\n\x1b[01;31mB\x1b[m\n", "file:2: holds a terminal's colour codes"),
+        (b"a\nb\nc\0\0", "file:3: is not valid text, as it holds zero bytes"),
         (b"\xff an lm\n\0\0\x80", "file: is a binary file; give a plain text file$"),
     ],
-    ids=["unmarked utf-16", "half a character", "short gz", "short xz", "false gz", "grep", "lm"],
+    ids=["unmarked utf-16", "odd utf-16", "short gz", "short xz", "false gz", "grep", "nul", "lm"],
 )
 def test_damaged_files(content, message, tmp_path):
     (tmp_path / "file").write_bytes(content)

@@ -5,10 +5,12 @@ import re
 
 JSON, XML, ELAN, TEXTGRID = "JSON", "XML", "an ELAN file", "a TextGrid"
 SUBRIP, WEBVTT, SUBSTATION = "a subtitle file", "a WebVTT file", "a SubStation file"
+BINARY = "a binary file"
 
 _CLOCK = r"\d+:\d\d?:\d\d?(?:[.,:]\d+)?"
 _TEXTS = {
     WEBVTT: r"WEBVTT\b",
+    "rich text (RTF)": r"\{\\rtf\d",
     SUBSTATION: r"\[Script\s+Info\]",
     TEXTGRID: r'File\s+type\s*=\s*"ooTextFile|"ooTextFile"|"Praat chronological',
     ELAN: r"(?:<[?!][^>]*>\s*)*<ANNOTATION_DOCUMENT\b",
@@ -48,4 +50,11 @@ def binary_kind(head: bytes) -> str | None:
         if re.match(start, head, re.DOTALL):
             return kind
     is_wide = json.detect_encoding(head[:4]).startswith(("utf-16", "utf-32"))
-    return "a binary file" if not is_wide and len(_CONTROLS.findall(head[:1024])) > 1 else None
+    return BINARY if not is_wide and len(_CONTROLS.findall(head[:1024])) > 1 else None
+
+
+def damaged_line(head: bytes) -> int | None:
+    """The line of the first control character, if whole lines of text come before it."""
+    before = _CONTROLS.split(head, 1)[0].rpartition(b"\n")[0]
+    is_text = before and "\ufffd" not in before.decode(errors="replace")
+    return before.count(b"\n") + 2 if is_text else None

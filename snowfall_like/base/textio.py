@@ -138,6 +138,9 @@ def _open_text(
         head = stream.peek(4)
         is_wide = codecs.lookup(encoding or "utf-8").name.startswith(("utf-16", "utf-32"))
         if not is_wide and (kind := file_kinds.binary_kind(head)):
+            if kind == file_kinds.BINARY and (line := file_kinds.damaged_line(head)):
+                message = "is not valid text, as it holds zero bytes or other control characters"
+                raise InputError(f"{message}; give {expected or 'a plain text file'}", path, line)
             raise _wrong_kind(kind, expected, path)
         marked = json.detect_encoding(head[:4])
         has_mark = marked in ("utf-8-sig", "utf-16", "utf-32")

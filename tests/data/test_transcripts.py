@@ -246,6 +246,13 @@ def test_cues_that_stay_on_the_screen_end_when_the_next_begins(cues):
         ("[00:00.000 --> 00:02.000]  Go on.\n0:03\nNo.", ["Go on.", "No."]),
         ("0.4\t1.2\tGo on.\n1.3\t2.0\tNo.", ["Go on.", "No."]),
         ("a\n" * 12 + "Ann: b\n" * 3 + "Man: c", [*"a" * 12, *"bbbc"]),
+        ("Speaker 1  0:01\nGo on.\n\nAnn Lee   1:02:04\nNo.", ["Go on.", "No."]),
+        ("Go [00:00:06] on. #00:00:07-3#", ["Go on."]),
+        ("00:00:01 Go on.\n00:00:02.5 - 00:00:04 No.", ["Go on.", "No."]),
+        ("0 50 sil\n50 90 go\n90 95 sp\n95 200 on", ["go on"]),
+        ("We meet at 10:30\nor at 11:15\n12:30 is late", None),
+        ("1,200,000 came\n2,500,000 left", None),
+        ("call 555 1234 now\nor 555 9876 later", None),
         ("Note: he left\nat 12:30.", None),
         ("He said: go.\nShe said: no.", None),
         ("HE SAID: GO", None),
@@ -286,6 +293,34 @@ def test_participants_may_talk_at_once_and_a_translation_is_never_taken_unasked(
     assert cues(content) == [] and cues(content, "English")[1] == (2.0, 2.8, "two", "English")
     with pytest.raises(InputError, match="--tier"):
         cues(textgrid({"text": [], "translation": OTHER}))
+
+
+def test_marks_of_pauses_and_noises_in_a_tier_are_no_speech(cues):
+    def said(*labels):
+        intervals = [(n / 4, n / 4 + 0.1, label) for n, label in enumerate(labels)]
+        return [cue[2] for cue in cues(elan({"text": ("", intervals)}))]
+
+    marks = "sil", "%ignore%", "***", "xxx", "((coughs))", "{LG}", "&lt;p:>"
+    assert said("ua pau", *marks, "pau") == ["ua pau", "pau"]
+    assert said("silent", "go on", "sounding") == said("pau", "go on", "pau") == ["go on"]
+    assert said("na (laughs) &lt;eng>school&lt;/eng> (0.5) (ba)") == ["na school (ba)"]
+    assert len(cues(elan({"text": ("", ANN), "interlinear-text-title-en": ("", OTHER)}))) == 2
+
+
+def test_a_cue_of_two_voices_belongs_to_neither(cues):
+    assert cues(subrip((0, 1, "ANN: Go.\nBOB: *sighs* No."))) == [(0, 1, "Go. No.", None)]
+    assert cues("WEBVTT\n\n00:00.000 --> 00:01.000\n<v Ann>Go.</v> <v Bob>No.")[0][3] is None
+
+
+def test_subtitles_in_two_languages_need_the_option(cues):
+    stacked = subrip((0, 1, "我用iPhone。\nI use an iPhone."), (1, 2, "走吧\nLet us go"))
+    apart = subrip((0, 1, "Да"), (0, 1, "Yes"), (1, 2, "Нет"), (1, 2, "No"))
+    for content in stacked, apart:
+        with pytest.raises(InputError, match=r"two languages.*latin.*--tier"):
+            cues(content)
+    assert [cue[2] for cue in cues(stacked, "cjk")] == ["我用iPhone。", "走吧"]
+    assert cues(apart, "latin") == [(0, 1, "Yes", None), (1, 2, "No", None)]
+    assert len(cues(subrip((0, 1, "今日は\nいいね"), (1, 2, "テレビ\n見た")))) == 2
 
 
 def test_slots_without_a_time(cues):
@@ -329,8 +364,12 @@ def test_the_choice_among_a_recordings_transcripts(corpus):
         ("talk.eaf", TALKS["talk.eaf"].replace('ID="t1"', 'ID="x"'), "'t1' is missing"),
         ("talk.txt", '{"text": "Their café."}', "talk.txt: is JSON; give a transcript"),
         ("talk.txt", "<Trans>\n<Turn>a</Turn></Trans>", "talk.txt: is XML; give a transcript"),
+        ("talk.txt", "{\\rtf1\\ansi Their}", "talk.txt: is rich text"),
+        ("talk.txt", "A\t\t00:00:00.4\t00:00:01.2\tgo\nB\t\t1.3\t1.9\tno", "a table with times"),
+        ("talk.txt", "start\tend\ttext\n0\t400\tgo on\n400\t900\tno", "a table with times"),
+        ("talk.txt", "talk 1 0.50 0.18 GO 0.9\ntalk 1 0.68 0.5 ON 1", "a table with times"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_damaged_or_foreign_file_is_named(name, content, message, corpus, run_prepare):
     assert message in run_prepare(corpus({name: content}), status=2)

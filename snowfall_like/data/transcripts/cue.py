@@ -16,6 +16,14 @@ _ROLE = re.compile(
     r"(?:speaker|spk|sp|s)[ _#-]*\d+|speaker \w|interview(?:er|ee)|(?:(?:wo)?man|narrator)(?: \d)?",
     re.IGNORECASE,
 )
+# What aligners and transcribers write where there is no speech, or none that was understood.
+_NO_SPEECH = re.compile(r"[\W_]*|sil|sp|<sil>|<eps>|<p:>|h#|%ignore%|[xX]{3,}|SIL|SP")
+# Other words in brackets are often speech that the transcriber was unsure of.
+_REMARK = re.compile(
+    r"[({*]+(?:(?:laugh|cough|sigh|breath|chuckl|sniff|sneez|noise|pause)\w*|lg|cg|br|ns"
+    r"|unintelligible|inaudible|unclear|crosstalk|\d*[.,]\d+)[)}*]+",
+    re.IGNORECASE,
+)
 _HABIT = 3  # times that a name must begin a line, in a text with few labels
 _LONGEST_HAN_NAME = 4
 
@@ -28,6 +36,15 @@ class Cue(NamedTuple):
     start: float | None = None
     end: float | None = None
     line: int | None = None  # of the file
+
+
+def is_speech(label: str) -> bool:
+    return not _NO_SPEECH.fullmatch(label.strip())
+
+
+def without_remarks(text: str) -> str:
+    """Without such as (laughs) and (0.5), and the marks around <eng>another language</eng>."""
+    return _REMARK.sub(" ", re.sub(r"<(\w+)[^<>]*>(.*?)</\1>", r"\2", text)).strip()
 
 
 def split_labels(lines: Sequence[str]) -> list[tuple[str | None, str]]:
@@ -55,10 +72,13 @@ def split_labels(lines: Sequence[str]) -> list[tuple[str | None, str]]:
 
 
 def _label(line: str) -> tuple[str, str] | None:
-    if not (match := _LABEL.fullmatch(line)):
-        return None
-    name, words = match[1], match[1].split()
+    match = _LABEL.fullmatch(line)
+    return (match[1], match[2].strip()) if match and is_name(match[1]) else None
+
+
+def is_name(name: str) -> bool:
+    words = name.split()
     is_clause = len(words) > 1 and (words[0].islower() or words[-1].islower())
     if len(re.findall(f"[{HAN}]", name)) > _LONGEST_HAN_NAME:
-        return None
-    return None if is_clause and not _ROLE.fullmatch(name) else (name, match[2].strip())
+        return False
+    return not is_clause or bool(_ROLE.fullmatch(name))

@@ -6,10 +6,14 @@ pysubs2 reads WebVTT too, but takes its notes and the names of its cues for spee
   description is anything in [], and in () if it is one word, in capitals or at an end of its line.
 - Rolling captions, such as YouTube's, show each line in several cues. It is read once.
 - Where most cues stay on the screen into the next one, each ends when the next begins.
+- Where most cues have lines in two scripts, one is a translation, and --tier names the other.
 """
 
 import html
 import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -17,7 +21,8 @@ from snowfall_like.base import file_kinds
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.letters import join_words
 from snowfall_like.base.textio import StrPath
-from snowfall_like.data.transcripts.cue import Cue, split_labels
+from snowfall_like.data.transcripts.cue import Cue, split_labels, without_remarks
+from snowfall_like.data.transcripts.tiers import is_asked_for
 
 _CLOCK = r"\d+:\d\d?:\d\d?[.,]\d{1,3}"
 _TIMES = {
@@ -42,19 +47,20 @@ class _Shown(NamedTuple):
     start: float
     end: float
     lines: list[str]
-    voice: str | None
+    voices: set[str]
     is_marked: bool  # it underlines one word, as Whisper can
     line: int | None
 
 
-def read_subtitles(text: str, kind: str, path: StrPath | None) -> list[Cue]:
-    shown = _unrolled(_parsed(text, kind, path))
+def read_subtitles(text: str, kind: str, path: StrPath | None, wanted: Sequence[str]) -> list[Cue]:
+    shown = _unrolled(_in_one_script(_parsed(text, kind, path), wanted, path))
     labelled = iter(split_labels([line for cue in shown for line in cue.lines]))
     cues = []
     for cue in shown:
         own = list(islice(labelled, len(cue.lines)))
-        voice = cue.voice or next((name for name, _ in own if name), None)
-        said = _SOUND.sub(" ", "\n".join(line for _, line in own))
+        voices = cue.voices or {name for name, _ in own if name}
+        voice = min(voices) if len(voices) == 1 else None
+        said = without_remarks(_SOUND.sub(" ", "\n".join(line for _, line in own)))
         lines = (_TURN.sub("", " ".join(line.split())) for line in said.split("\n"))
         if any(map(str.isalnum, words := join_words(filter(None, lines)))):
             cues.append(Cue(words, voice, cue.start, cue.end, cue.line))
@@ -84,10 +90,10 @@ def _parsed(text: str, kind: str, path: StrPath | None) -> list[_Shown]:
         line = numbers[place] if kind in _TIMES else None
         if end < start:
             raise InputError(f"the cue at {start:g} s ends before it begins; mend it", path, line)
-        voice = match[1].strip() if (match := _VOICE.search(raw)) else name
+        voices = {each.strip() for each in _VOICE.findall(raw) or [name]} - {""}
         plain = html.unescape(_MARKUP.sub("", re.sub(r"<br ?/?>|(?=<v[ .])", "\n", raw)))
         texts = [" ".join(each.split()) for each in plain.split("\n") if each.strip()]
-        shown.append(_Shown(start, end, texts, voice or None, "<u>" in raw, line))
+        shown.append(_Shown(start, end, texts, voices, "<u>" in raw, line))
     if kind == file_kinds.WEBVTT and not any(cue.lines for cue in shown) and len(shown) > 1:
         raise InputError("its cues are empty; put each one's text right below its times", path)
     return shown
@@ -110,6 +116,34 @@ def _subrip_or_substation(text: str, kind: str) -> list[tuple[float, float, str,
     text, form = (f"{text}\n\n0\n", "srt") if kind == file_kinds.SUBRIP else (text, None)
     events = pysubs2.SSAFile.from_string(text, form, keep_html_tags=True).get_text_events()
     return [(each.start / 1000, each.end / 1000, each.plaintext, each.name) for each in events]
+
+
+def _in_one_script(
+    shown: list[_Shown], wanted: Sequence[str], path: StrPath | None
+) -> list[_Shown]:
+    # SubStation gives each language a cue of its own.
+    at_once: dict[tuple[float, float], list[str]] = defaultdict(list)
+    for cue in shown:
+        at_once[cue.start, cue.end] += filter(None, map(_script_of, cue.lines))
+    mixed = [scripts for scripts in at_once.values() if len(set(scripts)) > 1]
+    if len(mixed) < 2 or 2 * len(mixed) <= len(at_once):
+        return shown
+    names = sorted({script for scripts in mixed for script in scripts})
+    if not (chosen := [name for name in names if is_asked_for(name, wanted)]):
+        message = f"its cues seem to be in two languages, in the scripts {', '.join(names)}"
+        raise InputError(f"{message}; name the spoken one with --tier, or all as --tier '*'", path)
+    return [
+        cue._replace(lines=[line for line in cue.lines if _script_of(line) in (*chosen, None)])
+        for cue in shown
+    ]
+
+
+def _script_of(line: str) -> str | None:
+    """Latin letters stand in the lines of every other script, so they count last."""
+    letters = (c for c in _SOUND.sub("", line) if unicodedata.category(c) in ("Lu", "Ll", "Lo"))
+    names = (unicodedata.name(c, "CJK").split()[0].lower() for c in letters)
+    scripts = ["cjk" if name in ("hiragana", "katakana") else name for name in names]
+    return min(scripts, key=lambda script: script == "latin", default=None)
 
 
 def _unrolled(shown: list[_Shown]) -> list[_Shown]:

@@ -7,6 +7,7 @@ different participants or the same words. These are never the transcript unless 
 - in ELAN, a tier that depends on a transcript, or a dependent one named as a translation.
 
 A tier with an interval for each word, as from the Montreal Forced Aligner, is joined at its pauses.
+Intervals that only mark a pause, a noise or speech that was not understood are left out.
 """
 
 import logging
@@ -23,7 +24,7 @@ from typing import NamedTuple
 from snowfall_like.base.errors import InputError
 from snowfall_like.base.letters import join_words
 from snowfall_like.base.textio import StrPath
-from snowfall_like.data.transcripts.cue import Cue
+from snowfall_like.data.transcripts.cue import Cue, is_speech, without_remarks
 from snowfall_like.lang.normalise import normalise_text
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def _named(words: str) -> re.Pattern[str]:
 
 _NO_SPEECH = _named(
     r"phones?|phonem\w*|phn|^mau$|kan-mau|syll\w*|tones|morph\w*|gloss\w*|pos|ref|segnum"
-    r"|notes?|comment\w*|remarks?|gestur\w*|gaze|noises?|events?|untranscribed"
+    r"|notes?|comment\w*|remarks?|gestur\w*|gaze|noises?|events?|untranscribed|title"
 )
 # Toolbox's markers are short enough to be a speaker's initials, so only a dependent tier has them.
 _TRANSLATION = _named(r"transl\w*|tradu\w*|übersetzung")
@@ -45,7 +46,8 @@ _TRANSCRIPT = _named(
 )
 _GENERIC = _named(r"default|words?|tier ?\d*|segments?|intervals?")
 _REFERENCE = re.compile(r"[\w.:/-]*\d[\w.:/-]*")
-_SILENCES = {"sil", "sp", "<sil>", "<eps>", "<p:>", "#", "h#", "pau", "_"}
+# Pauses and stand-ins of Festival and Praat. They are words too, except in a tier that begins so.
+_STAND_INS = {"pau"}, {"silent", "sounding"}
 _PAUSE_SECONDS, _LONGEST_SECONDS, _MARGIN_SECONDS = 0.5, 15.0, 0.2
 _SAME_WORDS = 0.8
 
@@ -74,6 +76,7 @@ def is_asked_for(name: str, wanted: Sequence[str]) -> bool:
 
 def spoken_cues(tiers: list[Tier], wanted: Sequence[str], path: StrPath | None) -> list[Cue]:
     """The intervals of the tiers that `wanted` names, or else of those that hold the transcript."""
+    tiers = [tier._replace(intervals=_speech(tier.intervals)) for tier in tiers]
     chosen = [t for t in tiers if is_asked_for(t.name, wanted) or t.kind in wanted]
     if wanted and not chosen:
         message = f"has no tier {' or '.join(map(repr, wanted))}"
@@ -84,6 +87,12 @@ def spoken_cues(tiers: list[Tier], wanted: Sequence[str], path: StrPath | None) 
         for start, end, text in (_joined(tier) if _holds_words(tier) else tier.intervals)
     ]
     return sorted(cues, key=lambda cue: cue.start or 0.0)
+
+
+def _speech(intervals: list[Interval]) -> list[Interval]:
+    unsaid = {x for marks in _STAND_INS for x in marks for i in intervals[:1] if i.text in marks}
+    tidy = (each._replace(text=without_remarks(each.text)) for each in intervals)
+    return [each for each in tidy if is_speech(each.text) and each.text not in unsaid]
 
 
 def _transcripts(tiers: list[Tier], path: StrPath | None) -> list[Tier]:
@@ -147,7 +156,7 @@ def _cover_the_same(one: Tier, other: Tier) -> bool:
 
 
 def _have_the_same_words(one: Tier, other: Tier) -> bool:
-    texts = (" ".join(i.text for i in t.intervals if i.text not in _SILENCES) for t in (one, other))
+    texts = (" ".join(i.text for i in t.intervals) for t in (one, other))
     left, right = (Counter(normalise_text(text).split()) for text in texts)
     return (left & right).total() >= _SAME_WORDS * max(left.total(), right.total())
 
@@ -162,7 +171,7 @@ def _holds_words(tier: Tier) -> bool:
 
 
 def _joined(tier: Tier) -> list[Interval]:
-    words = [word for word in tier.intervals if word.text not in _SILENCES]
+    words = tier.intervals
     pauses = [after.start - before.end for before, after in pairwise(words)]
     margins = [_MARGIN_SECONDS, *(min(_MARGIN_SECONDS, pause / 2) for pause in pauses), 0.0]
     joined, runs = [], [(0, len(words) - 1)] if words else []
