@@ -20,7 +20,7 @@ from snowfall_like.lang.lexicon_grammar import EMPTY_HISTORY, START
 
 # A gain is paid ahead, to carry its words through the beam. More than this would push their rivals
 # out of it, and half a phrase could then win.
-MOST_CREDIT = 4.0
+_MOST_CREDIT = 4.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -127,7 +127,7 @@ def phrase_automaton(weights: Mapping[tuple[int, ...], float], num_words: int) -
             if depth == len(phrase):
                 earned[node] = depth * weights[phrase]
             else:
-                credits[node] = max(credits[node], min(depth * weights[phrase], MOST_CREDIT))
+                credits[node] = max(credits[node], min(depth * weights[phrase], _MOST_CREDIT))
         at = {phrase: node for phrase, node in at.items() if len(phrase) > depth}
 
     # A node's suffix is the longest other one that ends it. A node that no phrase goes on from

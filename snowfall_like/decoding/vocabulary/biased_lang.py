@@ -8,7 +8,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from snowfall_like.decoding.vocabulary.biased_graph import (
-    MOST_CREDIT,
     BiasedGraph,
     Biaser,
     phrase_automaton,
@@ -26,6 +25,7 @@ from snowfall_like.lang.spelling import splitter
 NEW_WORD_PROBABILITY = 1e-4
 # With no LM any spelling is free, so a listed word needs a lead to win against a close one.
 _LEAD_FOR_A_LETTER, _MOST_LEAD = 1.0, 8.0
+_WORD_CREDIT = 2.0  # more finds more names in a narrow beam, but pushes other words out of it
 
 
 class BiasedLang(Lang):
@@ -78,29 +78,27 @@ class Biasing(Vocabulary):
             return own.get(word) or self.ids[word]
 
         # A phrase of one word is whole as soon as it is said, so it counts as a listed word too.
-        singles = {phrase[0]: weight for phrase, weight in weights.items() if len(phrase) == 1}
+        singles = [phrase[0] for phrase in weights if len(phrase) == 1]
         scores = {w: least for w in singles if w not in own and self._unigrams[number(w)] < least}
         floor = max(least, -math.log(size))
         scores |= {w: floor if w in own else max(floor, self._alone[number(w)]) for w in listed}
         if not self.lang.has_lm:
             scores = {word: min(_LEAD_FOR_A_LETTER * len(word), _MOST_LEAD) for word in scores}
         ids = np.array([0, *map(number, scores)])
-        credits = np.array([0, *(min(singles.get(word, 0), MOST_CREDIT) for word in scores)])
-        loop = self._loop(lexicon, scores, ids, credits) if scores else None
+        loop = self._loop(lexicon, scores, ids) if scores else None
         phrases = {tuple(map(number, phrase)): weight for phrase, weight in weights.items()}
         return self._biaser(loop, phrase_automaton(phrases, size))
 
-    def _loop(
-        self, lexicon: Lexicon, scores: dict[str, float], ids: np.ndarray, credits: np.ndarray
-    ) -> Graph:
-        """Any sequence of the words of `scores`. Each has its credit until its last token."""
+    def _loop(self, lexicon: Lexicon, scores: dict[str, float], ids: np.ndarray) -> Graph:
+        """Any sequence of the words of `scores`. A credit carries each up to its last token."""
         lang, zeros = self.lang, np.zeros(len(scores))
-        arcs = zeros, zeros, np.arange(1, len(ids)), np.add(credits[1:], [*scores.values()])
+        credit = _WORD_CREDIT if lang.has_lm else 0.0
+        arcs = zeros, zeros, np.arange(1, len(ids)), np.add(credit, [*scores.values()])
         grammar = Grammar(0, np.array([-1]), zeros[:1], zeros[:1], *arcs)
         # A model has not seen these words, so it may well cut them in a way of its own.
         any_pieces = lang.guesser.spells and bool(splitter(tuple(lang.tokens)).pieces)
         tokens = compose_lexicon(lexicon, ["<eps>", *scores], grammar, lang.separator, any_pieces)
-        repaid = (tokens.scores - credits[tokens.words]).astype(np.float32)
+        repaid = (tokens.scores - credit * (tokens.words > 0)).astype(np.float32)
         return Topology(lang.topology).expand(
             replace(tokens, scores=repaid, words=ids[tokens.words])
         )
