@@ -207,9 +207,10 @@ class CpuPaths:
 
     def _chain(self, graph: Expansion, n: int) -> None:
         arcs = graph.token_graph
+        cells = _cells(arcs)
         sweep = numerator_sweep(
             *(self._given.flat, self._given.rows(n, self._lengths[n]), self._order),
-            *(arcs.sources, arcs.destinations, arcs.tokens, self._scored(arcs)),
+            *(arcs.sources, arcs.destinations, arcs.tokens, self._scored(arcs, cells)),
             *(graph.topology.ctc == "modified", self._has_arcs),
         )
         if sweep is None:
@@ -217,7 +218,7 @@ class CpuPaths:
         self._totals[n], self._trellises[n] = sweep.total, (sweep.trellis, arcs)
         self._chains[n] = sweep
         if self._learns:
-            self._counts[n] = _cells(arcs), sweep.counts
+            self._counts[n] = cells, sweep.counts
 
     def _pruned(self, search: PrunedSweep, graph: Expansion, n: int) -> None:
         assert self._beams
@@ -289,11 +290,11 @@ class CpuPaths:
         cells, values = map(np.concatenate, zip(*by_arc, strict=True))
         return torch.from_numpy(np.bincount(cells + 1, values, len(weights) + 1)[1:]).to(weights)
 
-    def _scored(self, graph: Any) -> np.ndarray:
+    def _scored(self, graph: Any, cells: np.ndarray | None = None) -> np.ndarray:
         """The score of each arc and then each final score, with the learned weights."""
         scores = np.concatenate([graph.scores, graph.final_scores], dtype=np.float64)
         if self._weights is not None:
-            scores += self._weights.take(_cells(graph))
+            scores += self._weights.take(_cells(graph) if cells is None else cells)
         return scores
 
     def _columns(self, n: int, labels: Labels) -> np.ndarray:
