@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from snowfall_like.engines.autograd import WithGradient as WithGradient
+from snowfall_like.engines.autograd import difference
 from snowfall_like.engines.frames import Frames
 from snowfall_like.engines.paths import Beams, Graphs, Labels, Paths, each_graph
 from snowfall_like.engines.sparse_cpu import SparsePaths
@@ -109,6 +110,9 @@ class CpuPaths:
 
     def occupancy(self) -> Tensor:
         return self._tensor(self._weighted(np.ones(len(self._lengths))))
+
+    def less(self, numerator: "CpuPaths", scale: float) -> Tensor:
+        return difference(self._totals, lambda by: Frames(self._weighted(by)), scale, numerator)
 
     def add_to(self, out: Frames, factors: np.ndarray) -> None:
         """Add each utterance's occupancy, times its factor."""

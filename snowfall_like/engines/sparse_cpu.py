@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.engines.autograd import WithGradient
+from snowfall_like.engines.autograd import WithGradient, difference
 from snowfall_like.engines.frames import Frames
 from snowfall_like.engines.paths import Labels
 from snowfall_like.graphs.bigram import SparseBigram, token_columns
@@ -43,19 +43,7 @@ class SparsePaths:
         return WithGradient.apply(self._tensor(self._totals.copy()), backward, self._scores)
 
     def less(self, numerator: Any, scale: float) -> Tensor:
-        """`scale * totals - numerator.totals`, whose gradient takes one array and not three.
-
-        `numerator` is a `CpuPaths` through the same scores.
-        """
-
-        def backward(gradient: Tensor) -> tuple[Tensor, Tensor | None]:
-            factors = gradient.cpu().numpy()
-            out = self._weighted(scale * factors)
-            numerator.add_to(out, -factors)
-            return self._tensor(out.array), numerator.to_weights(-factors)
-
-        value = self._tensor(scale * self._totals) - numerator.totals.detach()
-        return WithGradient.apply(value, backward, *numerator.inputs)
+        return difference(self._totals, self._weighted, scale, numerator)
 
     def occupancy(self) -> Tensor:
         return self._tensor((self._occupancy or self._sweep("tokens")).array.copy())

@@ -312,7 +312,7 @@ def _difference(denominator: Paths, scale: float, numerator: Paths, same_scores:
     if (mmi := fused_mmi(denominator, scale, numerator)) is not None:
         return mmi
     spoken = numerator.totals
-    if same_scores and hasattr(denominator, "less"):
+    if same_scores and hasattr(denominator, "less") and hasattr(numerator, "add_to"):
         mmi = denominator.less(numerator, scale)
     else:
         mmi = _times(denominator.totals, scale) - spoken
