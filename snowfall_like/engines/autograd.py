@@ -5,11 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from snowfall_like.engines.frames import Frames
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -47,23 +44,3 @@ class WithGradient(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         return None, None, *ctx.kernel_backward(gradient)
-
-
-def difference(
-    totals: np.ndarray, weighted: Callable[[np.ndarray], Frames], scale: float, numerator: Any
-) -> Tensor:
-    """`scale * totals - numerator.totals`, whose gradient takes one array and not three.
-
-    `numerator` is a `CpuPaths` through the same scores. `weighted` gives away the occupancy behind
-    `totals`, with each utterance's times a factor.
-    """
-    spoken = numerator.totals.detach()
-
-    def backward(gradient: Tensor) -> tuple[Tensor, Tensor | None]:
-        factors = gradient.cpu().numpy()
-        out = weighted(scale * factors)
-        numerator.add_to(out, -factors)
-        return torch.from_numpy(out.array).to(spoken.device), numerator.to_weights(-factors)
-
-    value = torch.from_numpy(scale * totals).to(spoken.device) - spoken
-    return WithGradient.apply(value, backward, *numerator.inputs)

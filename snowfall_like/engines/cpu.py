@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from snowfall_like.engines.autograd import WithGradient as WithGradient
-from snowfall_like.engines.autograd import difference
 from snowfall_like.engines.frames import Frames
 from snowfall_like.engines.paths import Beams, Graphs, Labels, Paths, each_graph
-from snowfall_like.engines.sparse_cpu import SparsePaths
+from snowfall_like.engines.sparse_cpu import SparsePaths, difference
 from snowfall_like.graphs.bigram import Sequences, SparseBigram, token_columns
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.ragged import picked

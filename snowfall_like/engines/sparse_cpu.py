@@ -1,5 +1,6 @@
 """The paths of a `SparseBigram` on the CPU, in no more memory than their gradient takes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snowfall_like.engines.autograd import WithGradient, difference
+from snowfall_like.engines.autograd import WithGradient
 from snowfall_like.engines.frames import Frames
 from snowfall_like.engines.paths import Labels
 from snowfall_like.graphs.bigram import SparseBigram, token_columns
@@ -81,6 +82,26 @@ class SparsePaths:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._scores.device)
+
+
+def difference(
+    totals: np.ndarray, weighted: Callable[[np.ndarray], Frames], scale: float, numerator: Any
+) -> Tensor:
+    """`scale * totals - numerator.totals`, whose gradient takes one array and not three.
+
+    `numerator` is a `CpuPaths` through the same scores. `weighted` gives away the occupancy behind
+    `totals`, with each utterance's times a factor.
+    """
+    spoken = numerator.totals.detach()
+
+    def backward(gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        factors = gradient.cpu().numpy()
+        out = weighted(scale * factors)
+        numerator.add_to(out, -factors)
+        return torch.from_numpy(out.array).to(spoken.device), numerator.to_weights(-factors)
+
+    value = torch.from_numpy(scale * totals).to(spoken.device) - spoken
+    return WithGradient.apply(value, backward, *numerator.inputs)
 
 
 def _transitions(graph: SparseBigram, weights: np.ndarray) -> SparseTransitions:
