@@ -75,11 +75,12 @@ def around_pauses(
         low, high = first - _BEFORE_SPIKE, last + _AFTER_SPIKE
         near = runs[runs[:, 1].searchsorted(low, "right") : runs[:, 0].searchsorted(high)]
         near = near.clip(low, high)
-        lengths = near[:, 1] - near[:, 0]
+        lengths = (near[:, 1] - near[:, 0]).round(6)  # or the place in the file would decide ties
         if 0 < n < len(gaps) - 1 and lengths.max(initial=0) < _PAUSE_SECONDS:
             placed[n] = joins[n - 1]
-        elif len(near := near[lengths >= _LEAST_QUIET]):
-            end = next((a for a, b in near if b - a >= _CLOSURE_SECONDS), near[-1, 0])
+        elif (lengths >= _LEAST_QUIET).any():
+            long, near = near[lengths >= _CLOSURE_SECONDS], near[lengths >= _LEAST_QUIET]
+            end = long[0, 0] if len(long) else near[-1, 0]
             if end - first < _REACH_SECONDS:
                 placed[n, 0] = end + _SPIKE_SHARE * (rough[n, 0] - end)
             if last - near[-1, 1] < _REACH_SECONDS:

@@ -5,7 +5,7 @@ Users give them as one flat list of `KEY=VALUE`, from which each config takes it
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
 from annotated_types import Ge, Lt
@@ -80,8 +80,8 @@ class SearchConfig(Settings):
     def steered_by(self, weights: Weights) -> "SearchConfig":
         if weights == self.search_weights:
             return self
-        beams = self.search_beam, self.output_beam, self.min_active, self.max_active
-        return SearchConfig(*weights, *beams, self.scale_beam)
+        search = {part.name: getattr(self, part.name) for part in fields(SearchConfig)}
+        return SearchConfig(**search | weights._asdict())
 
 
 @dataclass(frozen=True)
