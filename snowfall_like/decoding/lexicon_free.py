@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.letters import put_together
 from snowfall_like.decoding.frame_scores import LOG_ZERO, as_array
 from snowfall_like.decoding.search import BestPath
 from snowfall_like.graphs import token_graph
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.graphs.topology import Topology, TopologyName
 from snowfall_like.lang.lang_dir import Lang
-from snowfall_like.lang.spelling import WORD_START, is_noise
+from snowfall_like.lang.spelling import WORD_START, is_noise, pieces_text
 
 
 def checked_bigram(bigram: Any, lang: Lang) -> np.ndarray | None:
@@ -66,8 +65,7 @@ class TokenSpeller:
             begins = self._ends[previous] or texts[token].startswith(" ")
             if token != self._separator:
                 groups.append((token,) if begins else (*groups.pop(), token))
-        spelt = ("".join(texts[token] for token in group).strip() for group in groups)
-        return list(zip(map(put_together, spelt), groups, strict=True))
+        return [(pieces_text(texts[token] for token in group), group) for group in groups]
 
     def words_on(self, path: BestPath) -> tuple[list[str], BestPath]:
         """The words of a path whose labels are tokens, and that path with their labels alone."""

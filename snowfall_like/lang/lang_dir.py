@@ -35,7 +35,13 @@ from snowfall_like.lang.letter_case import Case, usual_case
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.lexicon_grammar import compose_lexicon
 from snowfall_like.lang.lm_text import split_sentences
-from snowfall_like.lang.open_vocabulary import PROBABILITY, SPELT, spell_out, spelling_tokens
+from snowfall_like.lang.open_vocabulary import (
+    PROBABILITY,
+    SPELT,
+    spell_out,
+    spelling_probability,
+    spelling_tokens,
+)
 from snowfall_like.lang.token_table import TokenTable, token_table
 from snowfall_like.lang.tokenizer import is_tokenizer_file
 from snowfall_like.lm.arpa import read_arpa, write_arpa
@@ -91,7 +97,7 @@ class Lang:
     @staticmethod
     def build(
         lexicon: Lexicon | Tokens | Any,
-        lm: StrPath | NgramModel | Iterable[str],
+        lm: StrPath | NgramModel | Iterable[str] | None = None,
         *,
         tokens: Tokens | None = None,
         blank: int | None = None,
@@ -104,7 +110,8 @@ class Lang:
             lexicon: a `Lexicon` or its file. Or what spells the LM's words: a transformers
                 tokenizer, a SentencePiece model or its file, or the model's tokens as a list or a
                 mapping to columns. With tokens alone, any way to cut a word into them is accepted.
-            lm: an ARPA file, or sentences to train a trigram on.
+            lm: an ARPA file, or sentences to train a trigram on. Without it, a model of letters or
+                pieces is decoded greedily, but for the words that a call lists.
             tokens: the model's tokens, if `lexicon` is a lexicon.
             blank: the blank's column, if its name does not tell.
             topology: "standard" or "modified".
@@ -120,14 +127,18 @@ class Lang:
         table = None if tokens is None else token_table(tokens, blank)
         if table is None and (blank is not None or lexicon is None):
             raise InputError("without a lexicon, or with `blank`, give the model's `tokens`")
+        if lm is None:
+            if table is None or lexicon is not None or not table.marks_words:
+                raise InputError("a lexicon or phones need an LM; give an ARPA file or sentences")
+            return lang_without_lm(table)
         if isinstance(lexicon, str | os.PathLike):
             lexicon = Lexicon.read(lexicon, table.tokens if table else None)
         model = _language_model(lm, lexicon.words if isinstance(lexicon, Lexicon) else [])
         if table and lexicon is None:
             is_open = table.marks_words if open_vocabulary is None else open_vocabulary
             layout = topology, table.separator, table.columns
-            spelt = table.spell(model.words)
-            return from_ngrams(spelt, model, *layout, is_open, table.guesses_pieces)
+            spelling = is_open, table.guesses_pieces, spelling_probability(model)
+            return from_ngrams(table.spell(model.words), model, *layout, *spelling)
         assert isinstance(lexicon, Lexicon)
         is_open = bool(open_vocabulary)
         if table is None:
@@ -191,7 +202,9 @@ class Lang:
     def _token_graph(self, any_pieces: bool) -> TokenGraph:
         graph = compose_lexicon(self.lexicon, self.words, self.grammar, self.separator, any_pieces)
         if self.is_open:
-            graph = spell_out(graph, [self.words.index(SPELT)], self.tokens, self.separator)
+            spelt = self.words.index(SPELT)
+            ending = float(self.grammar.scores[self.grammar.words == spelt].max())
+            graph = spell_out(graph, [spelt], self.tokens, self.separator, ending)
         return graph
 
 
@@ -262,13 +275,14 @@ def from_ngrams(
     columns: Sequence[int] | None = None,
     open_vocabulary: bool = False,
     any_pieces: bool = False,
+    spelt_probability: float = PROBABILITY,
 ) -> Lang:
     words, word_ids = _shared_words(lexicon, model)
     grammar = Grammar.from_ngrams(model, word_ids)
     if open_vocabulary:
         firsts, _ = spelling_tokens(lexicon.tokens, separator)
         lexicon = lexicon.extended([(SPELT, [lexicon.tokens[firsts[0]]])])
-        grammar = grammar.with_unigrams(np.array([len(words)]), math.log(PROBABILITY))
+        grammar = grammar.with_unigrams(np.array([len(words)]), math.log(spelt_probability))
         words.append(SPELT)
     return Lang(lexicon, words, grammar, model, topology, separator, columns, any_pieces)
 

@@ -10,16 +10,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.letters import put_together
 from snowfall_like.graphs.token_graph import TokenGraph
 from snowfall_like.lang.letter_case import Case, in_case
-from snowfall_like.lang.spelling import WORD_START, is_noise
+from snowfall_like.lang.spelling import WORD_START, is_noise, pieces_text
+from snowfall_like.lm.ngram_model import NgramModel
 
 SPELT = "<spelt>"
 # A spelt word pays to begin and again to end, but only a share of what a token costs among equally
 # likely ones, since the network has judged the spelling already. Were it to pay more on the way,
 # it would drop out of the beam while a word of the LM still has the same letters.
 PROBABILITY, _TOKEN_SHARE = 1e-3, 0.25
+
+
+def spelling_probability(model: NgramModel) -> float:
+    """What a spelt word pays, each time, for a network that spells well without this LM.
+
+    By Good and Turing, new words are as common as those that were seen once, which here are those
+    that follow only one word. A small LM that forbade them would do worse than no LM.
+    """
+    if model.order < 2:
+        return PROBABILITY
+    contexts = np.bincount(model.levels[1].keys % len(model.words), minlength=len(model.words))
+    seen_once = np.sum(10.0 ** model.levels[0].log_probs[contexts == 1])
+    return float(np.clip(seen_once**2, PROBABILITY, 1))
 
 
 def spelling_tokens(tokens: Sequence[str], separator: int) -> tuple[list[int], list[int]]:
@@ -36,9 +49,13 @@ def spelling_tokens(tokens: Sequence[str], separator: int) -> tuple[list[int], l
 
 
 def spell_out(
-    graph: TokenGraph, words: Sequence[int], tokens: Sequence[str], separator: int
+    graph: TokenGraph,
+    words: Sequence[int],
+    tokens: Sequence[str],
+    separator: int,
+    ending: float = math.log(PROBABILITY),
 ) -> TokenGraph:
-    """`graph` with any spelling in place of each arc that carries one of `words`."""
+    """`graph` with any spelling, which scores `ending` at its end, for each arc of `words`."""
     firsts, laters = spelling_tokens(tokens, separator)
     replaced, arcs = np.isin(graph.words, words), []
     loops: dict[tuple[int, int], int] = {}
@@ -48,7 +65,7 @@ def spell_out(
         """Each token either ends the word, or leads to the state that goes on spelling it."""
         for token in choices:
             cost = score - _TOKEN_SHARE * math.log(len(choices))
-            arcs.append((source, goal[0], token, cost + math.log(PROBABILITY), goal[1]))
+            arcs.append((source, goal[0], token, cost + ending, goal[1]))
             arcs.append((source, loops[goal], token, cost, 0))
 
     for source, target, _, score, word in zip(
@@ -67,4 +84,4 @@ def spell_out(
 
 
 def spelt_word(pieces: Sequence[str], case: Case, turkic: bool = False) -> str:
-    return in_case(put_together("".join(pieces).replace(WORD_START, "")), case, turkic)
+    return in_case(pieces_text(pieces), case, turkic)

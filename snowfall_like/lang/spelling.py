@@ -16,12 +16,13 @@ from typing import Any
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.letters import lower, taken_apart, upper
+from snowfall_like.base.letters import lower, put_together, taken_apart, upper
 from snowfall_like.lang.lexicon import BLANK, UNKNOWN_TOKEN, Lexicon, is_real_word
 from snowfall_like.lm.tags import is_tag
 
 WORD_START = "▁"
 _UNKNOWN_PIECE = "<unk>"  # not SPN, which BPE could also make from letters
+_BYTES = re.compile("(?:<0x[0-9A-F]{2}>)+")  # as SentencePiece writes a letter that it lacks
 _PIECE_COST = 2.0  # by Zipf's law, the likeliest of some hundred pieces has this many nats
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana, and Chinese characters.
 _UNSPACED = re.compile(
@@ -123,7 +124,7 @@ class Splitter:
     def __init__(self, tokens: Sequence[str]) -> None:
         self.ranks = {token: rank for rank, token in enumerate(tokens) if rank}
         self.longest = max(map(len, self.ranks))
-        self.pieces = [token for token in self.ranks if token[1:] and not is_noise(token)]
+        self.pieces = [t for t in self.ranks if t[1:] and not (is_noise(t) or _BYTES.search(t))]
 
     def __call__(self, text: str) -> list[str]:
         """Empty if there is no way."""
@@ -160,7 +161,19 @@ splitter = lru_cache(maxsize=8)(Splitter)
 
 
 def is_noise(token: str) -> bool:
-    return token == UNKNOWN_TOKEN or (len(token) > 2 and token[0] + token[-1] in ("<>", "[]"))
+    is_bracketed = len(token) > 2 and token[0] + token[-1] in ("<>", "[]")
+    return token == UNKNOWN_TOKEN or (is_bracketed and not _BYTES.match(token))
+
+
+def pieces_text(pieces: Iterable[str]) -> str:
+    """The word that `pieces` spell. Bytes that make no letter are dropped."""
+
+    def letters(run: re.Match[str]) -> str:
+        return bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="ignore")
+
+    return put_together(
+        "".join(_BYTES.sub(letters, "".join(pieces)).replace(WORD_START, "").split())
+    )
 
 
 def _words_and_tags(words: Iterable[str]) -> tuple[list[str], list[str]]:

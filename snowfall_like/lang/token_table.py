@@ -26,12 +26,12 @@ from snowfall_like.lang.lexicon import BLANK, BLANK_NAMES, Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL
 from snowfall_like.lang.open_vocabulary import SPELT
 from snowfall_like.lang.spelling import WORD_START, Splitter, is_noise, is_unspaced, splitter
-from snowfall_like.lang.tokenizer import Encode, read_tokenizer
+from snowfall_like.lang.tokenizer import Encode, our_names, read_tokenizer
 
 logger = logging.getLogger(__name__)
 
 # Each in order of precedence: a table may have both <blk> and <pad>.
-_BLANKS = (*BLANK_NAMES, "<b>", "<pad>", "[pad]", "<eps>")
+_BLANKS = (*BLANK_NAMES, "<b>", "<pad>", "[pad]", "<eps>", "")  # the last is pyctcdecode's
 _SEPARATORS = ("<space>", "|", "<sp>")
 _ENOUGH_FRAMES = 20  # to tell the blank's column by how often it wins
 
@@ -247,7 +247,8 @@ def _table(rows: list[_Row], blank: int | None, path: StrPath | None) -> TokenTa
         raise InputError(f"the blank cannot be column {blank} of {len(symbols)} tokens", path)
     blank += len(symbols) if blank < 0 else 0
     columns = [blank, *(column for column in range(len(symbols)) if column != blank)]
-    tokens = [BLANK, *(_storable(symbols[column], column) for column in columns[1:])]
+    names = our_names(symbols)
+    tokens = [BLANK, *(_storable(names[symbols[column]], column) for column in columns[1:])]
     repeated, count = Counter(tokens).most_common(1)[0]
     if count > 1:
         raise InputError(f"has the token {repeated!r} twice; give each column its own name", path)

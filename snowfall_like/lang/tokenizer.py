@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,10 @@ Encode = Callable[[str], list[str]]
 # The protocol buffer begins with its first piece and that piece's score, whose tag no text has.
 _SENTENCEPIECE = re.compile(rb"\n.\n..{1,64}\x15", re.DOTALL)
 _TOKENIZER_JSON = re.compile(rb'\s*\{\s*"version":\s*"')
+# Byte-level BPE writes a visible byte as in Latin-1, and the others as the letters from U+0100 on.
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
+_BYTE_OF = {chr(b): b for b in _VISIBLE} | {chr(n): b for n, b in enumerate(_HIDDEN, 256)}
 
 
 class Tokenizer(NamedTuple):
@@ -37,10 +41,12 @@ def read_tokenizer(given: Any) -> Tokenizer | None:
         return Tokenizer(columns, None, lambda word: given.encode(word, out_type=str))
     if not hasattr(given, "get_vocab"):
         return None
-    names = _our_names(given)
+    names = our_names(given.get_vocab())
+    if "|" not in names and (delimiter := getattr(given, "word_delimiter_token", None)):
+        names[delimiter] = "|"
 
     def encode(word: str) -> list[str]:
-        word = f" {word}" if "Ġ" in names else word
+        word = f" {word}" if names.get("Ġ") == WORD_START else word
         if hasattr(given, "tokenize"):
             return [names.get(token, token) for token in given.tokenize(word)]
         return [names[token] for token in given.encode(word, add_special_tokens=False).tokens]
@@ -49,16 +55,29 @@ def read_tokenizer(given: Any) -> Tokenizer | None:
     return Tokenizer(columns, getattr(given, "pad_token_id", None), encode)
 
 
-def _our_names(tokenizer: Any) -> dict[str, str]:
-    """Each token with words marked as they are here: by `|` between them, or `WORD_START`."""
-    tokens = list(tokenizer.get_vocab())
-    if "Ġ" in tokens:  # the space of byte-level BPE
-        return {token: token.replace("Ġ", WORD_START) for token in tokens}
+def our_names(tokens: Collection[str]) -> dict[str, str]:
+    """Each token as it is written here, where `WORD_START` begins a word."""
+    if any(token.startswith(WORD_START) for token in tokens):
+        return {token: token for token in tokens}
+    if any(token.startswith("Ġ") and token[1:] for token in tokens):  # byte-level BPE's space
+        return {token: _from_bytes(token) for token in tokens}
     if any(token.startswith("##") and token[2:].isalpha() for token in tokens):  # WordPiece
         marked = {token: token if is_noise(token) else WORD_START + token for token in tokens}
         return marked | {token: token[2:] for token in tokens if token[:2] == "##" and token[2:]}
-    delimiter = None if "|" in tokens else getattr(tokenizer, "word_delimiter_token", None)
-    return {token: "|" if token == delimiter else token for token in tokens}
+    return {token: token for token in tokens}
+
+
+def _from_bytes(token: str) -> str:
+    """A piece of byte-level BPE as text. A part of a letter, or a control code, becomes <0xC3>."""
+    if not all(letter in _BYTE_OF for letter in token):
+        return token
+    text = bytes(map(_BYTE_OF.__getitem__, token)).decode(errors="surrogateescape")
+    return "".join(
+        letter
+        if letter.isprintable()
+        else "".join(f"<0x{byte:02X}>" for byte in letter.encode(errors="surrogateescape"))
+        for letter in text.replace(" ", WORD_START)
+    )
 
 
 def _head(path: Any) -> bytes:

@@ -19,7 +19,7 @@ from snowfall_like.lang.lexicon import Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import read_words
 from snowfall_like.lang.lm_text import read_sentences
 from snowfall_like.lang.normalise import normalise_text
-from snowfall_like.lang.open_vocabulary import SPELT
+from snowfall_like.lang.open_vocabulary import PROBABILITY, SPELT, spelling_probability
 from snowfall_like.lang.spelling import bpe_lexicon, letter_lexicon
 from snowfall_like.lang.token_table import TokenTable, spelling_table, token_table
 from snowfall_like.lm.arpa import read_arpa, write_arpa
@@ -139,8 +139,9 @@ def make_lang(out: Path, sources: LangSources, table: TokenTable | None = None) 
         separator = LangDir(like / LANG).separator
     is_open = spells if sources.open_vocabulary is None else sources.open_vocabulary
     layout = sources.topology or "standard", separator, columns
-    lang = from_ngrams(lexicon, model, *layout, is_open, any_pieces)
-    return lang.save(out)
+    # A model that is yet to be trained, perhaps on little speech, is held to the LM's words.
+    spelt = spelling_probability(model) if table and is_open else PROBABILITY
+    return from_ngrams(lexicon, model, *layout, is_open, any_pieces, spelt).save(out)
 
 
 def _like(sources: LangSources, exp: Path) -> tuple[LangSources, TokenTable, Lexicon | None]:

@@ -16,9 +16,7 @@ from snowfall_like.decoding.search import Search
 from snowfall_like.decoding.vocabulary.biased_graph import flattened
 from snowfall_like.decoding.vocabulary.keywords import Keywords
 from snowfall_like.decoding.vocabulary.word_lists import list_lines, read_phrases
-from snowfall_like.lang.lang_dir import lang_without_lm
 from snowfall_like.lang.spelling import letter_lexicon
-from snowfall_like.lang.token_table import token_table
 from snowfall_like.lm.arpa import write_arpa
 from snowfall_like.lm.kneser_ney import train_ngram
 
@@ -168,13 +166,35 @@ def test_keywords_are_found_as_typed_though_the_lexicon_has_them_with_their_sign
     assert [hit.keyword for hit in hits] == ["See-a", "cat.", "cat’s tea"]
 
 
+def test_keywords_are_found_though_the_model_writes_punctuation():
+    tokens, typed = [*TOKENS, *",-."], ["cat", "see a", "sea"]
+    decoder = Decoder(Lang.build(tokens), frame_seconds=0.02, boost=typed)
+    (found,) = decoder.decode([spoken("WE SEE-A CAT, A SEAT.", tokens)], confidence=True)
+    hits = Keywords(list_lines(typed, "boost"), decoder.vocabulary).hits(found)
+    assert [hit.keyword for hit in hits] == ["see a", "cat"]
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_an_lm_gives_way_to_new_words_as_far_as_its_own_were_rare(by_command, cli, tmp_path):
+    scores = spoken("WE SEE A CATS")
+    scores[2 * 12, 0] = -4  # the S is 98% sure
+    (tmp_path / "tokens").write_text("\n".join(TOKENS))
+    every_order = [" ".join(words) for words in product(["WE", "SEE", "A", "CAT"], repeat=2)]
+    for text, expected in (["WE SEE", "A CAT"], "WE SEE A CATS"), (every_order, "WE SEE A CAT"):
+        write_arpa(train_ngram([line.split() for line in text], 2), arpa := tmp_path / "lm")
+        if by_command:
+            cli("lang", "--tokens", tmp_path / "tokens", "--arpa", arpa, "--out", tmp_path / "lang")
+        lang = Lang.load(tmp_path / "lang") if by_command else Lang.build(TOKENS, arpa)
+        assert Decoder(lang).decode([scores])[0].text == expected
+
+
 def test_a_word_is_spelt_though_the_lm_expects_its_first_ten_letters():
     decoder = Decoder(Lang.build(TOKENS, ["WE SEE SWEETCASTE", "A CAT"] * 9))
     assert decoder.decode([spoken("WE SEE SWEETCASTES")])[0].text == "WE SEE SWEETCASTES"
 
 
 def test_without_an_lm_a_list_changes_only_its_own_words():
-    decoder = Decoder(lang_without_lm(token_table(TOKENS)))
+    decoder = Decoder(Lang.build(TOKENS))
     scores = spoken("A TASTE CATS EAT TESSA", doubt={17: "W"})
     scores[2 * 11, 0] = -0.1  # were spelling to cost anything, this letter would be dropped
     assert decoder.decode([scores])[0].text == "A TASTE CATS EAT TESSA"

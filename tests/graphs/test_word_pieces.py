@@ -15,6 +15,7 @@ _SYLLABLES = [a + b + c for a in "bdkst" for b in "aeo" for c in ("", "n", "r")]
 WORDS = sorted({"".join(_RNG.choice(_SYLLABLES, _RNG.integers(1, 5))) for _ in range(300)})
 TEXT = [" ".join(_RNG.choice(WORDS, 6)) for _ in range(400)]
 SAID = TEXT[:40]
+FOREIGN = ["ba zoë ka", "été €5"]
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +78,29 @@ def test_a_transformers_tokenizer_spells_the_words(kind, arpa, tmp_path):
     trained.save(path := str(tmp_path / "tokenizer.json"))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=path, pad_token="<none>")
     rows = tokenizer(SAID, add_special_tokens=False).input_ids
-    for given in tokenizer, path:
+    for given in tokenizer, path, trained.get_vocab():
         lang = Lang.build(given, arpa, open_vocabulary=False)
         assert decoded(lang, rows, tokenizer.pad_token_id) == SAID
+    if kind == "ByteLevelBPE":
+        rows = tokenizer(FOREIGN, add_special_tokens=False).input_ids
+        assert decoded(Lang.build(path, arpa), rows, tokenizer.pad_token_id) == FOREIGN
+
+
+@pytest.mark.parametrize("lm", [None, TEXT, [*TEXT, "zoë ba"]])
+def test_letters_that_are_written_as_bytes_are_kept(lm):
+    proto = io.BytesIO()
+    options = {"vocab_size": 320, "byte_fallback": True, "minloglevel": 2, "num_threads": 1}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(TEXT), model_writer=proto, **options
+    )
+    model = sentencepiece.SentencePieceProcessor(model_proto=proto.getvalue())
+    assert decoded(Lang.build(model, lm), model.encode(FOREIGN), len(model)) == FOREIGN
+
+
+def test_pyctcdecodes_empty_label_is_the_blank():
+    lang = Lang.build(["", " ", *"abĠ"], ["abba b", "a"])
+    assert len(lang.tokens) == 5
+    assert decoded(lang, [[2, 3, 3, 2, 1, 4]], 0) == ["abba ġ"]
 
 
 def test_fairseqs_blank_is_taken_though_pad_has_the_name():
