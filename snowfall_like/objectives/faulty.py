@@ -66,7 +66,8 @@ def faulty_chain(
             for token in rest:
                 ways = add_state(ways, token, 0.0)
             ends += ways
-        invented = sum(bigram[pair] for pair in pairwise((0, *variants[0].tokens)))
+        # The unknown word may have no tokens. The filler then reads it, at no cost for a spelling.
+        invented = sum(bigram[pair] for way in variants[:1] for pair in pairwise((0, *way.tokens)))
         replaced = [(state, invented) for state, _ in read]
         skipped = [(state, invented + slip) for state, _ in read]
         read = ends + add_state(ends + replaced, filler, speech)

@@ -263,12 +263,23 @@ class MmiMbrLoss(SequenceLoss):
         return output
 
     @uncompiled
-    def ctc(self, log_probs: Tensor, lengths: Tensor, texts: Sequence[str]) -> LossOutput:
+    def ctc(
+        self,
+        log_probs: Tensor,
+        lengths: Tensor | Sequence[int] | None = None,
+        texts: Sequence[str] | None = None,
+        *,
+        supervision_segments: Tensor | None = None,
+    ) -> LossOutput:
         """A `LossOutput` whose `total` is the CTC loss, as torch has it, for a warm-up.
 
-        `log_probs`, `lengths` and `texts` are as in `forward`. Each word has its first
-        pronunciation, and a text that does not fit its frames or tokens is dropped.
+        `log_probs`, `lengths`, `texts` and `supervision_segments` are as in `forward`. Each word
+        has its first pronunciation, and a text that does not fit its frames or tokens is dropped.
         """
+        if supervision_segments is not None:
+            log_probs, lengths = cut_segments(log_probs, supervision_segments)
+        if lengths is None or texts is None:
+            raise ValueError("give lengths or supervision_segments=, and texts=")
         lexicon = self.compiler.lexicon
         batch = UsableBatch.of(log_probs, lengths, texts, len(lexicon.tokens), lexicon.columns)
         if not texts:

@@ -16,7 +16,7 @@ from snowfall_like.base.errors import InputError, suggest
 from snowfall_like.engines.autograd import uncompiled
 from snowfall_like.engines.intersect import EngineName, handed_back
 from snowfall_like.graphs.bigram import Sequences, token_columns
-from snowfall_like.graphs.topology import Topology
+from snowfall_like.graphs.topology import Expansion, Topology
 from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.objectives.bigram import Estimate, FixedBigram
 from snowfall_like.objectives.compiler import GraphCompiler
@@ -123,16 +123,18 @@ class MmiLoss(SequenceLoss):
         if log_probs.dim() != 3 or log_probs.shape[1] != len(input_lengths):
             message = f"log_probs is {tuple(log_probs.shape)}, with {len(input_lengths)} lengths"
             raise ValueError(f"{message}; give (frames, utterances, tokens), as to CTCLoss")
-        ids, frames, lengths = _on_host(targets, input_lengths, target_lengths)
+        # torch's loss also takes targets as floats, and lengths as a column.
+        ids, *counts = _on_host(torch.as_tensor(targets).long(), input_lengths, target_lengths)
+        frames, lengths = map(np.ravel, counts)
         tokens = self._batch_tokens(ids, lengths, len(frames))
         scores, config = log_probs.transpose(0, 1), self.config
         raw = self._takes_raw(scores.device, bool(config.mbr_weight))
         batch = UsableBatch.of(scores, frames.tolist(), None, self.num_tokens, self._columns, raw)
         self._warn_if_too_long(tokens, lengths, frames)
         if len(frames):
-            rows = zip(tokens, lengths, strict=True) if self._reads_words else ()
+            rows = zip(tokens, lengths, strict=True) if config.transcript_errors else ()
             texts = [self._words.text(row[:length]) for row, length in rows]
-            graphs = self._graphs(tokens, lengths, texts, batch.scores.device)
+            graphs = self._graphs(tokens, lengths, batch.scores.device)
             terms, risk = self._terms(batch, texts, graphs, bool(config.mbr_weight))
             if risk is not None:  # an utterance whose search found nothing still has its MMI
                 terms = terms + config.mbr_weight * risk.nan_to_num(posinf=0.0)
@@ -144,12 +146,11 @@ class MmiLoss(SequenceLoss):
     def extra_repr(self) -> str:
         return f"{self.num_tokens}, blank={self.blank}, reduction={self.reduction!r}"
 
-    def _graphs(
-        self, tokens: np.ndarray, lengths: np.ndarray, texts: list[str], device: torch.device
-    ) -> BatchGraphs:
+    def _graphs(self, tokens: np.ndarray, lengths: np.ndarray, device: torch.device) -> BatchGraphs:
         graph, weights = self.bigram.graph, self.bigram.weights(device)
         if self._reads_words:
-            return BatchGraphs.of(self.compiler.numerators(texts), graph, weights)
+            chains = (self._words.chain(row[:n]) for row, n in zip(tokens, lengths, strict=True))
+            return BatchGraphs.of([Expansion(graph.topology, c) for c in chains], graph, weights)
         scores = self.bigram.sequence_scores(tokens, lengths)
         sequences = Sequences(graph.topology, tokens, lengths.astype(np.int32), scores, graph.blank)
         return BatchGraphs(sequences, None, graph, weights)
@@ -170,7 +171,7 @@ class MmiLoss(SequenceLoss):
 
     def _training_tokens(self, target: Any) -> np.ndarray:
         ids = np.asarray(target.cpu() if isinstance(target, Tensor) else target)
-        if ids.ndim != 1 or (ids.dtype.kind not in "iu" and len(ids)):
+        if ids.ndim != 1 or ids.dtype.kind not in "iuf" or (ids % 1).any():
             message = f"targets must hold a sequence of ids for each utterance, not {target!r:.60}"
             raise InputError(f"{message}; give what the tokenizer makes of the texts")
         said = np.flatnonzero((ids >= 0) & (ids != self.blank))  # the rest at its end is padding
@@ -196,8 +197,8 @@ class MmiLoss(SequenceLoss):
     def _tokens(self, ids: np.ndarray) -> np.ndarray:
         """The tokens' numbers when the blank comes first."""
         if len(wrong := ids[(ids < 0) | (ids >= self.num_tokens) | (ids == self.blank)]):
-            what = "the blank" if wrong[0] == self.blank else "no column"
-            message = f"a target holds the id {wrong[0]}, which is {what} of {self.extra_repr()}"
+            what = "the blank" if wrong[0] == self.blank else f"no column of {self.num_tokens}"
+            message = f"a target holds the id {int(wrong[0])}, which is {what}"
             raise InputError(f"{message}; check num_tokens, blank= and the target's length")
         return ids.astype(np.int32) + (ids < self.blank)
 

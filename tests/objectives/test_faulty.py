@@ -112,6 +112,14 @@ def test_a_batch_gives_each_utterance_its_own_loss_and_the_risk_keeps_the_text()
     torch.testing.assert_close(together.mbr, MmiMbrLoss(COMPILER)(x, lengths, texts).mbr)
 
 
+def test_the_filler_reads_a_word_that_has_no_tokens():
+    lexicon = Lexicon.from_entries([("A", "a"), ("B", "b")], ["<blk>", "a", "b"])
+    config = LossConfig(mbr_weight=0, transcript_errors=0.3)
+    x = (20.0 * torch.eye(3)[None, [1, 0, 2, 0, 1]]).log_softmax(2).requires_grad_()
+    out = MmiMbrLoss(GraphCompiler(lexicon, ["A B"]), config)(x, [5], ["A OTHER A"])
+    assert not out.dropped and out.mmi < 10  # without the filler, the b would cost 20
+
+
 def test_what_has_no_filler_is_refused():
     loop = TokenGraph([0], [0], [1], [0.0], [0.0])
     with pytest.raises(InputError, match="needs the bigram"):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.nn.functional import ctc_loss
 
-from snowfall_like import InputError, Lang, LossConfig, MmiLoss
+from snowfall_like import InputError, Lang, Lexicon, LossConfig, MmiLoss
 from tests.objectives.enumeration import LEXICON, SIZE, TRANSCRIPTS, Utterance
 
 TRAINING = [[1, 2, 2], [2, 1], [1], [3, 1, 2], [1, 2], []]
@@ -102,6 +102,66 @@ def test_a_lang_gives_word_competitors(engine):
     rivals, own = heard + config.lm_scale * prior, heard + paths.own
     wanted = (paths.posteriors(rivals, "onsets") - paths.posteriors(own, "onsets")).abs().sum()
     assert risk.item() == pytest.approx(wanted.item(), abs=1e-4)
+
+
+LETTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", "A", "B"]
+PIECES = ["<blk>", "<unk>", "</s>", "▁", "▁A", "▁B", "A", "B"]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "said"),
+    [
+        (LETTERS, "<s> A B | A </s>"),
+        (LETTERS, "A B <unk> | A <unk> B | <unk>"),
+        (LETTERS, "| A B | | A |"),
+        (PIECES, "▁A B ▁ <unk> ▁A <unk> B </s>"),
+        (LEXICON, "b a SPN a b b b"),
+        (Lexicon.from_entries([("AB", "a b")], ["<blk>", "a", "b", "c"]), "a b c b a b"),
+    ],
+)
+def test_a_target_is_its_own_competitor_whatever_tokens_it_holds(spelling, said):
+    """Scores that leave no doubt about the target must therefore cost nothing."""
+    lang = Lang.build(spelling, ["AB A", "A", "BA AB"])
+    tokens = getattr(spelling, "tokens", spelling)
+    ids = [tokens.index(token) for token in said.split()]
+    criterion = MmiLoss(len(tokens), [ids], lang=lang)
+    x = 40.0 * torch.eye(len(tokens))[[column for token in ids for column in (token, 0)], None]
+    assert call(criterion, x, [ids], [len(x)]).item() == pytest.approx(0, abs=1e-6)
+    assert call(criterion, x, [ids[:-2]], [len(x)]) > 1
+
+
+def test_mwer_leaves_mmi_as_it_is_even_for_words_never_seen(engine):
+    lang, training, x = Lang.build(LETTERS, ["AB A"]), [[5, 6, 4, 5]], scores(9, 3, len(LETTERS))
+    targets, frames = [[6, 6, 4, 5, 3], [5, 6], []], [9, 5, 3]
+    settings = dict(risk="mwer", mbr_weight=1e-9, engine=engine, lattice_beam=1e3)
+    with_risk = MmiLoss(len(LETTERS), training, lang=lang, **settings)
+    losses = (call(c, x, targets, frames) for c in (with_risk, MmiLoss(len(LETTERS), training)))
+    results = ((loss, *torch.autograd.grad(loss, x)) for loss in losses)
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
+
+
+def test_mwer_counts_the_words_of_a_target_with_special_tokens():
+    ids, x = [1, 5, 6, 4, 5, 2], 40.0 * torch.eye(len(LETTERS))[[1, 5, 6, 4, 6, 5, 2], None]
+    others = [[1, 5, 6, 4, 6, 5, 2]]  # "<s> AB BA </s>" is heard, where "<s> AB A </s>" was said
+    lang, settings = Lang.build(LETTERS, ["AB A", "AB BA"]), dict(reduction="sum", risk="mwer")
+    made = (MmiLoss(7, [ids, *others], lang=lang, mbr_weight=w, **settings) for w in (1, 0))
+    with_risk, alone = (call(criterion, x, [ids], [7]).item() for criterion in made)
+    assert with_risk - alone == pytest.approx(1, abs=1e-4)
+
+
+def test_a_lang_with_other_ids_than_the_targets_is_noticed(caplog):
+    lang, ids = Lang.build(PIECES, ["AA A"]), np.array([4, 6, 4])
+    MmiLoss(len(PIECES), [ids], lang=lang)
+    assert "not in the lang" not in caplog.text
+    MmiLoss(len(PIECES), [ids + 1], lang=lang)
+    assert "not in the lang" in caplog.text
+
+
+def test_it_takes_float_targets_and_columns_of_lengths_as_torch_does():
+    x, targets = scores(5, 2, SIZE), torch.tensor([[1.0, 2.0], [3.0, -1.0]])
+    given = x, targets, torch.tensor([[5], [4]]), torch.tensor([[2], [1]])
+    wanted = ctc_loss(x, targets.long().clamp(min=0), [5, 4], [2, 1])
+    torch.testing.assert_close(MmiLoss(SIZE, targets, bigram_scale=0)(*given), wanted)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])

@@ -115,8 +115,9 @@ def test_the_last_separator_is_optional_and_the_blank_anywhere(risk, ending):
             assert call(mmi, perfect(frames, 4).transpose(0, 1), [ids], [6]) < 1e-6
 
 
-def test_supervision_segments_are_slices():
-    criterion, x = loss(), scores(2, 9, SIZE)
+@pytest.mark.parametrize("term", ["forward", "ctc"])
+def test_supervision_segments_are_slices(term):
+    criterion, x = getattr(loss(), term), scores(2, 9, SIZE)
     segments = torch.tensor([[1, 1, 5], [0, 5, 6], [1, 4, 2]], dtype=torch.int32)
     total = criterion(x, texts=TEXTS, supervision_segments=segments).total
     slices = x[1, 1:6], x[0, 5:], x[1, 4:6]
