@@ -17,7 +17,7 @@ elif ! "$python" -c "$has_k2"; then
   local/k2_python.sh test pretrained >"$work/k2-python" &
   building=$!
 fi
-local/venv.sh test export neural-lm
+local/venv.sh test export pretrained
 local/venv.sh kenlm || echo "kenlm does not compile here, so the tests against it are skipped"
 
 # Both runs share one demo, which the first test that needs it writes.

@@ -123,7 +123,7 @@ def test_a_command_replaces_its_own_output_also_in_a_copy(run, line):
     run(line)
     for ledger in Path("d").rglob(LEDGER):  # as the earlier releases left it
         ledger.unlink()
-    has_no_mark = line.startswith(("lm", "transcribe")) or "srt" in line
+    has_no_mark = line.startswith(("lm", "transcribe")) or line.endswith(("srt", "textgrid"))
     run(line, status=2 * has_no_mark)
 
 

@@ -73,14 +73,14 @@ def check_outputs(
             is_free = digest([target]) in digests
         else:
             is_free = not path.is_symlink() and is_ours(path)
+        if target in holding_inputs:
+            message = "this command would overwrite its own input there"
+            raise InputError(f"{message}; give a copy of the input, or choose another --out", path)
         if not is_free:
             message = (
                 "this command did not write it, or it was edited since, and would overwrite it"
             )
             raise InputError(f"{message}; {way_out}", path)
-        if target in holding_inputs:
-            message = "this command would overwrite its own input there"
-            raise InputError(f"{message}; give a copy of the input, or choose another --out", path)
 
 
 def check_replaceable(

@@ -16,10 +16,12 @@ FILTERBANK = Fbank()
 _HOP, _BANDS = FILTERBANK.hop_seconds, 8
 
 # The prior lies this share of the gap before the next spike, and widens with the gap.
-_GAP_SHARE, _WIDEST_GAP, _PRIOR_DELAY = 0.7, 0.16, 0.01
+_GAP_SHARE, _WIDEST_GAP, _PRIOR_DELAY = 0.7, 0.16, 0.02
 _DEVIATION, _DEVIATION_PER_GAP = 0.02, 0.1
 _STEPS = np.arange(-10, 11)
 _LIKENESS_WEIGHT = 0.2
+# Each trained network spikes a little early or late. All boundaries vote on that one shift.
+_SHIFTS, _SHIFT_DEVIATION, _SHIFT_WEIGHT = _HOP * np.arange(-4, 5), 0.02, 0.3
 
 # Quiet is the lowest part of the range from background to loud speech, over this many frames.
 _QUIET_SHARE, _LEVEL_FRAMES = 0.4, 1000
@@ -51,15 +53,21 @@ def between_spikes(spikes: np.ndarray, sound: np.ndarray, lag: float) -> np.ndar
     expected = spikes[1:, 0] - _GAP_SHARE * gaps - lag + _PRIOR_DELAY
     steps = np.round(expected / _HOP).astype(int)[:, None] + _STEPS
     deviations = _DEVIATION + _DEVIATION_PER_GAP * gaps
-    scores = -0.5 * np.square((steps * _HOP - expected[:, None]) / deviations[:, None])
-
-    scores += np.sqrt(size(at(steps) + at(steps + 1) - at(steps - 1) - at(steps - 2)) / 2)
+    scores = np.sqrt(size(at(steps) + at(steps + 1) - at(steps - 1) - at(steps - 2)) / 2)
     centres = (spikes.mean(1) / _HOP).astype(int)
     own = at(centres[:, None] + np.arange(-1, 2)).mean(1, keepdims=True)
     before = at(steps - 1)
     scores += _LIKENESS_WEIGHT * (size(before - own[1:]) - size(before - own[:-1])).cumsum(1)
-    weights = np.exp(scores - scores.max(1, keepdims=True))
-    return _HOP * (weights * steps).sum(1) / weights.sum(1)
+    evidence = np.exp(scores - scores.max(1, keepdims=True))
+
+    sums, means = [], []
+    for shift in _SHIFTS:
+        distances = (steps * _HOP - expected[:, None] - shift) / deviations[:, None]
+        weights = evidence * np.exp(-0.5 * np.square(distances))
+        sums.append(np.log(weights.sum(1)).sum())
+        means.append((weights * steps).sum(1) / weights.sum(1))
+    fits = _SHIFT_WEIGHT * np.array(sums) - 0.5 * np.square(_SHIFTS / _SHIFT_DEVIATION)
+    return _HOP * np.average(means, axis=0, weights=np.exp(fits - fits.max()))
 
 
 def around_pauses(

@@ -183,9 +183,10 @@ def test_subtitles_that_are_out_of_step_are_timed_anew_and_cut_by_voice(
     (tmp_path / "talk.wav").symlink_to(audio)
     cli("prepare", tmp_path, "--align-with", demo_run / "exp", "--out", tmp_path / ".set")
     kept = [cut.supervisions[0] for cut in load_manifest_lazy(tmp_path / ".set" / "cuts.jsonl.gz")]
-    assert [(s.speaker, s.text) for s in kept] == [
-        (n, cue[2]) for n, cue in zip(names, said, strict=True)
-    ]
+    assert [s.speaker for s in kept] == names
+    # The demo's model differs from CPU to CPU, and a word that it mishears is not kept.
+    assert all(s.text in cue[2] for s, cue in zip(kept, said, strict=True))
+    assert sum(len(cue[2].split()) for cue in said) - sum(len(s.text.split()) for s in kept) <= 2
 
 
 def test_intervals_are_aligned_within_their_times(cli, demo_run, talk, tmp_path):

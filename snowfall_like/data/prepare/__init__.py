@@ -38,7 +38,7 @@ from snowfall_like.lang.normalise import normalise_text
 SPEED_FACTORS = (1.0, 0.9, 1.1)
 # Each thread holds an utterance's samples and features, and one writer cannot keep up with more.
 _MAX_DEFAULT_JOBS = 16
-_UTTERANCES_FOR_CASE = 200
+_UTTERANCES_FOR_CASE, _CHARACTERS_FOR_CASE = 200, 100_000
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,7 @@ def prepare(
             left_out, folder, config.encoding, not config.allow_untranscribed, config.tier
         )
         found = read_corpus(Path(source), reading)
-        head = list(islice(found, _UTTERANCES_FOR_CASE))
-        turkic = is_turkic(w for u in head for s in u.segments for w in (s.text or "").split())
-        found = chain(head, found)
+        turkic, found = _is_turkic(found)
         found = found if only is None else _listed(found, only, reading)
         found = found if cut is None else cut(found, left_out)
         _gather(found, config, turkic, utterances, left_out)
@@ -208,6 +206,17 @@ def _gather(
             cuts.add(utterance.id, utterance[:-1], origin)
             # Sorted by command first, so that each command runs once for all of its segments.
             table.put(f"{' '.join(audio.commands)}\0{utterance.id}", utterance)
+
+
+def _is_turkic(corpus: Iterator[Utterance]) -> tuple[bool, Iterator[Utterance]]:
+    """By its first texts. The corpus is given back whole."""
+    head, text = [], ""
+    for utterance in islice(corpus, _UTTERANCES_FOR_CASE):
+        head.append(utterance)
+        text += "".join(f"{segment.text or ''} " for segment in utterance.segments)
+        if len(text) >= _CHARACTERS_FOR_CASE:
+            break
+    return is_turkic(text.split()), chain(head, corpus)
 
 
 def _clean(segment: Segment, config: PrepareConfig, turkic: bool) -> Segment:
