@@ -156,7 +156,7 @@ class AlignConfig(SearchConfig):
     hold_seconds: NonNegative = 0.08
 
     # Mismatch is how far the network's own choice of tokens lies above a path, in nats a token.
-    max_mismatch: NonNegative = 2.0
+    max_mismatch: NonNegative = 2.5
     mismatch_tokens: Count = 60  # it is averaged over each stretch of this many tokens
     align_beam: Positive = 100.0
     align_min_active: CountOrZero = 1000

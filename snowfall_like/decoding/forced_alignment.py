@@ -27,6 +27,8 @@ from snowfall_like.lang.open_vocabulary import spell_out
 # The ways to say each word of a sentence.
 Spellings = Sequence[Sequence[Pronunciation]]
 _CHANCE = 2.0
+# A weak model mishears a right text near its tokens. Speech far from them all is not in the text.
+_NEAR_SECONDS, _FAR_WEIGHT = 0.4, 2.0
 
 
 def force_alignment(
@@ -55,7 +57,8 @@ def force_alignment(
             "together, or use --loose"
         )
     scores[:, -COLUMNS:] = heard
-    mismatch, first, end = _worst_stretch(path, scores, config.mismatch_tokens)
+    weights = _frame_weights(path, lang.separator, round(_NEAR_SECONDS / frame_seconds))
+    mismatch, first, end = _worst_stretch(path, scores, weights, config.mismatch_tokens)
     if mismatch > config.max_mismatch:
         raise InputError(
             f"the transcript does not fit the audio from {first * frame_seconds:.1f} s to "
@@ -134,7 +137,15 @@ def transcript_graph(spellings: Spellings, separator: int, more_arcs: Iterable[A
     return TokenGraph(sources, targets, labels, scores.astype(np.float32), final, words)
 
 
-def _worst_stretch(path: BestPath, scores: np.ndarray, size: int) -> tuple[float, int, int]:
+def _frame_weights(path: BestPath, separator: int, reach: int) -> np.ndarray:
+    sounds = (path.tokens != 0) & (path.tokens != separator)
+    near = np.convolve(np.append(sounds, False), np.ones(2 * reach + 1))[reach:][: len(sounds)]
+    return np.where(near > 0, 1.0, _FAR_WEIGHT)
+
+
+def _worst_stretch(
+    path: BestPath, scores: np.ndarray, weights: np.ndarray, size: int
+) -> tuple[float, int, int]:
     """The highest mismatch a token over any `size` tokens, and that stretch's first and end frame.
 
     A token here is one that the path or the network itself begins, so that missing words count as
@@ -144,7 +155,7 @@ def _worst_stretch(path: BestPath, scores: np.ndarray, size: int) -> tuple[float
     heard = scores.argmax(axis=1)
     begun = np.cumsum((heard != 0) & (np.diff(heard, prepend=0) != 0))
     forced = np.cumsum(path.onsets)
-    gaps = scores.max(axis=1) - scores[np.arange(len(scores)), path.tokens]
+    gaps = weights * (scores.max(axis=1) - scores[np.arange(len(scores)), path.tokens])
     begun, forced, cost = (np.append(0, sums) for sums in (begun, forced, gaps.cumsum(dtype=float)))
     # From each frame to where either count has grown by `size`; the whole, if it never does.
     ends = np.minimum(*(np.searchsorted(count, count + size) for count in (begun, forced)))

@@ -221,6 +221,13 @@ def test_a_missing_passage_in_a_long_recording_is_located():
     )
 
 
+def test_stray_sounds_are_forgiven_beside_a_word_and_not_far_from_all():
+    word, stray = scores("a.b"), scores("c.d.e.f.c") * 5.5 / 12  # 2.2 a token, with the margin
+    assert align(np.concatenate([word, stray]), "AB")[0].onsets == (0, 2)
+    with pytest.raises(InputError, match=r"mismatch 4\.5"):
+        align(np.concatenate([word, scores("." * 15), stray]), "AB")
+
+
 def test_a_word_outside_the_lexicon_takes_the_sounds_between_its_neighbours():
     spans = align(".ab..c.f.c...e.e", "AB STRANGE EE")
     assert [(s.word, s.start, s.end) for s in spans] == [
