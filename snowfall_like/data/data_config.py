@@ -20,6 +20,7 @@ class DataConfig(Settings):
     # oneDNN and cuDNN plan again for each new shape, so fewer values of T are faster.
     pad_multiple: PositiveInt = 1
     max_hours: Positive | None = None
+    max_valid_hours: Positive | None = None
     # Unless these two are set, they follow whether the batches are for a GPU.
     pad_to_bucket: bool | None = None
     workers: Annotated[int, Ge(0), Le(64)] | None = None

@@ -179,7 +179,7 @@ class AudioConfig(Settings):
     context_seconds: NonNegative = 2.5
     silence_seconds: NonNegative = 0.5  # digital silence this long is kept from the network
     level_jump_db: NonNegative = 10.0  # the network sees each side of this apart; 0 is never
-    cache_encoder: bool = False  # add a frozen encoder's output to the prepared set
+    cache_encoder: bool = False  # keep a pretrained encoder's output in the prepared set
     precision: Literal["auto", "float32"] = "auto"  # auto: a large encoder on a CPU, in bfloat16
     prior: str | None = None  # a file with how often the network puts out each token
     prior_scale: NonNegative = 1.0  # its logarithm, times this, is taken from the scores

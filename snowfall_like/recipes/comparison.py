@@ -117,9 +117,9 @@ def _run_arm(recipe: Recipe, plan: Plan, arm: tuple[str, int]) -> Arm:
 
     stages, chosen = [train], {}
     if name in settings.controls and settings.prior_scales:
-        prior, device = folder / "prior.txt", recipe.run_options["device"] or "auto"
+        prior, run = folder / "prior.txt", recipe.run_options
         speakers = None if alone else recipe.out / "speakers" / "tuning.txt"
-        count = partial(_write_prior, exp, recipe.data(plan.tuning), speakers, prior, device)
+        count = partial(_write_prior, exp, recipe.data(plan.tuning), speakers, prior, run)
         trials = {
             folder / f"prior-{scale:g}": {"prior": str(prior), "prior_scale": scale}
             for scale in settings.prior_scales
@@ -140,7 +140,9 @@ def _wer(folder: Path) -> float:
     return json.loads((folder / "wer.json").read_text())["wer"]
 
 
-def _write_prior(exp: Path, data: Path, speakers: Path | None, out: Path, device: str) -> None:
+def _write_prior(
+    exp: Path, data: Path, speakers: Path | None, out: Path, run: Mapping[str, Any]
+) -> None:
     """The sum of each token's probability over the frames, and one frame more."""
     import numpy as np
 
@@ -148,7 +150,8 @@ def _write_prior(exp: Path, data: Path, speakers: Path | None, out: Path, device
     from snowfall_like.recognition.model_scores import model_scores
     from snowfall_like.recognition.recognizer import Recognizer
 
-    scorer = Recognizer.load(exp, device=device, prior_scale=0).scorer
+    options = {"device": run["device"] or "auto", "cache_encoder": run["cache_encoder"]}
+    scorer = Recognizer.load(exp, prior_scale=0, **options).scorer
     chosen = set(speakers.read_text("utf-8").splitlines()) if speakers else None
     scored = model_scores(scorer, PreparedSet(data), chosen)
     counts = sum((np.exp(each.log_probs).sum(0) for each in scored), np.ones(1))

@@ -36,6 +36,8 @@ def model_scores(
     if isinstance(scorer.model, ModelWithEncoder):
         writes = scorer.config.cache_encoder
         scorer.model.cache = scorer.model.open_cache(prepared.folder / ENCODER_CACHE, writes)
+        if writes:
+            scorer.model.keep_scores(prepared.folder / ENCODER_CACHE)
     batches = evaluation_batches(prepared, speakers=speakers, perturbed=False, front_end=front_end)
     for batch in batches:
         padded = zip(batch.features.numpy(), batch.lengths.tolist(), strict=True)

@@ -35,7 +35,7 @@ class BatchSource(Protocol):
 
 
 class PreparedBatches:
-    """One rank's share of the data. `data.max_hours` limits the training set only.
+    """One rank's share of the data.
 
     For a GPU, a thread calls `prepare` on each training batch shortly before its step.
     """
@@ -61,9 +61,9 @@ class PreparedBatches:
 
     def validation(self, device: torch.device, **place: Any) -> Iterator[Batch]:
         """The share of `rank` among `world_size`. Each cut is on exactly one rank."""
-        whole = dataclasses.replace(self.config, max_hours=None)
+        config = dataclasses.replace(self.config, max_hours=self.config.max_valid_hours)
         return loader.evaluation_batches(
-            self.valid, whole, perturbed=False, **place, **self._options(device)
+            self.valid, config, perturbed=False, **place, **self._options(device)
         )
 
     def _options(self, device: torch.device) -> dict[str, Any]:

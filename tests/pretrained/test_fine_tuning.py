@@ -269,6 +269,34 @@ def test_other_weights_do_not_read_the_cache(hub_model, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
 
 
+@torch.no_grad()
+def test_a_finished_model_scores_each_utterance_once(hub_model, tmp_path):
+    inputs, lengths = 0.1 * torch.randn(3, 6000, 1), torch.tensor([6000, 2500, 4000])
+    for change in 0, 1:
+        model, heard = pretrained(hub_model[0], frozen="none"), []
+        model.head.output.bias[0] += change
+        expected, counts = model(inputs, lengths)
+        model.head.register_forward_pre_hook(lambda _, given, h=heard: h.append(len(given[0])))
+        model.keep_scores(tmp_path)
+        for rows in [1], [0, 1, 2], [2, 0]:
+            found, sizes = model(inputs[rows], lengths[rows])
+            assert torch.equal(sizes, counts[rows])
+            for own, size, row in zip(found, sizes, rows, strict=True):
+                torch.testing.assert_close(own[:size], expected[row, :size], atol=1e-5, rtol=0)
+        assert heard == [1, 2]
+
+
+def test_validation_takes_only_the_hours_that_it_may(train, hub_model, tmp_path):
+    encoder = f"model.encoder={{name: {hub_model[0]}, frozen: all}}"
+    train("whole", encoder, HEAD)
+    train("part", encoder, HEAD, "data.max_valid_hours=0.001")
+    whole, part = (metrics(tmp_path / run, "valid")[-1]["frames"] for run in ("whole", "part"))
+    assert 0 < part < whole / 2
+    assert (
+        len({(tmp_path / run / "model.safetensors").read_bytes() for run in ("whole", "part")}) == 1
+    )
+
+
 def test_a_new_head_on_whisper_stands_alone(train, cli, speech, tmp_path):
     whisper(tmp_path / "hub")
     encoder = f"model.encoder={{name: {tmp_path / 'hub'}, frozen: all, layers: all}}"

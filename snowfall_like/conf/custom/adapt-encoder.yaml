@@ -21,6 +21,7 @@ model:
 data:
   batch_seconds: 32
   buckets: 30
+  max_valid_hours: 0.1
 loss: *risk
 objective:
   ctc_warmup: 0
@@ -34,7 +35,7 @@ optimizer:
   decay_share: 0.8
 training:
   log_steps: 25
-  valid_steps: 2000
+  valid_steps: 250
   checkpoint_steps: 100
 by_hours:  # of the training set with its copies at other speeds: three times the speech
   0: {training: {epochs: 3}}

@@ -29,7 +29,9 @@ def fix_products(parts: Iterable[nn.Module], precision: torch.dtype) -> None:
                     weight.data = weight.data.to(precision)
     convolutions_as_products(modules)
     for module in modules:
-        if type(module).__name__ == "ParakeetEncoder":
+        if isinstance(module, nn.Conv2d):
+            module.register_forward_pre_hook(_channels_last)
+        elif type(module).__name__ == "ParakeetEncoder":
             _project_positions_once(module, precision)
 
 
@@ -44,9 +46,14 @@ def convolutions_as_products(modules: Iterable[nn.Module]) -> None:
 
 class _Pointwise(nn.Conv1d):
     def forward(self, hidden: Tensor) -> Tensor:
-        return functional.linear(hidden.transpose(1, 2), self.weight[:, :, 0], self.bias).transpose(
-            1, 2
-        )
+        # For input in another layout, torch copies a fixed weight once for each utterance.
+        frames = hidden.transpose(1, 2).contiguous()
+        return functional.linear(frames, self.weight[:, :, 0], self.bias).transpose(1, 2)
+
+
+def _channels_last(convolution: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """oneDNN's own layout, which it would otherwise convert to and from in every call."""
+    return inputs[0].to(memory_format=torch.channels_last)
 
 
 class _TabledPositions(nn.Linear):

@@ -106,6 +106,10 @@ class _Room:
 _room = lru_cache(maxsize=None)(_Room)
 
 
+def key_of(frames: Tensor) -> str:
+    return hashlib.sha1(frames.cpu().contiguous().numpy().data, usedforsecurity=False).hexdigest()
+
+
 def state_names(encoder: LayeredEncoder, last: int, architecture: str) -> list[str]:
     """For each state up to `last`, its number and a digest of all that leads to it."""
     digest, names = hashlib.sha1(architecture.encode(), usedforsecurity=False), []
@@ -122,10 +126,7 @@ def frozen_states(
     encoder: LayeredEncoder, frames: Tensor, wanted: Collection[int], cache: StateCache | None
 ) -> dict[int, Tensor]:
     """The `wanted` states of one utterance's (T, dim), each (S, width) in half precision."""
-    device, key, states = next(encoder.parameters()).device, "", {}
-    if cache:
-        content = frames.cpu().contiguous().numpy().data
-        key = hashlib.sha1(content, usedforsecurity=False).hexdigest()
+    device, key, states = next(encoder.parameters()).device, key_of(frames) if cache else "", {}
     reached, hidden = -1, frames
     for goal in sorted(wanted):
         # Go on from the highest state at hand, which another run may have left.

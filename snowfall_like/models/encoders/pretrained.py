@@ -21,6 +21,7 @@ from snowfall_like.models.acoustic_model import Dropout
 from snowfall_like.models.encoders import sources
 from snowfall_like.models.encoders.fixed import fix_products
 from snowfall_like.models.encoders.frozen import StateCache, frozen_states, state_names
+from snowfall_like.models.encoders.kept_scores import KeptScores
 from snowfall_like.models.encoders.layered import Masks, kept_places
 from snowfall_like.models.encoders.low_rank import LowRankUpdates
 from snowfall_like.models.interface import Model
@@ -128,6 +129,7 @@ class ModelWithEncoder(Model):
         self.subsampling = encoder.stride * self.head.subsampling
         self.rounds_up = encoder.rounds_up and self.head.subsampling == 1
         self.cache: StateCache | None = None
+        self._kept: KeptScores | None = None
         self._updates: LowRankUpdates | None = None
         self._autocast: Callable[[], AbstractContextManager] = nullcontext
 
@@ -140,6 +142,12 @@ class ModelWithEncoder(Model):
         """One to set as `cache`, once the weights are in place. None if nothing is frozen."""
         used = self.cached_states
         return StateCache(folder, self._state_names, used, writes) if used else None
+
+    def keep_scores(self, folder: Path) -> None:
+        """From now on only decode, and run the layers above `frozen` once for each utterance."""
+        if self.frozen < self.encoder.depth:
+            parts = self.options, self.head, self.mean.device.type
+            self._kept = KeptScores(folder, self, repr(parts))
 
     @cached_property
     def _state_names(self) -> list[str]:
@@ -198,6 +206,11 @@ class ModelWithEncoder(Model):
         self.train(training)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        if self._kept:
+            return self._kept.scores(self._scores, inputs, lengths)
+        return self._scores(inputs, lengths)
+
+    def _scores(self, inputs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         with self._autocast():
             states, counts = self._states(inputs, lengths.cpu())
         log_probs, counts = self.classify(states, counts)
