@@ -61,7 +61,8 @@ def command(exp: Path, out: Path, form: str, int8: bool, beam: float) -> None:
         return
     difference = sherpa.export(exp, out, beam, int8)
     others = (name for name in (sherpa.GRAPH, sherpa.TOKENS, sherpa.WORDS) if (out / name).exists())
-    click.echo(f"{out}: model.onnx (within {difference:.1e} of torch), {', '.join(others)}")
+    check = f"within {difference:.1e} of torch{' before quantising' * int8}"
+    click.echo(f"{out}: model.onnx ({check}), {', '.join(others)}")
 
 
 @click.command()

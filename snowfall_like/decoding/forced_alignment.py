@@ -111,7 +111,7 @@ def best_alignment(
     """
     tokens = transcript_graph(spellings, lang.separator, more_arcs)
     if spelt:
-        tokens = spell_out(tokens, spelt, lang.tokens, lang.separator)
+        tokens = spell_out(tokens, spelt, lang.tokens, lang.separator, heard=log_probs)
     graph = dataclasses.replace(
         Topology(lang.topology).expand(tokens), num_tokens=log_probs.shape[1]
     )

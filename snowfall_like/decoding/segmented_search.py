@@ -30,6 +30,8 @@ class Sentence:
     complete: bool = True  # every search reached a final state
     paths: dict[Trial, BestPath] = field(default_factory=dict)
     lattices: dict[str, Lattice] = field(default_factory=dict)  # after each stage
+    # Word ids among which some are spelt out, and their path. A sweep finds the same ones often.
+    aligned: dict[tuple[int, ...], BestPath] = field(default_factory=dict)
     narrowed_frames: int | None = None  # by max_active, if the search for its lattice counted them
 
 

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from snowfall_like.base.errors import InputError
-from snowfall_like.base.letters import without_accents
 from snowfall_like.lang.lexicon import Lexicon
 from snowfall_like.lang.spelling import is_spelled, spell
 from snowfall_like.lang.token_table import TokenTable, spelling_table
@@ -28,8 +27,7 @@ class Guesser:
         if is_tag(word) and (unknown := lexicon.pronunciations(lexicon.unknown)):
             return [([lexicon.tokens[token] for token in unknown[0].tokens], 1.0)]
         if table := self._table:
-            found = table.spellings(word, lexicon.turkic)
-            if found := found or table.spellings(without_accents(word.lower())):
+            if found := table.nearest_spellings(word, lexicon.turkic):
                 return [(tokens, 1.0) for tokens in found]
             raise InputError(f"the model's tokens cannot spell {word!r}; give its tokens after it")
         if is_spelled(lexicon.tokens):

@@ -20,6 +20,8 @@ SPELT = "<spelt>"
 # likely ones, since the network has judged the spelling already. Were it to pay more on the way,
 # it would drop out of the beam while a word of the LM still has the same letters.
 PROBABILITY, _TOKEN_SHARE = 1e-3, 0.25
+# Arcs grow with the square of the tokens, and a free spelling takes only a frame's likeliest.
+_LIKELIEST = 3
 
 
 def spelling_probability(model: NgramModel) -> float:
@@ -54,8 +56,12 @@ def spell_out(
     tokens: Sequence[str],
     separator: int,
     ending: float = math.log(PROBABILITY),
+    heard: np.ndarray | None = None,
 ) -> TokenGraph:
-    """`graph` with any spelling, which scores `ending` at its end, for each arc of `words`."""
+    """`graph` with any spelling, which scores `ending` at its end, for each arc of `words`.
+
+    If it is for one sentence, `heard` is that sentence's (frames, tokens) scores.
+    """
     firsts, laters = spelling_tokens(tokens, separator)
     replaced, arcs = np.isin(graph.words, words), []
     loops: dict[tuple[int, int], int] = {}
@@ -63,7 +69,7 @@ def spell_out(
 
     def add(source: int, choices: list[int], score: float, goal: tuple[int, int]) -> None:
         """Each token either ends the word, or leads to the state that goes on spelling it."""
-        for token in choices:
+        for token in choices if heard is None else _likely(choices, heard):
             cost = score - _TOKEN_SHARE * math.log(len(choices))
             arcs.append((source, goal[0], token, cost + ending, goal[1]))
             arcs.append((source, loops[goal], token, cost, 0))
@@ -81,6 +87,13 @@ def spell_out(
     )
     final_scores = np.pad(graph.final_scores, (0, len(loops)), constant_values=-np.inf)
     return TokenGraph(sources, targets, read, scores, final_scores, labels)
+
+
+def _likely(tokens: list[int], heard: np.ndarray) -> list[int]:
+    if len(tokens) <= _LIKELIEST or not len(heard):
+        return tokens
+    places = np.argpartition(heard[:, tokens], -_LIKELIEST)[:, -_LIKELIEST:]
+    return [tokens[place] for place in np.unique(places)]
 
 
 def spelt_word(pieces: Sequence[str], case: Case, turkic: bool = False) -> str:

@@ -23,6 +23,7 @@ from snowfall_like.lm.tags import is_tag
 WORD_START = "▁"
 _UNKNOWN_PIECE = "<unk>"  # not SPN, which BPE could also make from letters
 _BYTES = re.compile("(?:<0x[0-9A-F]{2}>)+")  # as SentencePiece writes a letter that it lacks
+_CASED_LETTERS = 20
 _PIECE_COST = 2.0  # by Zipf's law, the likeliest of some hundred pieces has this many nats
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana, and Chinese characters.
 _UNSPACED = re.compile(
@@ -93,6 +94,12 @@ def learn_pieces(texts: Iterable[str], size: int, **marks: Any) -> bytes:
 def is_spelled(tokens: Sequence[str]) -> bool:
     """Whether `tokens` are letters or pieces with marked word starts, and not phones."""
     return WORD_START in tokens
+
+
+def is_cased(tokens: Iterable[str]) -> bool:
+    """Whether `tokens` have an alphabet in both cases, and not just a few capitals as phones."""
+    letters = set("".join(t for t in tokens if not (is_noise(t) or _BYTES.search(t))))
+    return sum(c.isupper() and c.lower() in letters for c in letters) >= _CASED_LETTERS
 
 
 def spell(word: str, tokens: Sequence[str], turkic: bool = False) -> list[str]:

@@ -11,6 +11,7 @@ import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -20,13 +21,25 @@ import numpy as np
 
 from snowfall_like.base import limits
 from snowfall_like.base.errors import InputError, suggest
-from snowfall_like.base.letters import is_turkic, lower, taken_apart, upper
+from snowfall_like.base.letters import is_turkic, lower, taken_apart, upper, without_accents
 from snowfall_like.base.textio import StrPath, read_lines
+from snowfall_like.lang.letter_case import usual_case
 from snowfall_like.lang.lexicon import BLANK, BLANK_NAMES, Lexicon, is_real_word
 from snowfall_like.lang.lexicon_file import DISAMBIGUATION_SYMBOL
+from snowfall_like.lang.normalise import normalise_text
 from snowfall_like.lang.open_vocabulary import SPELT
-from snowfall_like.lang.spelling import WORD_START, Splitter, is_noise, is_unspaced, splitter
+from snowfall_like.lang.spelling import (
+    WORD_START,
+    Splitter,
+    is_cased,
+    is_noise,
+    is_spelled,
+    is_unspaced,
+    spell,
+    splitter,
+)
 from snowfall_like.lang.tokenizer import Encode, our_names, read_tokenizer
+from snowfall_like.lm.tags import is_tag
 
 logger = logging.getLogger(__name__)
 
@@ -104,10 +117,31 @@ class TokenTable:
         """`word` as the tokenizer cuts it, and then the separator. Empty if there is no way."""
         return next(iter(self.spellings(word)), [])
 
-    def spellings(self, word: str, turkic: bool = False) -> list[list[str]]:
+    def nearest_spellings(
+        self, word: str, turkic: bool = False, keep_case: bool = False
+    ) -> list[list[str]]:
+        """`spellings`, if need be without the accents and punctuation that the tokens lack."""
+        if (found := self.spellings(word, turkic, keep_case)) or is_tag(word):
+            return found
+        plain = "".join(map(self._nearest, word))
+        return self.spellings(plain, turkic, keep_case) if plain not in ("", word) else []
+
+    def _nearest(self, letter: str) -> str:
+        if {letter, letter.swapcase()} & self._letters:
+            return letter
+        if letter != "'" and not normalise_text(letter):
+            return ""
+        bare = without_accents(letter.lower())
+        return bare.upper() if letter.isupper() else bare
+
+    def spellings(
+        self, word: str, turkic: bool = False, keep_case: bool = False
+    ) -> list[list[str]]:
         """`spelling`, and the others that models give to a script without spaces."""
         prefix, ending = self._marks
         cases = dict.fromkeys([lower(word, turkic), word, upper(word, turkic)])
+        if keep_case and self._letters.issuperset(word):
+            cases = dict.fromkeys([word])
         if not (word.isascii() or any(map(self._letters.issuperset, cases))):
             cases = dict.fromkeys(parts for case in cases for parts in taken_apart(case))
         options = [
@@ -141,10 +175,15 @@ class TokenTable:
             return "", [self.tokens[self.separator]]
         return WORD_START if self.marks_words else "", []
 
+    def keeps_case_of(self, words: Sequence[str]) -> bool:
+        """Capitals are meant only where both the tokens and the words have small letters too."""
+        return is_cased(self.tokens) and usual_case(words) == "mixed"
+
     def spell(self, words: Iterable[str]) -> Lexicon:
         """A lexicon of those of `words` that the tokens can spell."""
         turkic = is_turkic(words := list(filter(is_real_word, words)))
-        spellings = {word: self.spellings(word, turkic) for word in words}
+        keep_case = self.keeps_case_of(words)
+        spellings = {word: self.nearest_spellings(word, turkic, keep_case) for word in words}
         lost = [word for word, found in spellings.items() if not found]
         if 2 * len(lost) >= len(spellings):
             raise InputError(
@@ -163,8 +202,13 @@ class TokenTable:
 def spelling_table(lexicon: Lexicon, step: int = 1) -> TokenTable | None:
     """The table of `lexicon`'s tokens, if that is what spelt its words, or every `step`th."""
     table = TokenTable.in_order(lexicon.tokens)
+
+    def is_spelling(word: str, tokens: list[str]) -> bool:
+        ways = (table.nearest_spellings(word, lexicon.turkic, keep) for keep in (False, True))
+        return any(tokens in found for found in ways)
+
     spelt = all(
-        [lexicon.tokens[token] for token in variant.tokens] in table.spellings(word, lexicon.turkic)
+        is_spelling(word, [lexicon.tokens[token] for token in variant.tokens])
         for word in lexicon.words[::step]
         if word not in (lexicon.unknown, SPELT)
         for variant in lexicon.pronunciations(word)
@@ -177,12 +221,18 @@ def with_spelt_words(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
     missing = {
         lexicon.fold(word): word for word in words if word not in lexicon and is_real_word(word)
     }
-    if not missing or (table := spelling_table(lexicon)) is None:
+    table = spelling_table(lexicon) if missing else None
+    if not missing or not (table or is_spelled(lexicon.tokens)):
         return lexicon
-    turkic = lexicon.turkic or is_turkic(missing.values())
-    return lexicon.extended(
-        (word, pieces) for word in missing.values() for pieces in table.spellings(word, turkic)
-    )
+    turkic, entries = lexicon.turkic or is_turkic(missing.values()), list[tuple[str, list[str]]]()
+    keep_case = bool(table and table.keeps_case_of(lexicon.words))
+    for word in missing.values():
+        if table:
+            entries += [(word, way) for way in table.nearest_spellings(word, turkic, keep_case)]
+        elif not is_tag(word):
+            with suppress(InputError):  # it has a letter that the tokens lack
+                entries.append((word, spell(word, lexicon.tokens, turkic)))
+    return lexicon.extended(entries)
 
 
 def token_table(

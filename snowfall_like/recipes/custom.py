@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -35,8 +36,9 @@ def choose_start(init: Path | None, pretrained: str | None, own_tokens: bool, ou
     if init:
         from snowfall_like.recognition.model_folder import read_description
 
-        has_encoder = read_description(init).model.encoder is not None
-        return Start(_CONFIGS / ("adapt-encoder.yaml" if has_encoder else "adapt.yaml"), init=init)
+        model = read_description(init)
+        config = "adapt.yaml" if model.model.encoder is None else "adapt-encoder.yaml"
+        return Start(_CONFIGS / config, () if own_tokens else _text_rules(model.tokens), init)
     if not pretrained:
         return Start()
     path = Path(pretrained).expanduser()
@@ -48,7 +50,17 @@ def choose_start(init: Path | None, pretrained: str | None, own_tokens: bool, ou
         front_end = [] if is_ours else ["recipe.prepare.front_end=waveform"]
         settings = f"model.encoder.name={json.dumps(name)}", *front_end
         return Start(_CONFIGS / "new-head.yaml", settings)
-    return Start(_CONFIGS / "adapt-encoder.yaml", init=out.resolve() / "pretrained", imported=name)
+    from snowfall_like.recognition.hub_tokens import HubTokens
+
+    rules = _text_rules(HubTokens.fetch(HubModel(name), None)[0].names)
+    return Start(_CONFIGS / "adapt-encoder.yaml", rules, out.resolve() / "pretrained", name)
+
+
+def _text_rules(tokens: Iterable[str]) -> tuple[str, ...]:
+    """A model that writes capitals and punctuation would unlearn them on normalised text."""
+    from snowfall_like.lang.spelling import is_cased
+
+    return ("recipe.prepare.keep_text=true",) if is_cased(tokens) else ()
 
 
 def custom_stages(

@@ -50,6 +50,10 @@ class HubTokens:
         except InputError as error:
             raise InputError(str(error), source.name) from None
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._ids)
+
     def possible_blanks(self, config: Mapping[str, Any]) -> list[int]:
         """The likeliest column first. In a model converted from fairseq, it is not the pad's."""
         fairseq = 0 if self._ids.get(_FAIRSEQ_BLANK) == 0 else None

@@ -57,7 +57,9 @@ class ModelDescription:
 
 def read_description(folder: Path) -> ModelDescription:
     if not (folder / DESCRIPTION).is_file():
-        if (folder / "checkpoints").is_dir():
+        if (folder / "exp" / DESCRIPTION).is_file():
+            message = f"is a recipe's folder; give its model, {folder / 'exp'}"
+        elif (folder / "checkpoints").is_dir():
             message = "holds no finished acoustic model; run `train` again to finish it"
         else:
             message = f"has no {DESCRIPTION}; give the --out folder of `snowfall-like train`"

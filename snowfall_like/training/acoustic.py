@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,7 @@ def train_acoustic_model(
         config = replace(config, data=replace(config.data, cache_encoder=False))
     with tuned_process():
         stored = None if init is None else StoredModel.read(init)
-        task = build_task(config, sets[0], source, stored)
+        task = build_task(config, sets[0], source, stored, sets[1])
         data, model = config.data, task.model
         if isinstance(model, ModelWithEncoder) and model.cached_states and data.cache_encoder:
             data = _for_caching(data, model, sets)
@@ -100,7 +101,11 @@ def train_acoustic_model(
 
 
 def build_task(
-    config: TrainConfig, train: PreparedSet, lang: LangDir, init: StoredModel | None = None
+    config: TrainConfig,
+    train: PreparedSet,
+    lang: LangDir,
+    init: StoredModel | None = None,
+    valid: PreparedSet | None = None,
 ) -> AcousticTask:
     model_config = _model_config(config.model, init)
     front_end = train.front_end
@@ -135,7 +140,9 @@ def build_task(
     def transcripts() -> Iterator[str]:
         return (text for _, _, text in train.supervisions(perturbed=False))
 
-    words = (word for text in transcripts() for word in text.split())
+    # Read as the unknown word, those of `valid` would raise its loss as the model learns to spell.
+    held_out = (text for _, _, text in (valid.supervisions(perturbed=False) if valid else ()))
+    words = (word for text in chain(transcripts(), held_out) for word in text.split())
     # Our models put out the tokens in their own order, whichever model the lang was built for.
     lexicon = with_spelt_words(lang.lexicon.with_columns(None), words)
     lexicon.check_coverage(transcripts())

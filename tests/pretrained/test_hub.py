@@ -1,4 +1,4 @@
-"""A file is absent only if the hub says so. The hub here is a local server."""
+"""Online, a file is absent only if the hub says so. The hub here is a local server."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ import pytest
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.models.encoders.hub import HubModel, is_hub_model
+from snowfall_like.models.encoders.hugging_face import describe
 
 constants = pytest.importorskip("huggingface_hub.constants")
 AUDIO = "preprocessor_config.json"
@@ -79,9 +80,10 @@ def test_a_path_with_a_slip_in_it_is_not_taken_for_a_hub_name(tmp_path, monkeypa
     assert [*filter(is_hub_model, names)] == ["own/model", "own/model@refs/pr/1"]
 
 
-def test_offline_only_what_the_hub_said_before_is_known(hub, monkeypatch):
-    assert HubModel("own/model").file("added_tokens.json") is None
+def test_offline_the_cache_is_the_model_but_its_audio_settings_are_not_guessed(hub, monkeypatch):
+    HubModel("own/model")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert HubModel("own/model").file("added_tokens.json") is None
-    with pytest.raises(InputError, match=f"cannot fetch {AUDIO}"):
-        HubModel("own/model").file(AUDIO)
+    assert HubModel("own/model").arpa_file() is None
+    with pytest.raises(InputError, match=r"cannot fetch processor_config\.json"):
+        describe(HubModel("own/model"))

@@ -1,11 +1,12 @@
 import json
 import re
 import shutil
+import string
 
 import pytest
 
 from snowfall_like.recognition.model_folder import Experiment, StoredModel
-from tests.pretrained.tiny import whisper
+from tests.pretrained.tiny import VOCABULARY, ctc_model, whisper
 from tests.recipes.conftest import SCORED, python  # noqa: F401
 from tests.training.toy import metrics
 
@@ -92,6 +93,19 @@ def test_a_trained_model_learns_a_new_vocabulary_and_is_left_alone(python, demo_
     assert as_given > 4 and with_lm < as_given / 2 and after < as_given / 2
     assert "THUH" in (tmp_path / "out/decode/hyp.txt").read_text()
     assert stored == {path: path.read_bytes() for path in exp.glob("*.*")}
+
+
+def test_a_cased_model_learns_the_transcripts_as_they_are_written(custom, speech, tmp_path):
+    hub, corpus = tmp_path / "hub", shutil.copytree(speech / "corpus/train", tmp_path / "corpus")
+    ctc_model(hub, vocab_size=len(VOCABULARY) + 27)
+    tokens = [*VOCABULARY, ",", *string.ascii_uppercase]
+    (hub / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(tokens)}))
+    for path in corpus.glob("*/*.txt"):
+        path.write_text(f"Well, {path.read_text().lower().strip()}!")
+    custom("--pretrained", hub, "--train", corpus, "--stop-stage", 2, status=0)
+    lines = (tmp_path / "out/lang/lexicon.txt").read_text().splitlines()
+    assert "Well, 1.0 W e l l , |" in lines
+    assert any(re.fullmatch(r"[a-z]+! 1\.0( [a-z])+ \|", line) for line in lines)
 
 
 def test_a_wrong_start_is_refused_before_any_stage(custom, hub_model, imported, tmp_path):

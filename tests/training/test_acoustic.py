@@ -98,6 +98,18 @@ def task_for(inputs, *settings, lang="lang", init=None):
     return build_task(config, PreparedSet(inputs / "train"), LangDir(inputs / lang), stored)
 
 
+def test_validation_spells_the_words_that_the_lexicon_lacks(inputs, cli, tmp_path):
+    texts = [text.split() for _, _, text in PreparedSet(inputs / "train").supervisions()]
+    heard = sorted({word for text in texts for word in text})
+    new = {w for _, _, text in PreparedSet(inputs / "valid").supervisions() for w in text.split()}
+    assert new - set(heard) and set("".join(new)) <= set("".join(heard))
+    for name, words in ("few", heard), ("all", sorted({*heard, *new})):
+        Lang.build(letter_lexicon(words), train_ngram(texts, 1)).save(tmp_path / name)
+        cli(*arguments(inputs, tmp_path / f"exp-{name}", *SMALL, lang=tmp_path / name))
+    few, every = (metrics(tmp_path / f"exp-{name}", "valid")[-1] for name in ("few", "all"))
+    assert (few["ctc"], few["mmi"]) == pytest.approx((every["ctc"], every["mmi"]))
+
+
 def test_the_terms_join_in_turn_and_dropped_utterances_are_named(trained):
     folder, log = trained
     records = metrics(folder, "train")

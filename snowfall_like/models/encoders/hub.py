@@ -12,6 +12,9 @@ from snowfall_like.base.errors import InputError
 logger = logging.getLogger(__name__)
 
 CONFIG, WEIGHTS, PICKLED = "config.json", "model.safetensors", "pytorch_model.bin"
+# Offline, the cache is taken for the whole model, as transformers takes it. But defaults for the
+# audio could give wrong scores, and this is the last file that may have those settings.
+_LAST_FOR_AUDIO = "processor_config.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@.+)?")
 
 
@@ -54,7 +57,7 @@ class HubModel:
         if self.folder.is_dir():
             return self.folder / filename if (self.folder / filename).is_file() else None
         try:
-            from huggingface_hub import hf_hub_download, try_to_load_from_cache, utils
+            from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache, utils
         except ImportError:
             raise missing_extra() from None
         place: Any = dict(
@@ -68,7 +71,8 @@ class HubModel:
             cause = error.__cause__ or error
             status = getattr(getattr(cause, "response", None), "status_code", None)
             is_marked = not isinstance(try_to_load_from_cache(**place), str | None)
-            if filename != CONFIG and (status == 404 or is_marked):
+            is_done_without = constants.HF_HUB_OFFLINE and filename != _LAST_FOR_AUDIO
+            if filename != CONFIG and (status == 404 or is_marked or is_done_without):
                 return None
         except utils.EntryNotFoundError:
             return None

@@ -29,7 +29,7 @@ _TRACED_SECONDS, _CHECKED_SECONDS = [2.03, 1.5], ([0.61], [3.3, 4.17, 0.96])
 def write_onnx(model: Any, num_tokens: int, path: Path, int8: bool = False) -> float:
     """Returns the largest difference from torch at other lengths and batch sizes than traced.
 
-    Weights of over 2 GB go into a second file, PATH.data.
+    That is before quantising. Weights of over 2 GB go into a second file, PATH.data.
     """
     try:
         from onnxruntime.quantization import quantize_dynamic  # which needs onnx too
@@ -57,7 +57,9 @@ def write_onnx(model: Any, num_tokens: int, path: Path, int8: bool = False) -> f
             quantize_dynamic(exact, path, **options)
         finally:
             logging.disable(logging.NOTSET)
-    return _largest_difference(model, path)
+    if not np.isfinite(_largest_difference(model, path)):
+        raise InputError("the quantised model does not run; leave out --int8")
+    return difference
 
 
 def _size(model: Any) -> int:

@@ -75,8 +75,8 @@ def export(
         model = _Scaled(model, scale).eval()
     reads_features = isinstance(model, EncoderNetwork) and model.reads_features
     if not isinstance(model.front_end, Fbank) or model.front_end != Fbank(model.front_end.dim):
-        inputs = f"the features of {EXTRACTOR}" if reads_features else model.front_end
-        logger.warning("sherpa-onnx cannot compute %s; run %s on your own", inputs, MODEL)
+        inputs = EXTRACTOR if reads_features else f"{model.front_end.describe()['name']} front end"
+        logger.warning("sherpa-onnx cannot apply the %s; run %s on your own", inputs, MODEL)
     elif model.subsampling != 4:
         logger.warning(
             "sherpa-onnx 2.0.4 reads this model's frame rate, but older releases assume 40 ms: "
