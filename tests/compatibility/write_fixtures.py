@@ -60,11 +60,11 @@ def outputs(folder):
     return {name: tensor.contiguous().numpy() for name, tensor in found.items()}
 
 
-def _run(*words):
+def run(*words):
     main([str(word) for word in words], standalone_mode=False)
 
 
-def _write_corpus(folder):
+def write_corpus(folder):
     rng = np.random.default_rng(0)
     sentences = sorted(new_sentences(30, set(), rng), key=len)[:2]
     for name, sentence in zip(("one", "two"), sentences, strict=True):
@@ -84,20 +84,20 @@ def _write_config(path, config):
 
 def write_fixtures(out, work):
     out.mkdir()
-    _write_corpus(work)
+    write_corpus(work)
     shutil.copy(work / "one.flac", out)
     data, exp, lang = work / "data", work / "exp", work / "lang"
-    _run("prepare", work, "--out", data, "--front-end", FRONT_END)
-    _run("lang", "--lexicon", work / "lexicon", "--transcripts", data, "--out", lang)
+    run("prepare", work, "--out", data, "--front-end", FRONT_END)
+    run("lang", "--lexicon", work / "lexicon", "--transcripts", data, "--out", lang)
     config = TrainConfig.read(None, TRAIN)
     _write_config(
         out / "train.yaml", dataclasses.replace(config, model=config.model.with_defaults())
     )
     _write_config(out / "pretrain.yaml", read_pretrain_config(None, PRETRAIN))
     sets = "--train", data, "--valid", data
-    _run("train", "--config", out / "train.yaml", *sets, "--lang", lang, "--out", exp)
-    _run("decode", exp, data, "--out", work / "decode", "--lm-scale", "0.7,0.8", "--save-best")
-    _run("pretrain", "--config", out / "pretrain.yaml", *sets, "--out", work / "encoder")
+    run("train", "--config", out / "train.yaml", *sets, "--lang", lang, "--out", exp)
+    run("decode", exp, data, "--out", work / "decode", "--lm-scale", "0.7,0.8", "--save-best")
+    run("pretrain", "--config", out / "pretrain.yaml", *sets, "--out", work / "encoder")
     for old in sorted((exp / "checkpoints").iterdir())[:-1]:
         old.unlink()
     shutil.copytree(data, out / "data")
