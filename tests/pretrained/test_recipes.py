@@ -50,8 +50,8 @@ def test_a_ctc_model_is_imported_scored_and_fine_tuned(custom, hub_model, speech
     table = custom(*arguments, "--stage", 6, *fewer).out
     *arms, pooled = rows(table)
     wers = {row[0].split()[0]: float(row[2]) for row in arms}
-    assert list(wers) == ["ctc", "ctc-slow", "ctc-fast", "mmi", "mmi-mbr", "mmi-mbr-seen"]
-    control, winner = (min(names, key=wers.get) for names in (list(wers)[:3], list(wers)[3:]))
+    assert list(wers) == ["ctc", "ctc-fast", "mmi", "mmi-mbr", "mmi-mbr-fast", "mmi-mbr-seen"]
+    control, winner = (min(names, key=wers.get) for names in (list(wers)[:2], list(wers)[2:]))
     tried = (out / "comparison/ctc-seed1").glob("prior-*/wer.json")
     low, _ = sorted(json.loads(path.read_text())["wer"] for path in tried)
     assert wers["ctc"] == pytest.approx(low, abs=0.01)

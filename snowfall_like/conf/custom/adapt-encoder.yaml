@@ -7,14 +7,14 @@ recipe:
     word_penalties: [-3, -2, -1, 0, 0.5, 1, 2, 3]
     options: {search_beam: 18, max_active: 2000, level_jump_db: 0}
   comparison:
-    controls: [ctc, ctc-slow, ctc-fast]
+    controls: [ctc, ctc-fast]
     prior_scales: [0, 0.25, 0.5]
     arms:
       ctc: {objective: {ctc_warmup: 1}}
-      ctc-slow: {objective: {ctc_warmup: 1}, optimizer: {encoder_lr: 0.00035}}
-      ctc-fast: {objective: {ctc_warmup: 1}, optimizer: {encoder_lr: 0.0014}}
+      ctc-fast: {objective: {ctc_warmup: 1}, optimizer: &fast {encoder_lr: 0.0014}}
       mmi: {loss: {mbr_weight: 0}}
       mmi-mbr: {loss: &risk {mbr_weight: 3, acoustic_scale: 0.6, lm_scale: 0.8, search_beam: 12}}
+      mmi-mbr-fast: {loss: *risk, optimizer: *fast}
       mmi-mbr-seen: {loss: *risk, objective: {lm_folds: 0}}
 model:
   encoder: {frozen: none, rank: 16, dropout: 0, time_mask_share: 0.1, channel_mask_share: 0.2}
@@ -31,9 +31,10 @@ objective:
   lm_folds: 4
 optimizer:
   lr: 0.0001  # the head's, which must not forget the tokens that a small corpus lacks
-  encoder_lr: 0.0007
+  encoder_lr: 0.001
   decay_share: 0.8
 training:
+  clip_norm: 0.5  # one rare batch with a huge gradient would mislead Adam for many steps
   log_steps: 25
   valid_steps: 250
   checkpoint_steps: 100
