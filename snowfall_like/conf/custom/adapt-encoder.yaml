@@ -40,5 +40,5 @@ training:
   checkpoint_steps: 100
 by_hours:  # of the training set with its copies at other speeds: three times the speech
   0: {training: {epochs: 3}}
-  1.5: {training: {steps: 650}}  # what two cores do for Parakeet in about half an hour
-  12: {training: {epochs: 0.5}}
+  1.5: {training: {steps: 900}}  # with Parakeet on two cores, the recipe then fits an hour
+  16: {training: {epochs: 0.5}}
