@@ -335,8 +335,7 @@ class Decoder:
             words, spellings = [word for word, _ in spelt], ((Pronunciation(t),) for _, t in spelt)
         if path is None or path.words != ids:
             free = [number for number, word in enumerate(words, 1) if word == SPELT]
-            path = sentence.aligned.get(tuple(ids)) if free else None
-            path = path or best_alignment(
+            path = sentence.aligned.get(tuple(ids)) or best_alignment(
                 sentence.log_probs, [*spellings], lang, self._align_config, free
             )
             if free:

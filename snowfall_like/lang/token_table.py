@@ -129,8 +129,8 @@ class TokenTable:
     def _nearest(self, letter: str) -> str:
         if {letter, letter.swapcase()} & self._letters:
             return letter
-        if letter != "'" and not normalise_text(letter):
-            return ""
+        if (mark := normalise_text(f"a{letter}a")[1:-1]) in ("", " ", "'"):
+            return mark if mark == "'" and mark in self._letters else ""
         bare = without_accents(letter.lower())
         return bare.upper() if letter.isupper() else bare
 

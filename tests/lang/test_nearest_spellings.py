@@ -20,7 +20,7 @@ def spelt(lexicon, word):
     [
         (CASED, {"I": "I|", "Graham,": "Graham,|", "café!": "café|", "Öl": "Ol|", "USA": "USA|"}),
         (CASED, {"I": "i|", "GRAHAM": "graham|", "CAFÉ": "café|"}),
-        (CAPITALS, {"I": "I|", "Graham,": "GRAHAM|", "café": "CAFE|", "Zoë's": "ZOE'S|"}),
+        (CAPITALS, {"I": "I|", "Graham,": "GRAHAM|", "café": "CAFE|", "Zoë’s": "ZOE'S|"}),
     ],
 )
 def test_a_word_keeps_what_the_tokens_can_write(tokens, expected):
