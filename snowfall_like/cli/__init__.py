@@ -78,5 +78,8 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, prog_name="snowfall-like")
 def main() -> None:
     """Train speech recognisers with lattice-free MMI and minimum Bayes risk, and use them."""
-    # torch's idle threads would spin on the cores that the kernels' threads need next.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # torch's idle threads would spin on the cores that the kernels' threads need next. They still
+    # wait up to a millisecond, as waking them for each operation is slow on a virtual machine.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        os.environ.setdefault("GOMP_SPINCOUNT", "20000")

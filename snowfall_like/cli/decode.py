@@ -54,7 +54,7 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
 @encoding_option
 @click.option("--device", type=DEVICE, default="auto")
 def command(arguments: tuple[str, ...], methods: tuple[str, ...], **options: Any) -> None:
-    """Decode the prepared set DIR with the model EXP, and print the word error rate.
+    """Decode the prepared set DIR with EXP, a model folder or a hub name, and print the WER.
 
     KEY=VALUE sets a beam or another setting, such as search_beam=14. With --log-probs, give --lang
     or EXP for the graph; DIR or --ref, for the references, is optional.

@@ -9,7 +9,7 @@ Its first three methods are the public ones. The others are the steps that `Reco
 import copy
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
@@ -19,10 +19,9 @@ import numpy as np
 
 from snowfall_like.base.errors import InputError
 from snowfall_like.decoding import decode_config
-from snowfall_like.decoding.confidence import with_confidences
 from snowfall_like.decoding.decode_config import AlignConfig, DecodeConfig, Trial, take
 from snowfall_like.decoding.first_pass import FirstPass
-from snowfall_like.decoding.forced_alignment import best_alignment, force_alignment
+from snowfall_like.decoding.forced_alignment import force_alignment
 from snowfall_like.decoding.frame_scores import ScoreReader, unpadded
 from snowfall_like.decoding.lattices.lattice import Lattice
 from snowfall_like.decoding.lexicon_free import (
@@ -32,32 +31,22 @@ from snowfall_like.decoding.lexicon_free import (
     greedy_path,
 )
 from snowfall_like.decoding.loose_alignment import align_loosely
-from snowfall_like.decoding.search import BestPath
 from snowfall_like.decoding.second_pass import SecondPass, consensus, stages
 from snowfall_like.decoding.segmented_search import SegmentedSearch, Sentence, joined_lattice
-from snowfall_like.decoding.transcript import Phone, Transcript, Word, is_shown
+from snowfall_like.decoding.transcript import Transcript
+from snowfall_like.decoding.transcript_maker import Clock, TranscriptMaker, required_step
 from snowfall_like.decoding.vocabulary.biased_lang import Biasing
 from snowfall_like.decoding.vocabulary.word_lists import Lines, WordList, list_lines
 from snowfall_like.decoding.word_times import (
     Heard,
-    Span,
     onset_times,
-    spike_shifts,
-    timed_words,
-    with_spikes,
-    word_spans,
-    word_texts,
 )
 from snowfall_like.graphs.graph import Graph
 from snowfall_like.kernels.threads import map_threads
 from snowfall_like.lang.lang_dir import Lang
-from snowfall_like.lang.lexicon import UNKNOWN_WORD, Pronunciation
-from snowfall_like.lang.open_vocabulary import SPELT
 
 logger = logging.getLogger(__name__)
 
-# The audio so far. It is asked for late, as blocks may still be on their way.
-Clock = Callable[[], Heard]
 _LISTS = "words", "boost"
 _Lists = tuple[tuple[Lines, ...], tuple[Lines, ...]]  # all those given of each
 
@@ -101,7 +90,7 @@ class Decoder:
             if key not in decode_config.DECODER_KEYS:
                 raise InputError(f"{key} applies to audio, and not to scores; leave it out")
             if key.endswith("_seconds"):
-                self._frame_seconds_for(key)
+                required_step(self.frame_seconds, key)
         settings = decode_config.overridden({}, settings)
         lists = {
             key: settings.pop(key) for key in _LISTS if not isinstance(settings.get(key, ""), str)
@@ -149,13 +138,13 @@ class Decoder:
         if boost is not None or words is not None:
             return self.with_lists(boost, words).decode(log_probs, lengths, confidence=confidence)
         if confidence:
-            self._frame_seconds_for("confidence=True")
+            required_step(self.frame_seconds, "confidence=True")
         utterances = self._checked(unpadded(log_probs, lengths))
         cut = map_threads(lambda scores: list(self.sentences([scores])), utterances)
         trial = self.config.trial(self.config.method)
         found = self.choose([*chain(*cut)], trial)
         transcripts = [
-            self._transcript(
+            self.maker.of_choices(
                 ((s, found[s]) for s in sentences), trial, self._clock(scores), confidence
             )
             for sentences, scores in zip(cut, utterances, strict=True)
@@ -259,13 +248,10 @@ class Decoder:
             found = map_threads(pick, lattices)
         return dict(zip(sentences, found, strict=True))
 
-    def words(self, sentence: Sentence, ids: list[int], trial: Trial) -> list[str]:
-        """The words that a transcript would have for what `trial` chose, without their times."""
-        if trial.method == "lexicon-free":
-            names = [name for name, _ in self.speller(ids)]
-        elif SPELT in (names := [self.lang.words[word] for word in ids]):
-            names, _ = self._on_a_path(sentence, ids, trial)
-        return list(filter(is_shown, names))
+    @property
+    def maker(self) -> TranscriptMaker:
+        configs = self.config, self._align_config
+        return TranscriptMaker(self.lang, self.speller, *configs, self.frame_seconds)
 
     def transcribe(
         self, sentences: Iterable[Sentence], clock: Clock, confidence: bool
@@ -273,13 +259,13 @@ class Decoder:
         """Sentences are decoded one at a time, and not kept."""
         trial = self.config.trial(self.config.method)
         found = ((sentence, self.choose([sentence], trial)[sentence]) for sentence in sentences)
-        return self._transcript(found, trial, clock, confidence)
+        return self.maker.of_choices(found, trial, clock, confidence)
 
     def stream(
         self, scores: Iterable[np.ndarray], clock: Clock, confidence: bool
     ) -> Iterator[tuple[bool, Transcript]]:
         """(final, transcript) for the words since the last final one. Only finals are rescored."""
-        step = self._frame_seconds_for("a stream")
+        step = required_step(self.frame_seconds, "a stream")
         search, shown = SegmentedSearch(self.lang, self.config, step), ""
         self.load(self.config.method)
 
@@ -290,7 +276,7 @@ class Decoder:
             if (final := self.transcribe(search.advance(block), settled_time, confidence)).words:
                 yield True, final
                 shown = ""
-            if (unsettled := self._timed(search.unsettled(), clock, False)).text != shown:
+            if (unsettled := self.maker.of_spans(search.unsettled(), clock, False)).text != shown:
                 yield False, unsettled
                 shown = unsettled.text
         if not (final := self.transcribe(search.finish(), clock, confidence)).complete:
@@ -298,10 +284,12 @@ class Decoder:
         yield True, final
 
     def align_blocks(self, scores: Iterable[np.ndarray], text: str, clock: Clock) -> Transcript:
-        step, config = self._frame_seconds_for("alignment"), self._align_config
+        step, config = required_step(self.frame_seconds, "alignment"), self._align_config
         if config.loose:
             return align_loosely(np.concatenate([*scores]), text, self.lang, step, clock(), config)
-        return self._timed(force_alignment(scores, text, self.lang, step, config), clock, True)
+        return self.maker.of_spans(
+            force_alignment(scores, text, self.lang, step, config), clock, True
+        )
 
     def _read_lists(self, words: Any, boost: Any) -> _Lists:
         def read(given: Any, name: str) -> tuple[Lines, ...]:
@@ -319,93 +307,6 @@ class Decoder:
 
         return restricted_lang(self.vocabulary, words, self.config)
 
-    def _on_a_path(
-        self, sentence: Sentence, ids: list[int], trial: Trial
-    ) -> tuple[list[str], BestPath]:
-        """The words that `trial` chose, and a path that has a label for each."""
-        lang, path = self.lang, sentence.paths.get(trial)
-        spellings: Iterator[Sequence[Pronunciation]]
-        if trial.method != "lexicon-free":
-            words = [lang.words[word] for word in ids]
-            spellings = (lang.lexicon.pronunciations(word) for word in words)
-        elif path is not None:
-            return self.speller.words_on(path)
-        else:
-            spelt = self.speller(ids)
-            words, spellings = [word for word, _ in spelt], ((Pronunciation(t),) for _, t in spelt)
-        if path is None or path.words != ids:
-            free = [number for number, word in enumerate(words, 1) if word == SPELT]
-            path = sentence.aligned.get(tuple(ids)) or best_alignment(
-                sentence.log_probs, [*spellings], lang, self._align_config, free
-            )
-            if free:
-                sentence.aligned[tuple(ids)] = path
-        return word_texts(path, words[: len(path.word_frames)], lang), path
-
-    def spans_later(
-        self, sentence: Sentence, ids: list[int], trial: Trial, confidence: bool
-    ) -> tuple[list[str], Callable[[], list[Span]]]:
-        """The words, and what gives their frames in the utterance. That keeps no scores."""
-        words, path = self._on_a_path(sentence, ids, trial)
-        lang, start, shifts, confidences = self.lang, sentence.start, None, None
-        if self.frame_seconds:
-            shifts = spike_shifts(sentence.log_probs, path.tokens, path.onsets)
-        if confidence and trial.method != "lexicon-free":
-            arguments = lang.search_graph(), self._frame_seconds_for("a confidence"), self.config
-            plain = word_spans(path, words, lang)
-            confidences = with_confidences(plain, ids, sentence.log_probs, path.tokens, *arguments)
-
-        def spans() -> list[Span]:
-            found = confidences or word_spans(path, words, lang)
-            found = found if shifts is None or not found else with_spikes(found, path, shifts)
-            return [span.shifted(start) for span in found] if start else found
-
-        return words, spans
-
-    def _transcript(
-        self,
-        found: Iterable[tuple[Sentence, list[int]]],
-        trial: Trial,
-        clock: Clock,
-        confidence: bool,
-    ) -> Transcript:
-        names: list[str] = []
-        parts, complete = [], True
-        for sentence, ids in found:
-            if ids:
-                words, spans = self.spans_later(sentence, ids, trial, confidence)
-                names += filter(is_shown, words)
-                parts.append(spans)
-            complete &= sentence.complete
-        heard = clock() if self.frame_seconds else None
-
-        def timed() -> tuple[Word, ...]:
-            return self._words([span for spans in parts for span in spans()], heard)
-
-        return Transcript._timed_later(names, timed, heard and heard.seconds, complete)
-
-    def _timed(self, spans: list[Span], clock: Clock, complete: bool) -> Transcript:
-        return Transcript(self._words(spans, heard := clock()), heard.seconds, complete)
-
-    def _words(self, spans: list[Span], heard: Heard | None) -> tuple[Word, ...]:
-        names = [*self.lang.tokens, UNKNOWN_WORD]
-        if heard is None or self.frame_seconds is None:
-            phones = [Phone(name, None, None) for name in names]
-            words = tuple(
-                Word(span.word, None, None, phones=tuple(phones[token] for token in span.tokens))
-                for span in spans
-            )
-        else:
-            words = timed_words(spans, names, self.frame_seconds, heard, self._align_config)
-        # An aligned text keeps all that it has written.
-        return tuple(word for word in words if word.written is not None or is_shown(word.word))
-
-    def _frame_seconds_for(self, purpose: str) -> float:
-        if self.frame_seconds is None:
-            message = f"{purpose} needs the step between the model's output frames"
-            raise InputError(f"{message}; give it as in Decoder(lang, frame_seconds=0.02)")
-        return self.frame_seconds
-
     def _checked(self, utterances: Sequence[Any]) -> list[np.ndarray]:
         checked = []
         for index, scores in enumerate(utterances):
@@ -416,7 +317,9 @@ class Decoder:
         return checked
 
     def _clock(self, scores: np.ndarray) -> Clock:
-        return lambda: Heard(round(len(scores) * self._frame_seconds_for("a duration"), 6))
+        return lambda: Heard(
+            round(len(scores) * required_step(self.frame_seconds, "a duration"), 6)
+        )
 
     def _graph(self, method: str) -> Graph:
         return self._bigram_graph if method == "lexicon-free" else self.lang.search_graph()

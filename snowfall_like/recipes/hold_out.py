@@ -38,7 +38,8 @@ def held_out(speakers: Mapping[str, Sequence[str]], share: float, most: int) -> 
         return set(_shuffled(speakers)[:wanted])
     if max(sizes.values()) == 1:
         logger.warning("the corpus names no speaker twice, so a voice may be in both sets")
-    logger.info(f"held out {len(chosen)} of {len(sizes)} speakers for validation")
+    else:
+        logger.info(f"held out {len(chosen)} of {len(sizes)} speakers for validation")
     return {name for name, own in speakers.items() if chosen.intersection(own)}
 
 

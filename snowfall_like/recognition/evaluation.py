@@ -209,7 +209,7 @@ class Evaluation:
                 return
             found = decoder.choose(sentences, trial, from_lattices)
         for each in batch:
-            words = [w for s in each.sentences for w in decoder.words(s, found[s], trial)]
+            words = [w for s in each.sentences for w in decoder.maker.words(s, found[s], trial)]
             self._hypotheses[trial][each.id] = words
             if not all(sentence.complete for sentence in each.sentences):
                 self._partial.add(each.id)

@@ -19,7 +19,8 @@ from snowfall_like.decoding.decoder import Decoder
 from snowfall_like.decoding.frame_scores import ScoreReader
 from snowfall_like.lang.lang_dir import Lang
 from snowfall_like.recognition.evaluation import Evaluation, Result
-from snowfall_like.recognition.model_folder import DECODING, WEIGHTS, Experiment
+from snowfall_like.recognition.importing import open_model
+from snowfall_like.recognition.model_folder import DECODING, DESCRIPTION, WEIGHTS
 from snowfall_like.recognition.model_scores import (
     SavedScores,
     Scored,
@@ -88,7 +89,10 @@ def decode(job: DecodeJob) -> tuple[list[Result], list[str]]:
     """Each method's result, if there are references, and the ids that could not be read."""
     given, methods = _given(job)
     device = choose_device(job.device)
-    experiment = None if job.exp is None else Experiment.load(job.exp, device)
+    experiment = None if job.exp is None else open_model(job.exp, device)
+    is_stored = job.exp is not None and (job.exp / DESCRIPTION).is_file()
+    if job.save_best and not is_stored:
+        raise InputError("--save-best needs a model folder; `import` this model first", job.exp)
     settings = experiment.settings(given) if experiment else overridden({}, given)
     prepared = PreparedSet(job.data) if job.data else None
     speakers, references, left_out = _labels(job, prepared)
@@ -113,7 +117,8 @@ def decode(job: DecodeJob) -> tuple[list[Result], list[str]]:
         decoder, others = recognizer.decoder, asdict(recognizer.scorer.config)
         spoken = model_scores(recognizer.scorer, prepared, set(speakers.values()))
         utterances = (each for each in spoken if each.id in speakers)
-        ids, skipped, model = [*speakers], [], digest([experiment.folder / WEIGHTS])
+        ids, skipped = [*speakers], []
+        model = digest([experiment.folder / WEIGHTS]) if is_stored else digest([], str(job.exp))
     methods = methods or [decoder.config.method]
     if references is None and (job.grid.has_choice or "oracle" in methods or job.save_best):
         message = "a sweep, --save-best and the oracle need reference transcripts"

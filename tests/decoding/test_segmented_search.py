@@ -44,7 +44,7 @@ def search(lang, log_probs, config=CONFIG, step=10**6, confidence=False):
     trial = config.trial(config.method)
     for sentence in decoder.sentences(blocks):
         ids = decoder.choose([sentence], trial)[sentence]
-        spans += decoder.spans_later(sentence, ids, trial, confidence)[1]() if ids else []
+        spans += decoder.maker.spans_later(sentence, ids, trial, confidence)[1]() if ids else []
     return spans
 
 

@@ -112,6 +112,15 @@ def test_without_an_lm_the_words_are_the_greedy_ones(cli, tmp_path, kind, bounda
     np.testing.assert_allclose(found[: len(scores)], scores, atol=2e-4)
 
 
+def test_decode_takes_a_model_that_was_not_imported(cli, hub_model, imported, speech, tmp_path):
+    for name, model in ("hub", hub_model[0]), ("exp", imported):
+        assert "%WER" in cli("decode", model, speech / "data", "--out", tmp_path / name).stdout
+    found = (tmp_path / "hub/hyp.txt").read_text()
+    assert found == (tmp_path / "exp/hyp.txt").read_text() and len(found.split()) > 6
+    arguments = hub_model[0], speech / "data", "--out", tmp_path / "hub", "--save-best"
+    assert "`import` this model first" in cli("decode", *arguments, status=2).stderr
+
+
 @pytest.mark.parametrize("blank", [0, 1])
 def test_the_blank_of_a_model_from_fairseq_is_found_by_listening(tmp_path, blank):
     model, _, _ = ctc_model(tmp_path, pad_token_id=1)
